@@ -1,0 +1,65 @@
+"""Who is calling."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+
+class Caller:
+    """A verified identity. Two callers are the same one if issuer and subject match."""
+
+    __slots__ = ("claims", "expires_at", "issuer", "owner", "scopes", "subject")
+
+    def __init__(
+        self,
+        subject: str,
+        scopes: Iterable[str] = (),
+        claims: Mapping[str, Any] | None = None,
+        *,
+        issuer: str = "",
+        expires_at: float | None = None,
+    ) -> None:
+        if not subject:
+            raise ValueError("A Caller needs a subject: the id of the user or of the client.")
+        self.subject = subject
+        self.scopes = frozenset(scopes.split() if isinstance(scopes, str) else scopes)
+        self.claims: Mapping[str, Any] = claims or {}
+        self.issuer = issuer
+        self.expires_at = expires_at
+        """When the credential stops being valid, in seconds since the epoch."""
+        self.owner = f"{len(issuer)}:{issuer}:{subject}"
+        """What this caller's state is filed under. The length keeps two pairs from colliding."""
+
+    def holds(self, scopes: frozenset[str]) -> bool:
+        """Whether every scope is granted, itself or by a broader one ("a:*" for "a:b")."""
+        return scopes <= self.scopes or all(map(self._holds, scopes))
+
+    def _holds(self, scope: str) -> bool:
+        parts = scope.split(":")
+        families = (":".join(parts[:end]) for end in range(1, len(parts)))
+        return scope in self.scopes or any(f"{family}:*" in self.scopes for family in families)
+
+    def __repr__(self) -> str:
+        return f"Caller({self.subject!r}, scopes={sorted(self.scopes)})"
+
+
+class _LocalUser(Caller):
+    def holds(self, scopes: frozenset[str]) -> bool:
+        return True
+
+
+LOCAL_USER: Caller = _LocalUser("local", issuer="tercet:local")
+"""Whoever started the process: the caller on stdio and on loopback, holding every scope."""
+
+ANONYMOUS = Caller("anonymous", issuer="tercet:anonymous")
+"""Every caller of a `NoAuth` server."""
+
+
+class Verifier(Protocol):
+    """Anything that can turn a bearer token into a caller."""
+
+    async def verify(self, token: str) -> Caller | None:
+        """Return the token's caller, or None if the token is not valid."""
+
+
+class NoAuth:
+    """Serve anyone who can reach the address. Callers cannot be told apart."""

@@ -1,0 +1,1 @@
+"""Lifts handshake-era requests into the stateless form, and lowers the results."""

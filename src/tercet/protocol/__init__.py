@@ -1,0 +1,1 @@
+"""Wire types, errors, header rules and URI templates. No I/O."""

@@ -1,0 +1,1 @@
+"""Bytes in and out: stdio, in process, and Streamable HTTP."""

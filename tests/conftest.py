@@ -1,0 +1,44 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import Service, free_port, program
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch_environment(tmp_path_factory):
+    """Keep default stores out of the real state folder, and the developer's settings out."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        for name in ("TERCET_STORE", "TERCET_SECRET", "TERCET_PUBLIC_URL"):
+            patch.delenv(name, raising=False)
+        # The tests start hundreds of interpreters, which are slow with no bytecode to reuse.
+        if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+            patch.delenv("PYTHONDONTWRITEBYTECODE")
+        patch.delenv("PYTHONUNBUFFERED", raising=False)
+        yield
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    """A real Redis with the persistence that the docs prescribe, at `.url`."""
+    port = free_port()
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    command += ["--appendonly", "yes", "--appendfsync", "always"]
+    with Service(command, port, cwd=tmp_path_factory.mktemp("redis")) as service:
+        service.url = f"redis://127.0.0.1:{port}/0"
+        yield service
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_url(request, tmp_path):
+    """The URL of an empty store of each kind."""
+    if request.param == "redis":
+        return request.getfixturevalue("redis_server").url
+    return f"sqlite:///{tmp_path / 'store.db'}"
