@@ -1,0 +1,246 @@
+"""What results and prompts are made of: the protocol's content blocks, and helpers for authors."""
+
+from binascii import b2a_base64
+from os import PathLike
+from os.path import splitext
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from msgspec import Struct, field
+
+Role: TypeAlias = Literal["user", "assistant"]
+
+
+class _Wire(Struct, rename="camel", omit_defaults=True):
+    """A struct that encodes to its wire form as it stands."""
+
+
+class Icon(_Wire):
+    """A picture for a server, tool, resource or prompt: an `https:` or `data:` URI."""
+
+    src: str
+    mime_type: str | None = None
+    sizes: list[str] | None = None
+    theme: Literal["light", "dark"] | None = None
+
+
+class Annotations(_Wire, kw_only=True):
+    """Hints on whom a resource or block is for, and how much it matters (0 to 1)."""
+
+    audience: list[Role] | None = None
+    priority: float | None = None
+    last_modified: str | None = None
+
+
+class ToolAnnotations(_Wire, kw_only=True):
+    """A tool's claims about its own behaviour."""
+
+    title: str | None = None
+    read_only_hint: bool | None = None
+    destructive_hint: bool | None = None
+    idempotent_hint: bool | None = None
+    open_world_hint: bool | None = None
+
+
+class _WithMeta(_Wire, kw_only=True):
+    meta: dict[str, Any] | None = field(default=None, name="_meta")
+
+
+class TextResourceContents(_WithMeta):
+    """The contents of a text resource."""
+
+    uri: str
+    text: str
+    mime_type: str | None = None
+
+
+class BlobResourceContents(_WithMeta):
+    """The contents of a binary resource, in base64."""
+
+    uri: str
+    blob: str
+    mime_type: str | None = None
+
+
+class _Block(_WithMeta, kw_only=True):
+    annotations: Annotations | None = None
+
+
+# Each block's `type` is a field, since authors write `TextContent(type="text", ...)`.
+# Its default comes from a factory, because a plain default would be left off the wire.
+
+
+class TextContent(_Block):
+    """A block of text."""
+
+    text: str
+    type: Literal["text"] = field(default_factory=lambda: "text")
+
+
+class ImageContent(_Block):
+    """An image, in base64. `Image` makes one from a file or from bytes."""
+
+    data: str
+    mime_type: str
+    type: Literal["image"] = field(default_factory=lambda: "image")
+
+
+class AudioContent(_Block):
+    """A sound, in base64. `Audio` makes one from a file or from bytes."""
+
+    data: str
+    mime_type: str
+    type: Literal["audio"] = field(default_factory=lambda: "audio")
+
+
+class ResourceLink(_Block):
+    """A pointer to a resource, which the client may read later."""
+
+    uri: str
+    name: str
+    title: str | None = None
+    description: str | None = None
+    mime_type: str | None = None
+    size: int | None = None
+    icons: list[Icon] | None = None
+    type: Literal["resource_link"] = field(default_factory=lambda: "resource_link")
+
+
+class EmbeddedResource(_Block):
+    """A resource's contents, inline."""
+
+    resource: TextResourceContents | BlobResourceContents
+    type: Literal["resource"] = field(default_factory=lambda: "resource")
+
+
+ContentBlock: TypeAlias = (
+    TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource
+)
+
+
+class CallToolResult(_WithMeta):
+    """A whole tool result, for a tool that fills each channel itself."""
+
+    content: list[ContentBlock]
+    structured_content: Any = None
+    is_error: bool = False
+
+
+class Completion(_Wire):
+    """Suggestions for an argument, with how many there are in all if that is known."""
+
+    values: list[str]
+    total: int | None = None
+    has_more: bool | None = None
+
+
+# File extensions that are not their media type's own subtype.
+_SUBTYPES = {"jpg": "jpeg", "svg": "svg+xml", "tif": "tiff", "mp3": "mpeg", "m4a": "mp4"}
+
+
+class _Media:
+    _family: ClassVar[str]
+    _usual_format: ClassVar[str]
+
+    def __init__(
+        self,
+        path: str | PathLike[str] | None = None,
+        data: bytes | None = None,
+        format: str | None = None,
+    ) -> None:
+        if isinstance(path, bytes) or (path is None) == (data is None):
+            name = type(self).__name__
+            raise ValueError(
+                f'{name} takes a file or bytes: write {name}("file.{self._usual_format}") '
+                f'or {name}(data=..., format="{self._usual_format}").'
+            )
+        self.path = path
+        self.data = data
+        extension = splitext(path or "")[1][1:]
+        subtype = (format or extension or self._usual_format).lower().rpartition("/")[2]
+        self.mime_type = f"{self._family}/{_SUBTYPES.get(subtype, subtype)}"
+
+    def read(self) -> bytes:
+        """The bytes given, or those of the file."""
+        if self.path is None:
+            return self.data or b""
+        with open(self.path, "rb") as file:
+            return file.read()
+
+
+class Image(_Media):
+    """An image from a file or from bytes. `format` defaults to the extension, or else to PNG."""
+
+    _family = "image"
+    _usual_format = "png"
+
+
+class Audio(_Media):
+    """A sound from a file or from bytes. `format` defaults to the extension, or else to WAV."""
+
+    _family = "audio"
+    _usual_format = "wav"
+
+
+class ResourceRef(Struct, frozen=True):
+    """In a prompt, stands for the contents of one of this server's own resources."""
+
+    uri: str
+
+
+Content: TypeAlias = str | bytes | Image | Audio | ContentBlock
+
+
+class Message(Struct):
+    """One turn of a prompt. The server turns its content into a block."""
+
+    role: Role
+    content: Content | ResourceRef
+
+
+class UserMessage(Message, kw_only=True):
+    """A turn spoken by the user."""
+
+    role: Role = "user"
+
+
+class AssistantMessage(Message, kw_only=True):
+    """A turn spoken by the model."""
+
+    role: Role = "assistant"
+
+
+CONTENT_TYPES: tuple[type, ...] = (
+    bytes,
+    Image,
+    Audio,
+    TextContent,
+    ImageContent,
+    AudioContent,
+    ResourceLink,
+    EmbeddedResource,
+)
+
+
+def to_base64(data: bytes) -> str:
+    """Bytes as the protocol carries them."""
+    return b2a_base64(data, newline=False).decode()
+
+
+def to_block(value: Content) -> ContentBlock:
+    """The block that carries `value`. A block is returned as it is."""
+    if isinstance(value, str):
+        return TextContent(value)
+    if isinstance(value, _Block):
+        return value
+    if isinstance(value, Image):
+        return ImageContent(to_base64(value.read()), value.mime_type)
+    if isinstance(value, Audio):
+        return AudioContent(to_base64(value.read()), value.mime_type)
+    if isinstance(value, bytes):
+        # The protocol has no block for bare bytes, and an embedded resource must have a URI.
+        blob = BlobResourceContents("bytes:result", to_base64(value), "application/octet-stream")
+        return EmbeddedResource(blob)
+    raise TypeError(
+        f"A value of type {type(value).__name__} cannot be sent as content. "
+        "Use a string, bytes, an Image, an Audio or a content block."
+    )
