@@ -1,0 +1,1 @@
+"""Review, version and pin any server, over one plain catalogue."""

@@ -1,0 +1,152 @@
+"""Everything a server offers, kept as the server sent it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from tercet.protocol.errors import METHOD_NOT_FOUND, MCPError
+
+if TYPE_CHECKING:
+    from tercet.client.client import Client
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 100
+
+
+class AuditError(Exception):
+    """A catalogue, lock or setting that cannot be used. The text names the cause and the fix."""
+
+
+class Kind(NamedTuple):
+    name: str
+    plural: str  # the attribute of a catalogue, and the key in a lock
+    key: str  # the field that identifies an item
+    method: str
+    result_field: str
+    capability: str
+
+
+TOOL = Kind("tool", "tools", "name", "tools/list", "tools", "tools")
+RESOURCE = Kind("resource", "resources", "uri", "resources/list", "resources", "resources")
+TEMPLATE = Kind(
+    "template",
+    "templates",
+    "uriTemplate",
+    "resources/templates/list",
+    "resourceTemplates",
+    "resources",
+)
+PROMPT = Kind("prompt", "prompts", "name", "prompts/list", "prompts", "prompts")
+KINDS = (TOOL, RESOURCE, TEMPLATE, PROMPT)
+
+
+class Item(NamedTuple):
+    kind: str
+    name: str  # the URI of a resource, the URI template of a template
+    definition: Json
+
+
+@dataclass
+class Catalogue:
+    """Every item is an object with a name and a bounded depth. Nothing else is assumed of it."""
+
+    server: Json = field(default_factory=dict)
+    instructions: str | None = None
+    tools: list[Json] = field(default_factory=list)
+    resources: list[Json] = field(default_factory=list)
+    templates: list[Json] = field(default_factory=list)
+    prompts: list[Json] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.instructions, str | None):
+            raise AuditError("The server's instructions are not text. They must be a string.")
+        _limit_depth(self.server, "The server's description of itself")
+        for kind in KINDS:
+            for number, item in enumerate(self.of(kind), 1):
+                if not isinstance(item, dict) or not isinstance(item.get(kind.key), str):
+                    raise AuditError(
+                        f'{kind.name.title()} number {number} has no "{kind.key}". '
+                        "Every one needs it, as a string."
+                    )
+                _limit_depth(item, f'{kind.name.title()} "{item[kind.key][:200]}"')
+
+    @property
+    def name(self) -> str:
+        return text_at(self.server, "name")
+
+    def of(self, kind: Kind) -> list[Json]:
+        items: list[Json] = getattr(self, kind.plural)
+        return items
+
+    def items(self) -> Iterator[Item]:
+        for kind in KINDS:
+            for definition in self.of(kind):
+                yield Item(kind.name, definition[kind.key], definition)
+
+
+async def fetch(client: Client) -> Catalogue:
+    """All pages of every list that a connected server advertises."""
+    listers = {
+        TOOL: client.list_tools,
+        RESOURCE: client.list_resources,
+        TEMPLATE: client.list_resource_templates,
+        PROMPT: client.list_prompts,
+    }
+    lists = {}
+    for kind, lister in listers.items():
+        if kind.capability in client.capabilities:
+            try:
+                lists[kind.plural] = await lister()
+            except MCPError as error:
+                # One capability covers two lists, and many servers implement only one of them.
+                if error.code != METHOD_NOT_FOUND or kind.capability != "resources":
+                    raise
+    return Catalogue(object_of(client.server_info), client.instructions, **lists)
+
+
+def object_of(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def list_of(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def text_at(definition: object, key: str) -> str:
+    value = object_of(definition).get(key)
+    return value if isinstance(value, str) else ""
+
+
+def canonical(value: object) -> bytes:
+    """Equal for equal JSON. Python's `==` will not do, since it takes `true` for 1."""
+    return msgspec.json.encode(_whole_numbers.decode(msgspec.json.encode(value)), order="sorted")
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+_whole_numbers = msgspec.json.Decoder(float_hook=_number)
+
+
+def _limit_depth(value: Json, label: str) -> None:
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return
+    raise AuditError(
+        f"{label} is nested more than {MAX_DEPTH} levels deep. "
+        'Flatten it, or write recursion with "$ref".'
+    )

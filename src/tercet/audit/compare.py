@@ -1,0 +1,292 @@
+"""How two versions of a schema differ, for the callers who send its values or receive them."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from tercet.audit.catalogue import canonical, text_at
+from tercet.audit.changes import Impact, breaks, moved, shown
+from tercet.audit.schemas import Document
+from tercet.audit.shapes import TYPES, Budget, Meaning, Reader, Schemas, Shape, Undecidable
+
+# A definition that is shared at every level of a tree is reached by exponentially many paths.
+MAX_DIFFERENCES = 200
+_STEPS_PER_BYTE = 5
+_SPARE_STEPS = 2_000
+
+
+class Difference(NamedTuple):
+    impact: Impact
+    message: str
+    path: str = ""
+
+
+def compare(old: object, new: object, *, output: bool) -> list[Difference]:
+    before, after = canonical(old), canonical(new)
+    if before == after:
+        return []
+    budget = Budget(_SPARE_STEPS + _STEPS_PER_BYTE * (len(before) + len(after)))
+    documents = Document(old), Document(new)
+    comparison = _Comparison(*(Reader(each, budget) for each in documents), output=output)
+    try:
+        found = comparison.schemas((old,), (new,))
+    except Undecidable as cause:
+        return [Difference("possibly breaking", f"changed, and {cause}")]
+    except RecursionError:
+        return [Difference("possibly breaking", "changed, and is too deep to compare")]
+    if not found and _descriptions(documents[0]) != _descriptions(documents[1]):
+        return [Difference("wording", "a nested description changed")]
+    return found
+
+
+class _Comparison:
+    """Callers break when an input narrows or an output widens."""
+
+    def __init__(self, old: Reader, new: Reader, *, output: bool) -> None:
+        self._old, self._new, self._output = old, new, output
+        self._narrower: Impact = "compatible" if output else "breaking"
+        self._wider: Impact = "breaking" if output else "compatible"
+        self._known: dict[tuple[int, ...], list[Difference]] = {}
+        self._open: dict[tuple[int, ...], bool] = {}  # true once a recursion has relied on it
+
+    def schemas(self, old: Schemas, new: Schemas) -> list[Difference]:
+        key = (len(old), *map(id, old), *map(id, new))
+        if key in self._open:
+            self._open[key] = True
+            return []
+        if key in self._known or not (old or new):
+            return self._known.get(key, [])
+        self._open[key] = False
+        settled = len(self._known)
+        found = list(dict.fromkeys(self._meanings(self._old.read(old), self._new.read(new))))
+        self._old.budget.spend(1 + len(found) // 10)
+        if len(found) > MAX_DIFFERENCES and key[1:2] != (id(self._old.document.root),):
+            found = sorted(found, key=lambda each: not breaks(each.impact))[:MAX_DIFFERENCES]
+        if self._open.pop(key) and found:
+            # Whatever was concluded on the assumption that this pair is alike is void.
+            while len(self._known) > settled:
+                self._known.popitem()
+        self._known[key] = found
+        return found
+
+    def _below(self, step: str, old: Schemas, new: Schemas) -> list[Difference]:
+        return [each._replace(path=step + each.path) for each in self.schemas(old, new)]
+
+    def _meanings(self, old: Meaning, new: Meaning) -> Iterator[Difference]:
+        yield from self._notes(old.notes, new.notes)
+        before, after = ({shape.type for shape in each.shapes} for each in (old, new))
+        if before != after:
+            lost = after - before if self._output else before - after
+            message = f"type changed from {_types(old)} to {_types(new)}"
+            yield Difference("breaking" if lost else "compatible", message)
+        for type in TYPES:
+            if type in before and type in after:
+                olds, news = ([s for s in each.shapes if s.type == type] for each in (old, new))
+                if len(olds) == len(news) == 1:
+                    yield from self._shapes(olds[0], news[0])
+                else:
+                    yield from self._alternatives(olds, news)
+
+    def _notes(self, old: dict[str, list[Any]], new: dict[str, list[Any]]) -> Iterator[Difference]:
+        for keyword in sorted(old.keys() | new.keys()):
+            before, after = (_distinct(each.get(keyword, [])) for each in (old, new))
+            if canonical(before) == canonical(after):
+                continue
+            impact: Impact = "wording"
+            if keyword == "default" and not self._output:
+                # A caller who leaves the argument out now gets something else.
+                both = before is not None and after is not None
+                impact = "possibly breaking" if both else "compatible"
+            elif keyword == "x-mcp-header":
+                impact = "compatible" if after is None else "possibly breaking"
+            yield Difference(impact, f"{keyword}: {moved(before, after)}")
+
+    def _alternatives(self, olds: list[Shape], news: list[Shape]) -> Iterator[Difference]:
+        """Each alternative that callers may meet needs a counterpart that covers it."""
+        sources, targets = (news, olds) if self._output else (olds, news)
+        lost, gained = ("added", "removed") if self._output else ("removed", "added")
+        unused = dict.fromkeys(targets)
+        for source in sources:
+            trials = {
+                target: list(
+                    self._shapes(*((target, source) if self._output else (source, target)))
+                )
+                for target in targets
+                if not source.excludes(target)
+            }
+            if not trials:
+                yield Difference("breaking", f"alternative {lost}: {_sketch(source)}")
+                continue
+            best = min(trials, key=lambda target: _distance(trials[target]))
+            unused.pop(best, None)
+            for each in trials[best]:
+                # Several alternatives together may cover what none covers alone.
+                unsure = len(trials) > 1 and each.impact == "breaking"
+                yield each._replace(impact="possibly breaking") if unsure else each
+        for target in unused:
+            yield Difference("compatible", f"alternative {gained}: {_sketch(target)}")
+
+    def _shapes(self, old: Shape, new: Shape) -> Iterator[Difference]:
+        self._old.budget.spend()
+        if old.values is None and new.values is None:
+            yield from self._limits(old, new)
+        else:
+            yield from self._values(old, new)
+        yield from self._demands(old, new, "format")
+        if old.type == "object":
+            yield from self._properties(old, new)
+        elif old.type == "array":
+            yield from self._items(old, new)
+        for keyword in sorted(old.opaque.keys() | new.opaque.keys()):
+            before, after = (each.opaque.get(keyword, set()) for each in (old, new))
+            if before != after:
+                looser = after >= before if self._output else after <= before
+                safe = looser and keyword not in ("patternProperties", "nullable")
+                verb = "changed" if before and after else "added" if after else "removed"
+                yield Difference("compatible" if safe else "possibly breaking", f"{keyword} {verb}")
+
+    def _values(self, old: Shape, new: Shape) -> Iterator[Difference]:
+        if removed := _outside(old, new):
+            yield Difference(self._narrower, f"values removed: {_some(removed)}")
+        if added := _outside(new, old):
+            yield Difference(self._wider, f"values added: {_some(added)}")
+        if old.values is None and new.values:
+            yield Difference(self._narrower, f"now limited to {_some(list(new.values.values()))}")
+        if new.values is None and old.values:
+            yield Difference(
+                self._wider, f"no longer limited to {_some(list(old.values.values()))}"
+            )
+
+    def _limits(self, old: Shape, new: Shape) -> Iterator[Difference]:
+        for end in ("min", "max"):
+            before, after = old.limit(end), new.limit(end)
+            if before and after:
+                if before.strictness != after.strictness:
+                    impact = self._narrower if after > before else self._wider
+                    yield Difference(impact, f"{before.text} changed to {after.text}")
+            elif after:
+                yield Difference(self._narrower, f"{after.text} added")
+            elif before:
+                yield Difference(self._wider, f"{before.text} removed")
+        if old.type == "string":
+            yield from self._demands(old, new, "pattern")
+        elif old.type == "number":
+            narrower, wider = (
+                any(all(step % needed for step in one.steps) for needed in other.steps)
+                for one, other in ((old, new), (new, old))
+            )
+            if narrower or wider:
+                lost = wider if self._output else narrower
+                message = f"type changed from {_number(old)} to {_number(new)}"
+                yield Difference("breaking" if lost else "compatible", message)
+
+    def _demands(self, old: Shape, new: Shape, keyword: str) -> Iterator[Difference]:
+        """Patterns and formats: there is no telling whether one implies another."""
+        before, after = set(old.each(keyword)), set(new.each(keyword))
+        added, removed = _some(sorted(after - before)), _some(sorted(before - after))
+        if added and removed:
+            yield Difference("possibly breaking", f"{keyword} changed from {removed} to {added}")
+        elif added:
+            yield Difference(self._narrower, f"{keyword} {added} added")
+        elif removed:
+            yield Difference(self._wider, f"{keyword} {removed} removed")
+
+    def _items(self, old: Shape, new: Shape) -> Iterator[Difference]:
+        before, after = (any(each.each("uniqueItems")) for each in (old, new))
+        if before != after:
+            verb = "added" if after else "removed"
+            yield Difference(self._narrower if after else self._wider, f"uniqueItems {verb}")
+        positions = max(old.positions, new.positions)
+        # Past the end of either version's longest array there is nothing to compare.
+        longest = min(old.each("maxItems") + new.each("maxItems"), default=positions + 1)
+        for index in range(positions + 1):
+            if index < longest:
+                step = f"[{index}]" if index < positions else "[]"
+                yield from self._below(step, old.item(index), new.item(index))
+
+    def _properties(self, old: Shape, new: Shape) -> Iterator[Difference]:
+        for name in sorted(old.declared | new.declared | old.required | new.required):
+            step = f".{name}"
+            was, now = name in old.required, name in new.required
+            if name in old.declared and name not in new.declared:
+                yield Difference("breaking", "removed", step)
+            elif name in new.declared and name not in old.declared and not was:
+                yield self._addition(old, new, name)._replace(path=step)
+            else:
+                if was != now:
+                    impact = self._narrower if now else self._wider
+                    yield Difference(impact, "now required" if now else "now optional", step)
+                yield from self._below(step, old.member(name), new.member(name))
+        before, after = _is_closed(old), _is_closed(new)
+        if before == after:
+            yield from self._below(".*", old.member(None), new.member(None))
+        elif after:
+            yield Difference(self._narrower, "undeclared properties are now forbidden")
+        else:
+            yield Difference(self._wider, "undeclared properties are now allowed")
+
+    def _addition(self, old: Shape, new: Shape, name: str) -> Difference:
+        if not self._output and name in new.required:
+            return Difference("breaking", "added, and required")
+        if _is_closed(old):
+            if self._output:
+                return Difference("breaking", "added, where undeclared properties were forbidden")
+            return Difference("compatible", "added")
+        # Callers of a record use only its declared names, but those of a map may use any.
+        is_root = any(part is self._old.document.root for part in old.parts)
+        is_map = old.member(name) or not (old.each("properties") or is_root)
+        if is_map and any(
+            breaks(each.impact) for each in self.schemas(old.member(name), new.member(name))
+        ):
+            return Difference("breaking", "added, and differs from what this key could hold before")
+        return Difference("compatible", "added")
+
+
+def _is_closed(shape: Shape) -> bool:
+    return any(schema is False for schema in shape.member(None))
+
+
+def _outside(one: Shape, other: Shape) -> list[Any]:
+    return [value for key, value in (one.values or {}).items() if not other.admits(key, value)]
+
+
+def _distance(differences: list[Difference]) -> tuple[int, int]:
+    return sum(breaks(each.impact) for each in differences), len(differences)
+
+
+def _distinct(values: list[Any]) -> Any:
+    distinct = [value for _, value in sorted({canonical(v): v for v in values}.items())]
+    return distinct[0] if len(distinct) == 1 else distinct or None
+
+
+def _descriptions(document: Document) -> set[str]:
+    return {text_at(node, "description") for _, node in document.nodes} - {""}
+
+
+def _some(values: list[Any]) -> str:
+    more = f" and {len(values) - 10} more" if len(values) > 10 else ""
+    return ", ".join(map(shown, islice(values, 10))) + more
+
+
+def _types(meaning: Meaning) -> str:
+    if len({shape.type for shape in meaning.shapes}) == len(TYPES):
+        return "any"
+    return " or ".join(dict.fromkeys(shape.label for shape in meaning.shapes)) or "nothing"
+
+
+def _number(shape: Shape) -> str:
+    steps = _some(sorted(shape.each("multipleOf")))
+    return f"{shape.label} (a multiple of {steps})" if steps else shape.label
+
+
+def _sketch(shape: Shape) -> str:
+    if shape.values:
+        return _some(list(shape.values.values()))
+    tags = [
+        f"{name} = {shown(schema['const'])}"
+        if isinstance(schema, dict) and "const" in schema
+        else name
+        for name in sorted(shape.declared)[:10]
+        for schema in shape.member(name)[:1] or (None,)
+    ]
+    return f"{shape.label} with {', '.join(tags)}" if tags else shape.label

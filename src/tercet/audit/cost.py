@@ -1,0 +1,42 @@
+"""Estimates of the tokens that a catalogue takes from a model's context."""
+
+import math
+from typing import NamedTuple
+
+import msgspec
+
+from tercet.audit.catalogue import Catalogue, Item, Json
+
+# A rule of thumb: tokenisers differ by model. Bytes, unlike characters, also track other scripts.
+BYTES_PER_TOKEN = 4
+
+# Hosts keep titles, icons, hints and output schemas to themselves.
+_SHOWN = ("name", "uri", "uriTemplate", "description", "inputSchema", "arguments", "mimeType")
+
+
+class Cost(NamedTuple):
+    kind: str  # "server" for the instructions
+    name: str
+    tokens: int
+
+
+def estimate(item: Item | Json | str | None) -> int:
+    """Estimated tokens for a definition as the model is shown it, or for plain text."""
+    if isinstance(item, Item):
+        item = item.definition
+    if isinstance(item, dict):
+        shown = msgspec.json.encode({key: item[key] for key in _SHOWN if key in item})
+    else:
+        shown = (item or "").encode()
+    return math.ceil(len(shown) / BYTES_PER_TOKEN)
+
+
+def costs(catalogue: Catalogue) -> list[Cost]:
+    found = [Cost(item.kind, item.name, estimate(item)) for item in catalogue.items()]
+    if catalogue.instructions:
+        found.insert(0, Cost("server", "instructions", estimate(catalogue.instructions)))
+    return found
+
+
+def total(catalogue: Catalogue) -> int:
+    return sum(cost.tokens for cost in costs(catalogue))

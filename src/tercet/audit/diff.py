@@ -1,0 +1,183 @@
+"""What a new version of a server means for the callers of the old one."""
+
+import re
+from collections.abc import Iterator
+
+from tercet.audit.catalogue import (
+    KINDS,
+    TEMPLATE,
+    Catalogue,
+    Json,
+    Kind,
+    canonical,
+    list_of,
+    object_of,
+    text_at,
+)
+from tercet.audit.changes import Change, Impact, moved, shown
+from tercet.audit.compare import Difference, compare
+
+_WORDING = frozenset({"name", "title", "description", "icons", "websiteUrl", "instructions"})
+_HARMLESS = frozenset({"annotations", "size", "_meta"})
+
+# Each hint with its safer value. A hint that is left out has the other.
+_HINTS = {
+    "readOnlyHint": True,
+    "destructiveHint": False,
+    "idempotentHint": True,
+    "openWorldHint": False,
+}
+_IMPLIED_BY_READ_ONLY = ("destructiveHint", "idempotentHint")
+_APPROVAL = "anthropic/requiresUserInteraction"
+
+_QUERY = re.compile(r"\{[?&]([^{}]*)\}")
+_VARIABLE = re.compile(r"(?<=[{,])([+#./]?)[\w.%]+(?=[^{}]{0,200}\})")
+
+
+def diff(old: Catalogue, new: Catalogue) -> list[Change]:
+    """Every change of meaning or wording. The server's own version number is neither."""
+    about = (each.server | {"instructions": each.instructions} for each in (old, new))
+    found = [("server", new.name, each) for each in _fields(*about, skip={"version"})]
+    for kind in KINDS:
+        before, after = _by_identity(old, new, kind)
+        for identity in sorted(before.keys() | after.keys()):
+            was, now = before.get(identity), after.get(identity)
+            name = (now or was or {})[kind.key]
+            found += [(kind.name, name, each) for each in _item(kind, was, now)]
+    return [Change(each.impact, kind, name, each.path, each.message) for kind, name, each in found]
+
+
+def _by_identity(old: Catalogue, new: Catalogue, kind: Kind) -> list[dict[str, Json]]:
+    # Of two items with one name, hosts keep the first.
+    before, after = ({d[kind.key]: d for d in reversed(each.of(kind))} for each in (old, new))
+    if kind is TEMPLATE:
+        # Under other variable names, or with more query variables, it is still the same template.
+        gone = {_addresses(text): text for text in sorted(before.keys() - after.keys())}
+        for text in sorted(after.keys() - before.keys()):
+            if _addresses(text) in gone:
+                before[text] = before.pop(gone.pop(_addresses(text)))
+    return [before, after]
+
+
+def _addresses(template: str) -> str:
+    return _VARIABLE.sub(r"\1", _QUERY.sub("", template))
+
+
+def _item(kind: Kind, old: Json | None, new: Json | None) -> Iterator[Difference]:
+    if old is None or new is None:
+        yield Difference("compatible", "added") if new else Difference("breaking", "removed")
+    elif canonical(old) != canonical(new):
+        yield from _COMPARERS[kind.name](old, new)
+
+
+def _fields(old: Json, new: Json, skip: set[str], path: str = "") -> Iterator[Difference]:
+    """The fields that need no knowledge of their own. Null is taken as left out."""
+    for key in sorted((old.keys() | new.keys()) - skip):
+        before, after = old.get(key), new.get(key)
+        if canonical(before) == canonical(after):
+            continue
+        impact: Impact = "possibly breaking"
+        if key in _WORDING:
+            impact = "wording"
+        elif key == "mimeType":
+            impact = "compatible" if before is None else "breaking"
+        elif key in _HARMLESS or path.startswith(tuple(_HARMLESS)):
+            impact = "compatible"
+        yield Difference(impact, moved(before, after), path + key)
+
+
+def _tool(old: Json, new: Json) -> Iterator[Difference]:
+    special = {"inputSchema", "outputSchema", "annotations", "execution", "_meta"}
+    yield from _fields(old, new, skip=special)
+    for side in ("input", "output"):
+        before, after = old.get(f"{side}Schema"), new.get(f"{side}Schema")
+        if before is not None and after is not None:
+            for each in compare(before, after, output=side == "output"):
+                yield each._replace(path=side + each.path)
+        elif before is not None:
+            yield Difference("breaking", "schema removed", side)
+        elif after is not None:
+            impact: Impact = "compatible" if side == "output" else "possibly breaking"
+            yield Difference(impact, "schema added", side)
+    yield from _hints(object_of(old.get("annotations")), object_of(new.get("annotations")))
+    yield from _meta(object_of(old.get("_meta")), object_of(new.get("_meta")))
+    yield from _execution(object_of(old.get("execution")), object_of(new.get("execution")))
+
+
+def _hints(old: Json, new: Json) -> Iterator[Difference]:
+    yield from _fields(old, new, skip=set(_HINTS), path="annotations.")
+    for hint, safer in _HINTS.items():
+        before, after = _hint(old, hint), _hint(new, hint)
+        if before != after and old.get(hint) != new.get(hint):
+            impact: Impact = "compatible" if after == safer else "breaking"
+            message = f"changed from {shown(before)} to {shown(after)}"
+            yield Difference(impact, message, f"annotations.{hint}")
+
+
+def _hint(annotations: Json, hint: str) -> bool:
+    if isinstance(stated := annotations.get(hint), bool):
+        return stated
+    implied = hint in _IMPLIED_BY_READ_ONLY and annotations.get("readOnlyHint") is True
+    return _HINTS[hint] if implied else not _HINTS[hint]
+
+
+def _meta(old: Json, new: Json) -> Iterator[Difference]:
+    yield from _fields(old, new, skip={_APPROVAL}, path="_meta.")
+    before, after = old.get(_APPROVAL) is True, new.get(_APPROVAL) is True
+    if after and not before:
+        yield Difference("compatible", "now needs a person's approval", f"_meta.{_APPROVAL}")
+    elif before and not after:
+        yield Difference("breaking", "no longer needs a person's approval", f"_meta.{_APPROVAL}")
+
+
+def _execution(old: Json, new: Json) -> Iterator[Difference]:
+    yield from _fields(old, new, skip={"taskSupport"}, path="execution.")
+    before, after = (text_at(each, "taskSupport") or "forbidden" for each in (old, new))
+    if before != after:
+        impact: Impact = "compatible" if after == "optional" else "breaking"
+        yield Difference(impact, f"changed from {before} to {after}", "execution.taskSupport")
+
+
+def _resource(old: Json, new: Json) -> Iterator[Difference]:
+    yield from _fields(old, new, skip={"uriTemplate"})
+
+
+def _template(old: Json, new: Json) -> Iterator[Difference]:
+    yield from _resource(old, new)
+    texts = old["uriTemplate"], new["uriTemplate"]
+    before, after = (set(",".join(_QUERY.findall(text)).split(",")) - {""} for text in texts)
+    for name in sorted(before - after):
+        yield Difference("breaking", "removed", f"query.{name}")
+    for name in sorted(after - before):
+        yield Difference("compatible", "added", f"query.{name}")
+    if _QUERY.sub("", texts[0]) != _QUERY.sub("", texts[1]):
+        yield Difference("wording", moved(*texts), "uriTemplate")
+
+
+def _prompt(old: Json, new: Json) -> Iterator[Difference]:
+    yield from _fields(old, new, skip={"arguments"})
+    before, after = (
+        {
+            text_at(argument, "name"): object_of(argument)
+            for argument in list_of(each.get("arguments"))
+        }
+        for each in (old, new)
+    )
+    for name in sorted(before.keys() | after.keys()):
+        path = f"arguments.{name}"
+        was, now = (each.get(name, {}).get("required") is True for each in (before, after))
+        if name not in after:
+            yield Difference("breaking", "removed", path)
+        elif name not in before and now:
+            yield Difference("breaking", "added, and required", path)
+        elif name not in before:
+            yield Difference("compatible", "added", path)
+        else:
+            if now and not was:
+                yield Difference("breaking", "now required", path)
+            elif was and not now:
+                yield Difference("compatible", "now optional", path)
+            yield from _fields(before[name], after[name], skip={"required"}, path=f"{path}.")
+
+
+_COMPARERS = {"tool": _tool, "resource": _resource, "template": _template, "prompt": _prompt}

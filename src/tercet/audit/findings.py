@@ -1,0 +1,67 @@
+"""The rules of `tercet check`, and what one reports. Ids never change their meaning."""
+
+from typing import Literal, Self
+
+import msgspec
+
+Severity = Literal["error", "warning"]
+
+RULES: dict[str, Severity] = {
+    # Portability
+    "name-dropped": "error",
+    "name-collision": "error",
+    "schema-dropped": "error",
+    "root-combinator": "error",
+    "invalid-schema": "error",
+    "invalid-header": "error",
+    "invalid-definition": "error",
+    "stdout-noise": "error",
+    "name-rewritten": "warning",
+    "output-not-object": "warning",
+    "text-cut": "warning",
+    "slow-start": "warning",
+    # Design
+    "missing-description": "warning",
+    "vague-description": "warning",
+    "similar-descriptions": "warning",
+    "undescribed-parameter": "warning",
+    "tool-family": "warning",
+    "too-many-tools": "warning",
+    "too-many-resources": "warning",
+    "tool-like-resource": "warning",
+    "resource-like-action": "warning",
+    "unsafe-retry": "warning",
+    "contradicting-hint": "warning",
+    "work-before-question": "warning",
+    # Safety
+    "invisible-character": "error",
+    "hidden-instruction": "warning",
+    "secret-request": "warning",
+    "concealment": "warning",
+    "tool-steering": "warning",
+    "prompt-not-expanded": "warning",
+    # Cost
+    "over-budget": "error",
+}
+
+CAVEAT = "The safety rules are heuristics: a clean result proves nothing."
+
+
+class Finding(msgspec.Struct, frozen=True):
+    """`name`, `path`, `reason` and `fix` may quote the server: show them as text."""
+
+    rule: str
+    severity: Severity
+    kind: str  # server, tool, resource, template or prompt
+    name: str
+    reason: str
+    fix: str
+    path: str = ""  # within the definition, such as inputSchema.properties.city
+    file: str | None = None
+    line: int | None = None
+
+    @classmethod
+    def of(
+        cls, rule: str, item: tuple[str, str, object], reason: str, fix: str, path: str = ""
+    ) -> Self:
+        return cls(rule, RULES[rule], item[0], item[1], reason, fix, path)

@@ -1,0 +1,138 @@
+"""The lock: a catalogue as stable, reviewable JSON."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tercet.audit.catalogue import KINDS, AuditError, Catalogue, Json, Kind, canonical
+from tercet.audit.changes import moved, shown
+from tercet.audit.invisible import INVISIBLE
+
+VERSION = 1
+DEFAULT_PATH = Path("tercet.lock.json")
+MAX_BYTES = 256 * 2**20
+
+
+class _Contents(msgspec.Struct):
+    server: Json
+    instructions: str | None
+    tools: list[Json]
+    resources: list[Json]
+    templates: list[Json]
+    prompts: list[Json]
+
+
+class Drift(NamedTuple):
+    kind: str
+    name: str
+    path: str
+    message: str
+
+
+def dumps(catalogue: Catalogue) -> bytes:
+    document = {
+        "lockVersion": VERSION,
+        "server": _sorted(catalogue.server),
+        "instructions": catalogue.instructions,
+    }
+    for kind in KINDS:
+        document[kind.plural] = [
+            {kind.key: name} | _sorted(definition)
+            for name, definitions in sorted(_by_name(catalogue, kind).items())
+            for definition in sorted(definitions, key=canonical)
+        ]
+    text = msgspec.json.format(msgspec.json.encode(document), indent=2).decode()
+    # What a reviewer could not see in the file is written as an escape.
+    return INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text).encode() + b"\n"
+
+
+def write(path: str | Path, catalogue: Catalogue) -> None:
+    """Replaces the file in one step, so a guard that is starting never reads half a lock."""
+    path = Path(path).resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(dumps(catalogue))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise AuditError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
+
+
+def read(path: str | Path) -> Catalogue:
+    remedy = f"Write it with: tercet lock TARGET -o {path}"
+    try:
+        if Path(path).stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
+        # Given bytes, json.loads takes UTF-8, -16 and -32, with or without a byte order mark.
+        document = json.loads(Path(path).read_bytes())
+        if not isinstance(document, dict) or "lockVersion" not in document:
+            raise ValueError('it has no "lockVersion"')
+        if canonical(document["lockVersion"]) != canonical(VERSION):
+            raise AuditError(
+                f"its format version is {shown(document['lockVersion'])} and this Tercet reads "
+                f"version {VERSION}. Upgrade Tercet, or lock the server again."
+            )
+        contents = msgspec.json.decode(msgspec.json.encode(document), type=_Contents)
+        return Catalogue(**msgspec.structs.asdict(contents))
+    except OSError as error:
+        raise AuditError(f"Cannot read the lock {path}: {error.strerror}. {remedy}") from None
+    except (ValueError, RecursionError) as error:
+        raise AuditError(f"{path} is not a valid lock: {error}. {remedy}") from None
+    except AuditError as error:
+        raise AuditError(f"Cannot use the lock {path}: {error}") from None
+
+
+def drift(locked: Catalogue, live: Catalogue) -> list[Drift]:
+    """Every difference, whatever it means. Only the order of items and of keys is none."""
+    old, new = (each.server | {"instructions": each.instructions} for each in (locked, live))
+    found = [Drift("server", live.name, *leaf) for leaf in _leaves(old, new, "")]
+    for kind in KINDS:
+        before, after = _by_name(locked, kind), _by_name(live, kind)
+        for name in sorted(before.keys() | after.keys()):
+            was, now = before.get(name, []), after.get(name, [])
+            if len(was) == len(now) == 1:
+                found += [Drift(kind.name, name, *leaf) for leaf in _leaves(was[0], now[0], "")]
+            elif not now:
+                found.append(Drift(kind.name, name, "", "removed"))
+            elif not was:
+                found += [Drift(kind.name, name, "", f"added {moved(None, one)}") for one in now]
+            elif sorted(map(canonical, was)) != sorted(map(canonical, now)):
+                found.append(Drift(kind.name, name, "", moved(was, now)))
+    return found
+
+
+def _leaves(old: Any, new: Any, path: str) -> Iterator[tuple[str, str]]:
+    if canonical(old) == canonical(new):
+        return
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        yield path, moved(old, new)
+        return
+    for key in sorted(old.keys() | new.keys()):
+        below = f"{path}.{key}" if path else key
+        if key in old and key in new:
+            yield from _leaves(old[key], new[key], below)
+        elif key in old:
+            yield below, f"[-{shown(old[key])}-]"
+        else:
+            yield below, f"{{+{shown(new[key])}+}}"
+
+
+def _by_name(catalogue: Catalogue, kind: Kind) -> dict[str, list[Json]]:
+    named: dict[str, list[Json]] = {}
+    for definition in catalogue.of(kind):
+        named.setdefault(definition[kind.key], []).append(definition)
+    return named
+
+
+def _sorted(value: Json) -> Json:
+    ordered: Json = msgspec.json.decode(msgspec.json.encode(value, order="sorted"))
+    return ordered

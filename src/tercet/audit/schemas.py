@@ -1,0 +1,96 @@
+"""Finding one's way round a JSON Schema that may be wrong in any way. Nothing is ever fetched."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from tercet.audit.catalogue import Json, list_of, object_of, text_at
+
+COMBINATORS = ("allOf", "anyOf", "oneOf")
+# Keywords whose value is a schema or a list of schemas, and those that map names to schemas.
+NESTED = frozenset(
+    {*COMBINATORS, "not", "if", "then", "else", "items", "prefixItems", "additionalItems"}
+    | {"contains", "additionalProperties", "propertyNames", "contentSchema"}
+    | {"unevaluatedItems", "unevaluatedProperties"}
+)
+NAMED = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
+)
+
+
+def subschemas(schema: object, path: str = "") -> Iterator[tuple[str, Json]]:
+    """A schema and every schema written inside it, with their paths. References are not followed."""
+    pending = [(path, schema)]
+    for path, node in pending:
+        if isinstance(node, list):
+            pending += [(f"{path}.{index}", child) for index, child in enumerate(node)]
+        elif isinstance(node, dict):
+            yield path, node
+            for keyword, value in node.items():
+                if keyword in NESTED:
+                    pending.append((f"{path}.{keyword}", value))
+                elif keyword in NAMED:
+                    pending += [(f"{path}.{keyword}.{k}", v) for k, v in object_of(value).items()]
+
+
+class Document:
+    """A root schema, against which its references are resolved."""
+
+    def __init__(self, root: object) -> None:
+        self.root = root
+
+    @cached_property
+    def has_scopes(self) -> bool:
+        """Whether an inner `$id` changes what references mean. Those are not followed."""
+        return any(path and text_at(node, "$id")[:1] not in ("", "#") for path, node in self.nodes)
+
+    @cached_property
+    def nodes(self) -> list[tuple[str, Json]]:
+        return list(subschemas(self.root))
+
+    @cached_property
+    def _anchors(self) -> dict[str, Json]:
+        return {
+            text_at(node, keyword).removeprefix("#"): node
+            for _, node in self.nodes
+            for keyword in ("$anchor", "$dynamicAnchor", "$id")
+        }
+
+    def resolve(self, reference: object) -> Json | bool | None:
+        if not isinstance(reference, str) or self.has_scopes:
+            return None
+        base, _, fragment = reference.partition("#")
+        if base and base != text_at(self.root, "$id").removesuffix("#"):
+            return None
+        if fragment and not fragment.startswith("/"):
+            return self._anchors.get(fragment)
+        node: Any = self.root
+        for step in unquote(fragment).split("/")[1:]:
+            if isinstance(node, list):
+                node = {str(index): child for index, child in enumerate(node)}
+            node = object_of(node).get(step.replace("~1", "/").replace("~0", "~"))
+        return node if isinstance(node, dict | bool) else None
+
+    def cycle(self) -> str | None:
+        """A reference that comes back to itself without descending into the value."""
+        finished: dict[int, bool] = {}
+        for _, start in self.nodes:
+            stack = [(start, False, "")]
+            while stack:
+                node, leaving, through = stack.pop()
+                if leaving:
+                    finished[id(node)] = True
+                elif id(node) not in finished:
+                    finished[id(node)] = False
+                    stack.append((node, True, ""))
+                    via = text_at(node, "$ref") or through
+                    stack += [(child, False, via) for child in self._in_place(node)]
+                elif not finished[id(node)]:
+                    return through
+        return None
+
+    def _in_place(self, node: Json) -> list[Json]:
+        children = [self.resolve(node.get("$ref")), *map(node.get, ("not", "if", "then", "else"))]
+        children += [child for keyword in COMBINATORS for child in list_of(node.get(keyword))]
+        return [child for child in children if isinstance(child, dict)]

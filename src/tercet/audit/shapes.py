@@ -1,0 +1,385 @@
+"""A schema's meaning without its spelling: the kinds of value it admits, each with its limits.
+
+References, `allOf`, `anyOf`, lists of types, `const` and `enum` all come out as a list of shapes.
+Keywords that are not modelled come out as fingerprints, which can only be equal or not.
+"""
+
+import math
+from fractions import Fraction
+from functools import cached_property
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+import jsonschema_rs
+
+from tercet.audit.catalogue import Json, canonical, list_of, object_of, text_at
+from tercet.audit.schemas import COMBINATORS, NAMED, NESTED, Document, subschemas
+
+Schemas = tuple[Any, ...]  # all of which a value must meet; none at all admits anything
+
+TYPES = ("object", "array", "string", "number", "boolean", "null")
+_TYPE_OF = {dict: "object", list: "array", str: "string", int: "number", float: "number"}
+_TYPE_OF |= {bool: "boolean", type(None): "null"}
+
+_SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
+_NUMERIC = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+    | {f"{end}{size}" for end in ("min", "max") for size in _SIZES.values()}
+)
+_SCALAR = _NUMERIC | {"type", "pattern"}
+_FORMS: dict[str, Any] = dict.fromkeys(_NUMERIC, int | float) | {
+    "type": str | list,
+    "enum": list,
+    "required": list,
+    "prefixItems": list,
+    "properties": dict,
+    "uniqueItems": bool,
+    "pattern": str,
+    "format": str,
+    **dict.fromkeys(COMBINATORS, list),
+}
+
+# Unmodelled keywords, with the type they limit and the neighbours that their meaning depends on.
+_OPAQUE: dict[str, tuple[str | None, tuple[str, ...]]] = {
+    "not": (None, ()),
+    "if": (None, ("then", "else")),
+    "$dynamicRef": (None, ()),
+    "$recursiveRef": (None, ()),
+    "nullable": (None, ("type",)),
+    "contains": ("array", ("minContains", "maxContains")),
+    "unevaluatedItems": ("array", ("items", "prefixItems", "contains", "$ref", *COMBINATORS)),
+    "propertyNames": ("object", ()),
+    "dependencies": ("object", ()),
+    "dependentRequired": ("object", ()),
+    "dependentSchemas": ("object", ()),
+    "patternProperties": ("object", ("additionalProperties",)),
+    "unevaluatedProperties": ("object", ("properties", "$ref", "if", "then", "else", *COMBINATORS)),
+    "contentEncoding": ("string", ()),
+    "contentMediaType": ("string", ("contentSchema",)),
+}
+_MEANINGFUL = frozenset({*_FORMS, *_OPAQUE, *NESTED, "const", "$ref", "minContains", "maxContains"})
+_SPELLING = frozenset({"$schema", "$id", "$anchor", "$dynamicAnchor", "$defs", "definitions"})
+
+
+class Undecidable(Exception):
+    """Says why two schemas cannot be compared."""
+
+
+class Budget:
+    """Bounds the work, since a few lines of nested unions can spell out billions of cases."""
+
+    def __init__(self, steps: int) -> None:
+        self._left = steps
+
+    def spend(self, steps: int = 1) -> None:
+        self._left -= steps
+        if self._left < 0:
+            raise Undecidable("has too many combinations to compare")
+
+
+class Limit(NamedTuple):
+    strictness: tuple[float, bool]  # the greater admits less
+    text: str
+
+
+class Shape:
+    """The values of one JSON type that meet all of some plain schemas."""
+
+    def __init__(self, type: str, parts: list[Json], reader: "Reader") -> None:
+        self.type = type
+        self.parts = parts
+        self._reader = reader
+        self.values = self._listed_values()
+        """Every value that is admitted, by its canonical form, or None if there is no such list."""
+
+    def each(self, keyword: str) -> list[Any]:
+        return [part[keyword] for part in self.parts if keyword in part]
+
+    def _listed_values(self) -> dict[bytes, Any] | None:
+        lists = [*self.each("enum"), *([value] for value in self.each("const"))]
+        lists += {"boolean": [[True, False]], "null": [[None]]}.get(self.type, [])
+        if not lists:
+            return None
+        self._reader.budget.spend(sum(map(len, lists)) // 10)
+        first, *others = ({canonical(value): value for value in each} for each in lists)
+        return {
+            key: value
+            for key, value in first.items()
+            if _TYPE_OF[type(value)] == self.type
+            and all(key in other for other in others)
+            and self.within_limits(value)
+        }
+
+    def within_limits(self, value: Any) -> bool:
+        return all(validator.is_valid(value) for validator in self._validators)
+
+    def admits(self, key: bytes, value: Any) -> bool:
+        return self.within_limits(value) if self.values is None else key in self.values
+
+    @cached_property
+    def _validators(self) -> list[jsonschema_rs.Validator]:
+        limits = ({key: part[key] for key in _SCALAR & part.keys()} for part in self.parts)
+        try:
+            return [
+                jsonschema_rs.Draft202012Validator(limit)
+                for limit in limits
+                if limit and limit != {"type": self.type}
+            ]
+        except ValueError:
+            raise Undecidable("is not a valid schema") from None
+
+    @cached_property
+    def whole(self) -> bool:
+        return self.type == "number" and any(step.denominator == 1 for step in self.steps)
+
+    @cached_property
+    def steps(self) -> set[Fraction]:
+        """What a number must be a multiple of. An integer is a multiple of one."""
+        steps = {Fraction(str(step)) for step in self.each("multipleOf") if step > 0}
+        if any("number" not in _types(declared) for declared in self.each("type")):
+            steps.add(Fraction(1))
+        return steps
+
+    @property
+    def label(self) -> str:
+        return "integer" if self.whole else self.type
+
+    def limit(self, end: str) -> Limit | None:
+        """The tightest bound on the value or its size, at the end "min" or "max"."""
+        sign = 1 if end == "min" else -1
+        if self.type == "number":
+            keywords = {f"{end}imum": False, f"exclusive{end.title()}imum": True}
+        else:
+            keywords = {end + _SIZES[self.type]: False}
+        limits = []
+        for keyword, exclusive in keywords.items():
+            for bound in self.each(keyword):
+                strictness = (sign * bound, exclusive)
+                if self.whole:
+                    least = math.floor(sign * bound) + 1 if exclusive else math.ceil(sign * bound)
+                    strictness = (least, False)
+                if self.type == "number" or end == "max" or bound > 0:
+                    limits.append(Limit(strictness, f"{keyword} {bound}"))
+        return max(limits, default=None)
+
+    @cached_property
+    def required(self) -> set[str]:
+        return {name for names in self.each("required") for name in names if isinstance(name, str)}
+
+    @cached_property
+    def declared(self) -> set[str]:
+        return {name for properties in self.each("properties") for name in properties}
+
+    def member(self, name: str | None) -> Schemas:
+        """What the property of this name must meet; for None, any that is not declared."""
+        found = []
+        for part in self.parts:
+            if name in part.get("properties", ()):
+                found.append(part["properties"][name])
+            elif "additionalProperties" in part and "patternProperties" not in part:
+                found.append(part["additionalProperties"])
+        return _limiting(found)
+
+    @cached_property
+    def _layouts(self) -> list[tuple[list[Any], Any]]:
+        return [
+            (part["items"], part.get("additionalItems", True))  # a tuple, before 2020-12
+            if isinstance(part.get("items"), list)
+            else (part.get("prefixItems", []), part.get("items", True))
+            for part in self.parts
+        ]
+
+    @property
+    def positions(self) -> int:
+        return max((len(prefix) for prefix, _ in self._layouts), default=0)
+
+    def item(self, index: int) -> Schemas:
+        return _limiting(
+            [prefix[index] if index < len(prefix) else rest for prefix, rest in self._layouts]
+        )
+
+    @cached_property
+    def opaque(self) -> dict[str, set[bytes]]:
+        found: dict[str, set[bytes]] = {}
+        for part in self.parts:
+            for keyword in part.keys() & _OPAQUE.keys():
+                limited, neighbours = _OPAQUE[keyword]
+                if limited in (None, self.type) and part[keyword] != _NO_LIMIT.get(keyword, ...):
+                    piece = {key: part[key] for key in (keyword, *neighbours) if key in part}
+                    if keyword == "patternProperties":
+                        piece["required"] = sorted(part.get("properties", ()))
+                    found.setdefault(keyword, set()).add(self._reader.fingerprint(piece))
+            for keyword, piece in part.get(_UNREAD, {}).items():
+                found.setdefault(keyword, set()).add(self._reader.fingerprint(piece))
+        return found
+
+    def excludes(self, other: "Shape", *, look_inside: bool = True) -> bool:
+        """Whether no value can have both shapes. False when that is not plain to see."""
+        self._reader.budget.spend()
+        if self.type != other.type:
+            return True
+        for one, another in ((self, other), (other, self)):
+            if one.values is not None:
+                return not any(another.admits(*entry) for entry in one.values.items())
+        if self.type != "object" or not look_inside:
+            return False
+        return any(
+            all(
+                mine.excludes(theirs, look_inside=False)
+                for mine, theirs in product(self._outline(name), other._outline(name))
+            )
+            for name in sorted(self.required | other.required)
+        )
+
+    def _outline(self, name: str) -> list["Shape"]:
+        return self._reader.outline.read(self.member(name)).shapes
+
+
+# Generators write these where other generators write nothing.
+_NO_LIMIT = {"propertyNames": {"type": "string"}, "nullable": False}
+# The key of a part that stands for something the reader could not expand. JSON has no such key.
+_UNREAD: Any = object()
+
+
+class Meaning(NamedTuple):
+    shapes: list[Shape]
+    notes: dict[str, list[Any]]  # descriptions, defaults and other keywords that limit nothing
+
+
+class Reader:
+    def __init__(self, document: Document, budget: Budget, *, exact: bool = True) -> None:
+        self.document = document
+        self.budget = budget
+        self._exact = exact
+        self._ignores_siblings = "/draft-0" in text_at(document.root, "$schema")
+        self._meanings: dict[tuple[int, ...], Meaning] = {}
+        self._following: set[int] = set()
+
+    @cached_property
+    def outline(self) -> "Reader":
+        """Takes `oneOf` for `anyOf`, so that judging a recursive union does not judge it again."""
+        return Reader(self.document, self.budget, exact=False)
+
+    def read(self, schemas: Schemas) -> Meaning:
+        key = tuple(map(id, schemas))
+        if key not in self._meanings:
+            notes: dict[str, list[Any]] = {}
+            cases: list[list[Json]] = [[]]
+            for schema in schemas:
+                cases = self._both(cases, self._cases(schema, notes))
+            self._meanings[key] = Meaning(self._shapes(cases), notes)
+        return self._meanings[key]
+
+    def _cases(self, schema: Any, notes: dict[str, list[Any]]) -> list[list[Json]]:
+        """The ways to meet a schema, each a list of schemas whose combinators are dealt with."""
+        if isinstance(schema, bool):
+            return [[]] if schema else []
+        if not isinstance(schema, dict) or not all(
+            isinstance(value, _FORMS.get(keyword, object)) for keyword, value in schema.items()
+        ):
+            return [[{_UNREAD: {"invalid schema": schema}}]]
+        if id(schema) in self._following:
+            raise Undecidable("has a $ref that leads only back to itself")
+        self.budget.spend()
+        self._following.add(id(schema))
+        for keyword in schema.keys() - _MEANINGFUL - _SPELLING:
+            notes.setdefault(keyword, []).append(schema[keyword])
+        cases = [[schema]]
+        if "$ref" in schema:
+            target = self.document.resolve(schema["$ref"])
+            unread = [[{_UNREAD: {"$ref": {"$ref": schema["$ref"]}}}]]
+            found = unread if target is None else self._cases(target, notes)
+            cases = found if self._ignores_siblings else self._both(cases, found)
+        if not (self._ignores_siblings and "$ref" in schema):
+            for branch in schema.get("allOf", ()):
+                cases = self._both(cases, self._cases(branch, notes))
+            for keyword in ("anyOf", "oneOf"):
+                if keyword in schema:
+                    branches = [self._cases(branch, notes) for branch in schema[keyword]]
+                    either = [case for branch in branches for case in branch]
+                    if keyword == "oneOf" and self._exact and self._may_overlap(branches):
+                        unread = [[{_UNREAD: {"oneOf": {"oneOf": schema["oneOf"]}}}]]
+                        either = self._both(either, unread)
+                    cases = self._both(cases, either)
+        self._following.remove(id(schema))
+        return cases
+
+    def _may_overlap(self, branches: list[list[list[Json]]]) -> bool:
+        """Where no value can meet two of its branches, `oneOf` says the same as `anyOf`."""
+        shapes = [self._shapes(branch) for branch in branches]
+        if all(shape.values is not None for branch in shapes for shape in branch):
+            values = [key for branch in shapes for shape in branch for key in shape.values or ()]
+            return len(set(values)) < len(values)
+        return not all(
+            mine.excludes(theirs)
+            for one, other in combinations(shapes, 2)
+            for mine, theirs in product(one, other)
+        )
+
+    def _both(self, left: list[list[Json]], right: list[list[Json]]) -> list[list[Json]]:
+        self.budget.spend(len(left) * len(right))
+        return [one + other for one in left for other in right]
+
+    def _shapes(self, cases: list[list[Json]]) -> list[Shape]:
+        shapes: list[Shape] = []
+        listed: dict[str, Shape] = {}
+        for parts in cases:
+            self.budget.spend(len(parts))
+            for type in TYPES:
+                if not all(_allows(part, type) for part in parts):
+                    continue
+                shape = Shape(type, parts, self)
+                if shape.values == {}:
+                    continue
+                plain = not (type in ("object", "array") or shape.each("format") or shape.opaque)
+                if shape.values and plain:
+                    # A union of constants is an enum by another name.
+                    first = listed.setdefault(type, shape)
+                    if first is not shape and first.values:
+                        first.values.update(shape.values)
+                        continue
+                shapes.append(shape)
+        return shapes
+
+    def fingerprint(self, piece: object) -> bytes:
+        """Equal for two pieces only if they, and all that they refer to, say the same."""
+        reached = [piece]
+        seen = set()
+        for schema in reached:
+            for _, node in subschemas(schema):
+                self.budget.spend()
+                target = self.document.resolve(node.get("$ref"))
+                if node.keys() & {"$dynamicRef", "$recursiveRef"} or (
+                    "$ref" in node and self.document.has_scopes
+                ):
+                    return canonical([piece, self.document.root])
+                if target is not None and id(target) not in seen:
+                    seen.add(id(target))
+                    reached.append(target)
+        return canonical([_without_notes(schema) for schema in reached])
+
+
+def _without_notes(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_without_notes(child) for child in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {keyword: schema[keyword] for keyword in schema.keys() & _MEANINGFUL}
+    for keyword in kept.keys() & NESTED:
+        kept[keyword] = _without_notes(kept[keyword])
+    for keyword in kept.keys() & NAMED:
+        kept[keyword] = {k: _without_notes(v) for k, v in object_of(kept[keyword]).items()}
+    return kept
+
+
+def _types(declared: object) -> list[Any]:
+    return list_of(declared) or [declared]
+
+
+def _allows(part: Json, type: str) -> bool:
+    declared = _types(part.get("type", type))
+    return type in declared or (type == "number" and "integer" in declared)
+
+
+def _limiting(schemas: list[Any]) -> Schemas:
+    return tuple(schema for schema in schemas if schema is not True and schema != {})
