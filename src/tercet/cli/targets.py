@@ -1,0 +1,222 @@
+"""TARGET, the server that a command works on, and what all such commands share."""
+
+import asyncio
+import functools
+import inspect
+import os
+import re
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+import click
+
+from tercet.cli import terminal
+from tercet.client.client import Client, is_url, split_command
+from tercet.client.errors import ClientError
+from tercet.client.opening import ERAS
+from tercet.protocol.errors import MCPError, quoted
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+FORMS = "file.py[:name], module:name, a URL, a lock file, or -- command args..."
+
+
+class CannotRun(click.ClickException):
+    """Ends a command with its message and exit status 2."""
+
+    exit_code = 2
+
+    def format_message(self) -> str:
+        return terminal.plain(self.message)
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Literal["source", "url", "command", "lock"]
+    text: str
+    """The target as it was typed."""
+    command: list[str] = field(default_factory=list)
+    """What starts the server, for a source or a command."""
+    era: str = "auto"
+    token: str | None = field(default=None, repr=False)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    timeout: float | None = None
+
+    @classmethod
+    def parse(cls, given: str | Sequence[str], **options: Any) -> Self:
+        """Read a TARGET, or the words of a command. `options` are the remaining fields."""
+        if not isinstance(given, str):
+            return cls("command", " ".join(given), list(given), **options)
+        if is_url(given):
+            return cls("url", given, **options)
+        source = re.fullmatch(r"(.+\.py)(:[\w.]+)?|[\w.]+:[\w.]+", given, re.IGNORECASE)
+        exists = os.path.isfile(source[1] if source and source[1] else given)
+        if not exists and len(words := given.split()) > 1 and shutil.which(words[0]):
+            return cls("command", given, split_command(given), **options)
+        if re.fullmatch(r"[\w.]+:\d+(/.*)?", given):
+            raise CannotRun(f"{quoted(given)} has no scheme. Start it with http:// or https://.")
+        if source and (exists or not source[1]):
+            # -P keeps files in the working directory from standing in for Tercet's own imports.
+            command = [sys.executable, "-P", "-m", "tercet", "run", given]
+            return cls("source", given, command, **options)
+        if exists:
+            return cls("lock", given, **options)
+        raise CannotRun(f"There is no file {quoted(given)}. TARGET is {FORMS}")
+
+    @property
+    def path(self) -> Path:
+        """The file, for a lock."""
+        return Path(self.text)
+
+    def client(self, **options: Any) -> Client:
+        """A client for the server, not yet connected. `options` are `Client`'s."""
+        if self.kind == "lock":
+            raise CannotRun(
+                f"{quoted(self.text)} is not a Python file, and this command needs a running "
+                "server, not a lock file. To start a program, put its command after --."
+            )
+        usual: dict[str, Any] = {"era": self.era, "timeout": self.timeout}
+        if self.kind == "url":
+            usual |= {"token": self.token, "headers": self.headers}
+            return Client(self.text, **usual | options)
+        if self.kind == "source" and self.era == "auto":
+            usual["era"] = "modern"  # it is a Tercet server, so there is nothing to detect
+        usual["on_stderr"] = terminal.show_log
+        return Client(self.command, **usual | options)
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    """Run a command's work. A server's failure is exit status 2, and a signal cancels it."""
+
+    async def interruptible() -> T:
+        if sys.platform != "win32" and (task := asyncio.current_task()):
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await work
+
+    try:
+        return asyncio.run(interruptible())
+    except MCPError as error:
+        raise CannotRun(f"{error.message} (JSON-RPC error {error.code})") from error
+    except ClientError as error:
+        raise CannotRun(str(error)) from error
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        raise CannotRun("Interrupted.") from None
+
+
+def connection_options(function: F) -> F:
+    """Adds the options for reaching a server, which arrive as keywords for `Target.parse`."""
+    for option in (
+        click.option(
+            "--timeout",
+            type=click.FloatRange(min=0, min_open=True),
+            metavar="SECONDS",
+            help="How long the server may stay silent.  [default: 30, and 300 in a call]",
+        ),
+        click.option(
+            "-H",
+            "--header",
+            "headers",
+            multiple=True,
+            callback=_read_headers,
+            metavar="'NAME: VALUE'",
+            help="Another HTTP header, for a URL.",
+        ),
+        click.option(
+            "--token",
+            callback=_read_token,
+            metavar="TOKEN",
+            help="A bearer token, for a URL. env:NAME reads it from the environment.",
+        ),
+        click.option(
+            "--era",
+            type=click.Choice(ERAS),
+            default="auto",
+            metavar="ERA",
+            help="auto, modern, legacy, or a revision such as 2025-06-18.  [default: auto]",
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def target_command(name: str, **settings: Any) -> Callable[[Callable[..., Any]], click.Command]:
+    """`click.command` for a function whose first parameter is a `Target`.
+
+    The function may be async, and may return its exit status. If it has an `as_json` option, a
+    failure to run is also reported as JSON.
+    """
+
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        @functools.wraps(function)
+        def invoke(target: str | None = None, **given: Any) -> None:
+            ctx = click.get_current_context()
+            options = {key: given.pop(key) for key in ("era", "token", "headers", "timeout")}
+            try:
+                outcome = function(Target.parse(target or ctx.meta[_COMMAND], **options), **given)
+                ctx.exit((run(outcome) if inspect.iscoroutine(outcome) else outcome) or 0)
+            except CannotRun as failure:
+                if given.get("as_json"):
+                    cause = failure.__cause__
+                    known = cause.to_wire() if isinstance(cause, MCPError) else {}
+                    terminal.print_json({"error": known or {"message": failure.message}})
+                raise
+
+        settings.setdefault("epilog", f"TARGET is {FORMS}")
+        command = click.command(name, cls=_TargetCommand, **settings)(invoke)
+        command.params.insert(0, click.Argument(["target"], callback=_require_text))
+        return connection_options(command)
+
+    return decorate
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_COMMAND = "tercet.command"
+
+
+class _TargetCommand(click.Command):
+    """The words after `--` are the server's command, and take the place of TARGET."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            at = args.index("--")
+            args, ctx.meta[_COMMAND] = args[:at], args[at + 1 :]
+            if not ctx.meta[_COMMAND]:
+                raise click.UsageError("Put the server's command after --.", ctx)
+        return super().parse_args(ctx, args)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        params = super().get_params(ctx)
+        return params[1:] if _COMMAND in ctx.meta else params
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        pieces = super().collect_usage_pieces(ctx)
+        return [*pieces, "-- COMMAND..."] if _COMMAND in ctx.meta else pieces
+
+
+def _require_text(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    if not value:
+        raise click.BadParameter(f"It is empty. TARGET is {FORMS}")
+    return value
+
+
+def _read_token(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    if value is None or not value.startswith("env:"):
+        return value
+    if not (token := os.environ.get(value.removeprefix("env:"))):
+        raise click.BadParameter("That environment variable is not set.")
+    return token
+
+
+def _read_headers(ctx: click.Context, param: click.Parameter, lines: list[str]) -> dict[str, str]:
+    parts = [line.partition(":") for line in lines]
+    if not all(colon for _, colon, _ in parts):
+        raise click.BadParameter("Write a header as 'Name: value'.")
+    return {name.strip(): value.strip() for name, _, value in parts}

@@ -1,0 +1,59 @@
+"""What the commands print. A server's text is shown, and never obeyed."""
+
+import functools
+import json
+import os
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# Controls, and what hides or reorders text. Joiners stay: emoji and several scripts need them.
+_UNSEEN = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
+    "\ud800-\udfff\ufeff\ufff9-\ufffb\U000e0000-\U000e007f]"
+)
+
+
+def plain(text: object) -> str:
+    """Text with its control characters spelt out. Line breaks and tabs are kept."""
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))
+
+
+def one_line(text: object) -> str:
+    """`plain`, for a place where a line break could pass for output of our own."""
+    return plain(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def echo(text: str = "", *, err: bool = False) -> None:
+    """Print a line. Styles from `click.style` are dropped where there is no terminal."""
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    text = text.encode(encoding, "backslashreplace").decode(encoding)
+    click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def print_json(value: Any) -> None:
+    """Print a value as JSON. It is all ASCII, so no terminal or code page can misread it."""
+    click.echo(msgspec.json.format(json.dumps(value, default=msgspec.to_builtins), indent=2))
+
+
+def show_log(line: str) -> None:
+    """Pass on a line of a server's stderr."""
+    echo(click.style(plain(line), dim=True), err=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@functools.cache
+def console(*, stderr: bool = False) -> "Console":
+    """A rich console that reads no markup in what it prints. Rich loads on first use."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

@@ -1,0 +1,1 @@
+"""The one client, used by tests, commands and the workbench."""

@@ -1,0 +1,304 @@
+"""`Client`: one way to talk to any server, in this process, as a child or over HTTP."""
+
+import os
+import shlex
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec import Struct
+
+from tercet.client import listening
+from tercet.client.calls import Calls, OnQuestion, OnTask
+from tercet.client.errors import ClientError, SessionEnded
+from tercet.client.links import MAX_MESSAGE, Link, MemoryLink
+from tercet.client.opening import Opening
+from tercet.client.process import ProcessLink
+from tercet.client.session import CALLS, Json, Notify, OnWire, Session, logger, shaped
+from tercet.protocol import wire
+from tercet.protocol.errors import HEADER_MISMATCH, METHOD_NOT_FOUND, MCPError, quoted
+from tercet.protocol.headers import mirrored
+from tercet.protocol.revisions import MODERN
+
+if TYPE_CHECKING:
+    from tercet.app import MCPServer
+    from tercet.auth.caller import Caller
+
+OnProgress = Callable[[float, float | None, str | None], object]
+
+REQUEST_SECONDS = 30.0
+CALL_SECONDS = 300.0
+MAX_PAGES = 10_000
+MAX_ITEMS = 200_000
+
+_EVERY_QUESTION: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+
+
+class ToolResult(Struct, rename="camel"):
+    content: list[Json] = []
+    structured_content: Any = None
+    is_error: bool | None = False
+    raw: Json = {}
+    """The result as the server sent it."""
+
+    @property
+    def text(self) -> str:
+        """The text blocks, one to a line."""
+        return "\n".join(str(b.get("text", "")) for b in self.content if b.get("type") == "text")
+
+    def __repr__(self) -> str:
+        return f"ToolResult({self.raw!r})"
+
+
+class _Progress(Struct):
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+def is_url(text: str) -> bool:
+    return text[:8].lower().startswith(("http://", "https://"))
+
+
+def split_command(text: str) -> list[str]:
+    if sys.platform == "win32":  # where a backslash is part of a path
+        text = text.replace("\\", "\\\\")
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise ClientError(f"The command cannot be split into words: {error}.") from None
+
+
+class Client:
+    """A connection to one server, for use with `async with`.
+
+    Args:
+        target: A server object, a URL, or a command as a list or a string.
+        era: "auto", "modern", "legacy", or a revision such as "2025-06-18".
+        token: A bearer token, for a URL.
+        caller: Who is calling, for a server object.
+        headers: More HTTP headers, for a URL.
+        env: Variables to add to this process's own, for a command.
+        cwd: The working directory, for a command.
+        on_question: Answers `(method, params)` with a result. Sync or async.
+        on_wire: Sees each message, and each line of noise, as `(direction, data)`.
+        on_stderr: Gets each line that a command logs, in place of this process's stderr.
+        client_capabilities: What to declare. With `on_question`, by default, every question.
+        tasks: Whether the server may turn a call into a task.
+        timeout: Seconds of silence to bear. By default 300 for a call and 30 for the rest.
+    """
+
+    server_info: Json
+    instructions: str | None
+    capabilities: Json
+    protocol_version: str
+
+    def __init__(
+        self,
+        target: "MCPServer | str | Sequence[str | os.PathLike[str]]",
+        *,
+        era: str = "auto",
+        token: str | None = None,
+        caller: "Caller | None" = None,
+        headers: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        on_question: OnQuestion | None = None,
+        on_wire: OnWire | None = None,
+        on_stderr: Callable[[str], object] | None = None,
+        client_capabilities: Json | None = None,
+        tasks: bool = True,
+        timeout: float | None = None,
+    ) -> None:
+        link: Link
+        self._is_http = isinstance(target, str) and is_url(target)
+        if isinstance(target, str) and self._is_http:
+            from tercet.client.http import HttpLink
+
+            link = HttpLink(target, token=token, headers=headers)
+        elif isinstance(target, Sequence):
+            command = split_command(target) if isinstance(target, str) else target
+            env = {**os.environ, **env} if env else None
+            link = ProcessLink(command, env=env, cwd=cwd, on_stderr=on_stderr)
+        elif hasattr(target, "connect"):
+            link = MemoryLink(target, caller)
+        else:
+            given = type(target).__name__
+            raise TypeError(f"Client takes a Tercet server, a URL or a command, not a {given}.")
+        # Ignoring these would let a test of permissions pass as somebody else.
+        if caller and not isinstance(link, MemoryLink):
+            raise ValueError("caller= is for a server object. For a URL, pass token=.")
+        if (token or headers) and not self._is_http:
+            raise ValueError("token= and headers= are for a URL. For a server, pass caller=.")
+        if timeout is not None and not timeout > 0:
+            raise ValueError("timeout must be more than 0 seconds, or math.inf for no limit.")
+        if client_capabilities is None:
+            client_capabilities = _EVERY_QUESTION if on_question else {}
+        self._patience = timeout or REQUEST_SECONDS
+        self._call_patience = timeout or CALL_SECONDS
+        self._calls = Calls(self._send, on_question, timeout)
+        self._session = Session(link, self._calls.answer, on_wire)
+        self._opening = Opening(self._session, era, client_capabilities, tasks, self._patience)
+        self._listeners: Counter[str] = Counter()
+
+    async def __aenter__(self) -> Self:
+        await self._session.open()
+        try:
+            greeting = await self._opening.greet()
+        except BaseException:
+            await self._session.close()
+            raise
+        self.server_info = greeting.server_info
+        self.instructions = greeting.instructions
+        self.capabilities = greeting.capabilities
+        self.protocol_version = greeting.protocol_version
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        await self._session.close()
+
+    async def list_tools(self, *, as_sent: bool = False) -> list[Json]:
+        """Every tool. Unless `as_sent`, those that cannot be called over HTTP are left out."""
+        tools = await self._list("tools/list", "tools")
+        if as_sent or not self._is_http or self.protocol_version != MODERN:
+            return tools
+        return [tool for tool in tools if _has_valid_headers(tool)]
+
+    async def list_resources(self) -> list[Json]:
+        return await self._list("resources/list", "resources")
+
+    async def list_resource_templates(self) -> list[Json]:
+        return await self._list("resources/templates/list", "resourceTemplates")
+
+    async def list_prompts(self) -> list[Json]:
+        return await self._list("prompts/list", "prompts")
+
+    async def call_tool(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        on_task: OnTask | None = None,
+    ) -> ToolResult:
+        """Call a tool and wait for its result. Cancelling the wait cancels the call.
+
+        `on_progress` gets `(progress, total, message)`, and `on_task` each new state of a task.
+        """
+        params = {"name": name, "arguments": dict(arguments or {})}
+        raw = await self._calls.run("tools/call", params, _reporter(on_progress), on_task)
+        result = shaped(raw if "raw" not in raw else raw | {"raw": {}}, ToolResult, "tool result")
+        result.raw, result.is_error = raw, bool(result.is_error)
+        return result
+
+    async def read_resource(self, uri: str, *, on_progress: OnProgress | None = None) -> list[Json]:
+        result = await self._calls.run("resources/read", {"uri": uri}, _reporter(on_progress))
+        return shaped(result.get("contents"), list[Json], "list of contents")
+
+    async def get_prompt(
+        self,
+        name: str,
+        arguments: Mapping[str, str] | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+    ) -> Json:
+        params = {"name": name, "arguments": dict(arguments or {})}
+        result = await self._calls.run("prompts/get", params, _reporter(on_progress))
+        shaped(result.get("messages"), list[Json], "list of messages")
+        return result
+
+    async def complete(
+        self, ref: str | Json, argument: str, value: str, context: Mapping[str, str] | None = None
+    ) -> list[str]:
+        """Suggested values. `ref` is a prompt's name, a URI template, or the protocol's object."""
+        if isinstance(ref, str) and "{" in ref:
+            ref = {"type": "ref/resource", "uri": ref}
+        elif isinstance(ref, str):
+            ref = {"type": "ref/prompt", "name": ref}
+        params = {"ref": ref, "argument": {"name": argument, "value": value}}
+        if context:
+            params["context"] = {"arguments": dict(context)}
+        result = await self._send("completion/complete", params)
+        completion = shaped(result.get("completion"), Json, "completion")
+        return shaped(completion.get("values"), list[str], "completion")
+
+    def listen(
+        self, resources: Iterable[str] = (), lists: bool = False
+    ) -> AbstractAsyncContextManager[listening.Events]:
+        """Hear of changes to these resources and, with `lists`, to what the server offers."""
+        wanted: Json = dict.fromkeys(listening.LISTS, True) if lists else {}
+        if uris := [resources] if isinstance(resources, str) else list(dict.fromkeys(resources)):
+            wanted["resourceSubscriptions"] = uris
+        if self._session.meta:
+            return listening.listen(self._session, wanted, self._patience)
+        return listening.subscribe(
+            self._session, self._send, wanted, self.capabilities, self._listeners
+        )
+
+    async def request(self, method: str, params: Mapping[str, Any] | None = None) -> Json:
+        """Send any request, and return its result as it is, even if that is a question."""
+        return await self._send(method, dict(params or {}))
+
+    async def _send(self, method: str, params: Json, on_progress: Notify | None = None) -> Json:
+        patience = self._call_patience if method in CALLS else self._patience
+        # In both of these cases the server has run nothing, so sending again is safe.
+        try:
+            return await self._session.request(method, params, patience, on_progress)
+        except SessionEnded:
+            await self._opening.greet()
+        except MCPError as error:
+            if not (error.code == HEADER_MISMATCH and method == "tools/call" and self._is_http):
+                raise
+            await self.list_tools()  # from which the link learns the headers to send
+        return await self._session.request(method, params, patience, on_progress)
+
+    async def _list(self, method: str, key: str) -> list[Json]:
+        items: list[Json] = []
+        cursors: set[int] = set()
+        params: Json = {}
+        size, deadline = 0, time.monotonic() + self._patience
+        while True:
+            try:
+                page = await self._send(method, params)
+            except MCPError as error:
+                if error.code == METHOD_NOT_FOUND and not params:
+                    return []
+                raise
+            items += shaped(page.get(key), list[Json], f"list of {key}")
+            if (cursor := page.get("nextCursor")) is None:
+                return items
+            params = {"cursor": shaped(cursor, str, "cursor")}
+            size += len(wire.encode(page))
+            if hash(cursor) in cursors:
+                limit = "it repeats a cursor"
+            elif len(cursors) >= MAX_PAGES or len(items) > MAX_ITEMS or size > MAX_MESSAGE:
+                limit = f"{len(cursors):,} pages held {len(items):,} items"
+            elif time.monotonic() > deadline:
+                limit = f"it has taken more than {self._patience:g} s"
+            else:
+                cursors.add(hash(cursor))
+                continue
+            raise ClientError(f"The server's {method} does not end: {limit}.")
+
+
+def _reporter(on_progress: OnProgress | None) -> Notify | None:
+    if not on_progress:
+        return None
+
+    def report(method: str, params: Json) -> object:
+        step = shaped(params, _Progress, "progress notification")
+        return on_progress(step.progress, step.total, step.message)
+
+    return report
+
+
+def _has_valid_headers(tool: Json) -> bool:
+    try:
+        mirrored(tool.get("inputSchema"))
+    except ValueError as error:
+        logger.warning("Tool %s is left out: %s", quoted(str(tool.get("name"))), quoted(str(error)))
+        return False
+    return True

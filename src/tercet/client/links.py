@@ -1,0 +1,71 @@
+"""A link carries JSON-RPC messages as bytes, and behaves as a pipe whatever lies beneath it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
+
+from tercet.client.errors import ClientError
+from tercet.protocol.wire import RequestId
+
+if TYPE_CHECKING:
+    from tercet.app import MCPServer
+    from tercet.auth.caller import Caller
+
+MAX_MESSAGE = 64 * 2**20
+TOO_LARGE = f"The server sent a message of more than {MAX_MESSAGE >> 20} MiB."
+
+Receive = Callable[[bytes], None]
+"""Takes one message, or one line of whatever else the server printed."""
+
+Lose = Callable[[RequestId | None, ClientError], None]
+"""Learns that a request will never be answered, or, given None, that none ever will."""
+
+
+class Link(ABC):
+    on_gap: Callable[[], None] | None = None
+    """Called when notifications that belong to no request may have been missed."""
+
+    @abstractmethod
+    async def open(self, receive: Receive, lose: Lose) -> None: ...
+
+    @abstractmethod
+    def send(self, message: bytes) -> None:
+        """Send one message, given without a line ending. Failures are reported to `lose`."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+class MemoryLink(Link):
+    """A server in this process."""
+
+    def __init__(self, server: "MCPServer", caller: "Caller | None" = None) -> None:
+        self._server = server
+        self._caller = caller
+        self._stack = AsyncExitStack()
+
+    async def open(self, receive: Receive, lose: Lose) -> None:
+        connection = self._server.connect(receive, caller=self._caller)
+        self._send = await self._stack.enter_async_context(connection)
+
+    def send(self, message: bytes) -> None:
+        self._send(message)
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+
+class Lines:
+    """Cuts a stream of bytes into lines, in time linear in its length."""
+
+    def __init__(self) -> None:
+        self.unfinished = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        *lines, rest = data.split(b"\n")
+        if lines and self.unfinished:
+            lines[0] = b"".join((self.unfinished, lines[0]))
+            self.unfinished.clear()
+        self.unfinished += rest
+        return lines

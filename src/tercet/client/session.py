@@ -1,0 +1,296 @@
+"""JSON-RPC over a link: each reply, notification and question finds who is waiting for it."""
+
+import asyncio
+import inspect
+import itertools
+import logging
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from tercet.client.errors import ClientError
+from tercet.client.links import Link
+from tercet.protocol import wire
+from tercet.protocol.errors import INTERNAL_ERROR, MCPError, quoted
+from tercet.protocol.revisions import SUBSCRIPTION_KEY
+from tercet.protocol.wire import RequestId
+
+T = TypeVar("T")
+Json = dict[str, Any]
+OnWire = Callable[[Literal["sent", "received", "noise"], bytes], object]
+Notify = Callable[[str, Json], object]
+Answer = Callable[[str, Json], Awaitable[Json]]
+
+CALLS = frozenset({"tools/call", "resources/read", "prompts/get"})
+"""The requests that run a handler, and so may take long and ask questions."""
+
+MAX_DEPTH = 200
+_MAX_CALLBACKS = 1000
+
+logger = logging.getLogger("tercet.client")
+
+
+class Fault(Struct):
+    code: int
+    message: str
+    data: Any = None
+
+    def exception(self) -> MCPError:
+        return MCPError(self.code, self.message, self.data)
+
+
+class _Incoming(Struct, gc=False):
+    jsonrpc: Literal["2.0"]
+    id: RequestId | None = None
+    method: str | None = None
+    params: Json | None = None
+    result: Json | None = None
+    error: Fault | None = None
+
+
+_decode = msgspec.json.Decoder(_Incoming).decode
+
+
+class Pending(Struct):
+    """A request that has been sent."""
+
+    id: int
+    method: str
+    reply: asyncio.Future[Json]
+    patience: float
+    deadline: float
+    notify: Notify | None
+    timer: asyncio.TimerHandle | None = None
+
+    def fail(self, error: BaseException) -> None:
+        if not self.reply.done():
+            self.reply.set_exception(error)
+
+
+def shaped(value: object, shape: type[T], what: str) -> T:
+    """Part of a server's reply, checked against the shape that the protocol gives it."""
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise ClientError(f"The server sent an invalid {what}: {error}.") from None
+
+
+class Session:
+    def __init__(self, link: Link, answer: Answer, on_wire: OnWire | None) -> None:
+        self.link = link
+        self.meta: Json = {}
+        """What every request says about this client. Empty after a handshake."""
+        self.watchers: dict[Notify, Callable[[ClientError], None]] = {}
+        """Who wants notifications that belong to no request, and to hear when they stop."""
+        self._answer = answer
+        self._on_wire = on_wire
+        self._ids = itertools.count(1)
+        self._pending: dict[object, Pending] = {}
+        self._questions: dict[RequestId, asyncio.Future[None]] = {}
+        self._callbacks: set[asyncio.Future[Any]] = set()
+        self._failure: ClientError | None = ClientError(
+            "The client is not connected. Use it as `async with Client(...) as client:`."
+        )
+        self._stray = b""
+        link.on_gap = lambda: self._tell_watchers(ClientError("Events may have been missed."))
+
+    async def open(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._failure = None
+        await self.link.open(self._receive, self._lose)
+
+    async def close(self) -> None:
+        for pending in list(self._pending.values()):
+            self._cancel(pending)
+        self._lose(None, ClientError("The client has been closed."))
+        for callback in self._callbacks:
+            callback.cancel()
+        await self.link.close()
+
+    async def request(
+        self,
+        method: str,
+        params: Mapping[str, Any],
+        patience: float,
+        on_progress: Notify | None = None,
+    ) -> Json:
+        """The result of one request. It fails after `patience` seconds with no sign of life."""
+        pending = self.start(method, params, patience, on_progress)
+        try:
+            return await pending.reply
+        finally:
+            self.finish(pending)
+
+    def start(
+        self, method: str, params: Mapping[str, Any], patience: float, notify: Notify | None
+    ) -> Pending:
+        if self._failure:
+            raise self._failure.with_traceback(None)
+        id = next(self._ids)
+        meta = {**self.meta, **params["_meta"]} if "_meta" in params else self.meta
+        if notify and method in CALLS:
+            meta = {**meta, "progressToken": id}
+        message = wire.request(id, method, {**params, "_meta": meta} if meta else params)
+        deadline = self._loop.time() + patience
+        pending = Pending(id, method, self._loop.create_future(), patience, deadline, notify)
+        self._pending[id] = pending
+        self._send(message)
+        if patience < math.inf and not pending.reply.done():
+            pending.timer = self._loop.call_at(deadline, self._expire, pending)
+        return pending
+
+    def finish(self, pending: Pending) -> None:
+        """Stop waiting for a request, and cancel it if it has not been answered."""
+        if pending.timer:
+            pending.timer.cancel()
+        if self._pending.pop(pending.id, None):
+            self._cancel(pending)
+
+    def notify(self, method: str, params: Json) -> None:
+        self._send(wire.notification(method, params))
+
+    def _cancel(self, pending: Pending) -> None:
+        if pending.method not in ("initialize", "server/discover"):
+            self.notify("notifications/cancelled", {"requestId": pending.id})
+
+    def _send(self, message: bytes) -> None:
+        if not self._failure:
+            if self._on_wire:
+                self._on_wire("sent", message)
+            self.link.send(message)
+
+    def _receive(self, data: bytes) -> None:
+        try:
+            if len(data) > MAX_DEPTH and wire.is_nested_beyond(data, MAX_DEPTH):
+                raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
+            message = _decode(data)
+        except (ValueError, RecursionError) as error:
+            self._reject(data, error)
+            return
+        if self._on_wire:
+            self._on_wire("received", data)
+        if message.method is None:
+            self._settle(message, data)
+        elif message.id is None:
+            self._route(message.method, message.params or {})
+        elif not self._failure:
+            question = self._run(self._respond(message.id, message.method, message.params or {}))
+            self._questions[message.id] = question
+
+    def _reject(self, data: bytes, error: Exception) -> None:
+        is_message = data.lstrip().startswith(b"{") and b'"jsonrpc"' in data
+        if self._on_wire:
+            self._on_wire("received" if is_message else "noise", data)
+        if not is_message:
+            self._stray = data[:300]
+            return
+        failure = ClientError(f"The server sent an invalid message: {error}.")
+        try:
+            outline = msgspec.json.decode(data, type=wire.Message)
+            victims = [] if outline.method else [self._pending[outline.id]]
+        except (ValueError, RecursionError, KeyError):
+            victims = list(self._pending.values())  # it could have been the reply to any of them
+        for pending in victims:
+            pending.fail(failure)
+
+    def _settle(self, message: _Incoming, data: bytes) -> None:
+        if message.id is None:  # the server could not read a request: with luck, the only one
+            self._stray = data[:300]
+            waiting = [each for each in self._pending.values() if each.patience < math.inf]
+            message.id = waiting[0].id if len(waiting) == 1 and message.error else None
+        pending = self._pending.pop(message.id, None)
+        if not pending or pending.reply.done():
+            return
+        if message.result is not None:
+            pending.reply.set_result(message.result)
+        elif message.error:
+            pending.fail(message.error.exception())
+        else:
+            pending.fail(ClientError(f"The server's reply to {pending.method} has no result."))
+
+    def _route(self, method: str, params: Json) -> None:
+        meta = params.get("_meta")
+        if method == "notifications/progress":
+            owner = params.get("progressToken")
+        elif method == "notifications/cancelled":
+            self._withdraw(params.get("requestId"))
+            return
+        elif isinstance(meta, dict) and SUBSCRIPTION_KEY in meta:
+            owner = meta[SUBSCRIPTION_KEY]
+        else:
+            for watcher in list(self.watchers):
+                watcher(method, params)
+            return
+        pending = self._pending.get(owner) if isinstance(owner, int) else None
+        if pending and pending.notify:
+            pending.deadline = self._loop.time() + pending.patience
+            try:
+                if inspect.isawaitable(outcome := pending.notify(method, params)):
+                    self._run(outcome)
+            except Exception as error:
+                pending.fail(error)
+
+    def _withdraw(self, id: object) -> None:
+        """The server has ended a subscription, or no longer wants a question answered."""
+        if not isinstance(id, RequestId):
+            return
+        if question := self._questions.pop(id, None):
+            question.cancel()
+        elif (pending := self._pending.get(id)) and pending.method == "subscriptions/listen":
+            self._settle(_Incoming("2.0", id, result={}), b"")
+
+    def _run(self, work: Awaitable[T]) -> asyncio.Future[T]:
+        task = asyncio.ensure_future(work)
+        self._callbacks.add(task)
+        task.add_done_callback(self._callbacks.discard)
+        if len(self._callbacks) > _MAX_CALLBACKS + len(self._pending) * 10:
+            self._lose(None, ClientError("The server sends faster than it can be answered."))
+        return task
+
+    async def _respond(self, id: RequestId, method: str, params: Json) -> None:
+        calls = [pending for pending in self._pending.values() if pending.method in CALLS]
+        try:
+            result = {} if method == "ping" else await self._answer(method, params)
+            self._send(wire.response(id, wire.encode(result)))
+        except MCPError as error:
+            self._send(wire.error_response(id, error))
+        except Exception as error:
+            # A question does not say which call it belongs to, and roots are asked at any time.
+            if len(calls) == 1 and method != "roots/list":
+                calls[0].fail(error)
+            else:
+                logger.exception("on_question failed on %s", quoted(method))
+            self._send(wire.error_response(id, MCPError(INTERNAL_ERROR, "The client failed.")))
+        finally:
+            self._questions.pop(id, None)
+            for pending in calls if method != "ping" else ():
+                pending.deadline = self._loop.time() + pending.patience
+
+    def _expire(self, pending: Pending) -> None:
+        now = self._loop.time()
+        if self._questions and pending.method in CALLS:  # the server is waiting for the user
+            pending.deadline = now + pending.patience
+        if pending.deadline > now:
+            pending.timer = self._loop.call_at(pending.deadline, self._expire, pending)
+            return
+        problem = f"The server did not answer {pending.method} within {pending.patience:g} s."
+        if self._stray:
+            problem += f" It sent this instead: {quoted(self._stray.decode(errors='replace'))}."
+        pending.fail(ClientError(f"{problem} If it is only slow, raise the timeout."))
+
+    def _lose(self, id: RequestId | None, error: ClientError) -> None:
+        if id is not None:
+            if pending := self._pending.pop(id, None):
+                pending.fail(error)
+            return
+        self._failure = self._failure or error
+        while self._pending:
+            self._pending.popitem()[1].fail(error)
+        self._tell_watchers(error)
+
+    def _tell_watchers(self, error: ClientError) -> None:
+        for on_failure in list(self.watchers.values()):
+            on_failure(error)

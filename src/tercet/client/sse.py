@@ -1,0 +1,42 @@
+"""Server-sent events, from bytes to their data."""
+
+from tercet.client.errors import ClientError
+from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lines
+
+
+class EventStream:
+    """One stream's parser, and what is needed to resume the stream on a new connection."""
+
+    def __init__(self) -> None:
+        self.last_id = ""
+        self.retry_seconds = 1.0
+        self.restart()
+
+    def restart(self) -> None:
+        self._lines = Lines()
+        self._data = bytearray()
+        self._id = self.last_id
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The data of each event that this chunk completes, on one line."""
+        if self._after_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        events = []
+        for line in self._lines.feed(chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")):
+            field, _, value = line.partition(b":")
+            if not line:
+                self.last_id = self._id
+                if data := bytes(self._data).strip():
+                    events.append(data)
+                self._data.clear()
+            elif field == b"data":
+                self._data += value
+            elif field == b"id" and b"\0" not in value:
+                self._id = value.strip().decode("latin-1")
+            elif field == b"retry" and value.strip().isdigit():
+                self.retry_seconds = min(max(float(value) / 1000, 0.05), 60)
+        if len(self._data) + len(self._lines.unfinished) > MAX_MESSAGE:
+            raise ClientError(TOO_LARGE)
+        return events
