@@ -1,0 +1,174 @@
+"""Values kept between calls, each under an id that only its owner can use."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Generic, TypeVar
+from weakref import WeakValueDictionary
+
+from tercet.protocol.errors import DefinitionError, ToolError
+from tercet.state.errors import Unconfirmed
+from tercet.state.presence import ID_SIZE, is_held, pauses, signature
+
+if TYPE_CHECKING:
+    from tercet.state.state import State
+
+logger = logging.getLogger("tercet")
+
+T = TypeVar("T")
+
+PATIENCE = 30.0
+"""How long an edit waits for any one edit ahead of it."""
+
+# The lock is the head of the stored value, so the swap that saves an edit also proves the lock.
+FREE = b"-" * (2 * ID_SIZE)
+IMMUTABLE = (str, bytes, int, float, tuple, frozenset, type(None))
+
+
+class Queue:
+    """This process's edits of one handle. They take turns, so that only one polls the store."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.moved = time.monotonic()
+
+
+class Handles(Generic[T]):
+    """Made by `mcp.handles(Type, ttl=...)`. A value expires `ttl` after it was last edited."""
+
+    def __init__(
+        self,
+        kind: str,
+        *,
+        ttl: float,
+        encode: Callable[[T], bytes],
+        decode: Callable[[bytes], T],
+        locate: Callable[[], tuple[State, str]],
+    ) -> None:
+        if not 0 < ttl < 100 * 365 * 86400:
+            raise DefinitionError(
+                f'Handles of "{kind}": ttl must be above zero and under a hundred years. '
+                "Pass, say, ttl=timedelta(hours=24)."
+            )
+        self._kind = kind
+        self._prefix = re.sub(r"[^a-z0-9]+", "_", kind.lower()).strip("_")[:24] or "handle"
+        self._ttl = ttl
+        self._encode = encode
+        self._decode = decode
+        self._locate = locate
+        self._queues: WeakValueDictionary[tuple[str, str], Queue] = WeakValueDictionary()
+
+    async def create(self, value: T) -> str:
+        """Keep a value for the current caller, and return its id."""
+        state, owner = self._locate()
+        id = f"{self._prefix}_{os.urandom(16).hex()}"
+        await state.put(owner, self._key(id), FREE + self._encode(value), self._ttl)
+        return id
+
+    async def get(self, id: str) -> T:
+        """A copy of the value as it was last saved."""
+        return self._value(await self._fetch(*self._locate(), self._key(id)))
+
+    async def delete(self, id: str) -> None:
+        state, owner = self._locate()
+        key = self._key(id)
+        while not await state.swap(owner, key, await self._fetch(state, owner, key), None, 0):
+            pass
+
+    @asynccontextmanager
+    async def edit(self, id: str) -> AsyncIterator[T]:
+        """Change the value in place, alone. It is saved unless the block raises."""
+        state, owner = self._locate()
+        key = self._key(id)
+        async with self._turn(owner, key) as queue:
+            locked = await self._lock(state, owner, key, queue)
+            try:
+                value = self._value(locked)
+                if isinstance(value, IMMUTABLE):
+                    raise TypeError(
+                        f'Handles of "{self._kind}": a {type(value).__name__} cannot be changed in '
+                        "place, so the edit would be lost. Keep it in a dataclass or a dict."
+                    )
+                yield value
+                saved = await state.swap(owner, key, locked, FREE + self._encode(value), self._ttl)
+            except BaseException:
+                self._unlock(state, owner, key, locked)
+                raise
+        if not saved:
+            await self._fetch(state, owner, key)
+            raise ToolError(
+                f"This edit of the {self._kind} was not saved: it stalled, and another edit went "
+                "ahead. Read it again, then repeat the edit."
+            )
+
+    @asynccontextmanager
+    async def _turn(self, owner: str, key: str) -> AsyncIterator[Queue]:
+        queue = self._queues.setdefault((owner, key), Queue())
+        while True:
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    await queue.lock.acquire()
+                break
+            except TimeoutError:
+                self._check_patience(queue)
+        queue.moved = time.monotonic()
+        try:
+            yield queue
+        finally:
+            queue.lock.release()
+
+    async def _lock(self, state: State, owner: str, key: str, queue: Queue) -> bytes:
+        waits = pauses()
+        ahead = FREE
+        while True:
+            stored = await self._fetch(state, owner, key)
+            holder = stored[: len(FREE)]
+            if holder == FREE or not await is_held(state, holder):
+                locked = await signature(state) + stored[len(FREE) :]
+                try:
+                    if await state.swap(owner, key, stored, locked, self._ttl):
+                        return locked
+                except (Unconfirmed, asyncio.CancelledError):
+                    self._unlock(state, owner, key, locked)
+                    raise
+                continue
+            if holder != ahead:
+                ahead, queue.moved = holder, time.monotonic()
+            self._check_patience(queue)
+            await asyncio.sleep(next(waits))
+
+    def _unlock(self, state: State, owner: str, key: str, locked: bytes) -> None:
+        state.insist(owner, key, locked, FREE + locked[len(FREE) :], self._ttl)
+
+    def _check_patience(self, queue: Queue) -> None:
+        if time.monotonic() - queue.moved > PATIENCE * 0.99:
+            raise ToolError(
+                f"Another call has been editing this {self._kind} for {PATIENCE:.0f} seconds, so "
+                "this edit was not made. Try again later."
+            ) from None
+
+    def _key(self, id: str) -> str:
+        return f"handle/{self._kind}/{id}"
+
+    async def _fetch(self, state: State, owner: str, key: str) -> bytes:
+        stored = await state.get(owner, key)
+        if stored is None:
+            # One message for all three, so that nobody learns which ids exist.
+            raise ToolError(f"This {self._kind} handle is unknown or has expired. Start a new one.")
+        return stored
+
+    def _value(self, stored: bytes) -> T:
+        try:
+            return self._decode(stored[len(FREE) :])
+        except Exception as error:
+            logger.warning('A stored "%s" no longer fits its type: %s', self._kind, error)
+            raise ToolError(
+                f"This {self._kind} was saved by another version of the server and cannot be "
+                "read. Start a new one."
+            ) from error

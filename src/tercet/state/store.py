@@ -1,0 +1,87 @@
+"""The interface that SQLite and Redis implement: expiring keys, compare-and-set and events.
+
+Stores block. Each is driven by one thread (see `courier.py`), and each feed by another.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from types import EllipsisType
+from typing import NamedTuple, Protocol
+
+from tercet.state.errors import StoreError
+
+FORMAT = 1
+"""Covers the layout of both stores and of every value in them."""
+
+OVERHEAD = 128
+"""Bytes charged for an entry on top of its value, so that empty values are not free."""
+
+
+class Swap(NamedTuple):
+    """Set a key (delete it, if `new` is None) provided it holds `old`; `...` matches anything."""
+
+    key: str
+    account: str
+    old: bytes | EllipsisType | None
+    new: bytes | None
+    ttl: float
+    quota: int | None
+
+
+class Increment(NamedTuple):
+    """Count one more in a window that opens with the first count."""
+
+    key: str
+    ttl: float
+
+
+class Publish(NamedTuple):
+    event: bytes
+
+
+class Outcome(IntEnum):
+    OVER_QUOTA = -1
+    CONFLICT = 0
+    DONE = 1
+
+
+Write = Swap | Increment | Publish
+
+
+class Feed(Protocol):
+    """The events published under one server name."""
+
+    def open(self) -> None:
+        """Start from the present."""
+
+    def poll(self) -> list[bytes]:
+        """Wait briefly for events. Raises `StoreError` if any may have been missed."""
+
+    def close(self) -> None: ...
+
+
+class Store(Protocol):
+    """Connects on first use, and again after a failure. Every failure is a `StoreError`."""
+
+    def read(self, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    def write(self, writes: Sequence[Write]) -> list[tuple[int, float]]:
+        """Apply each write once, in order.
+
+        An `Increment` gives its count and the seconds left; the others, an `Outcome` and 0.
+        """
+
+    def sweep(self) -> bool:
+        """Remove some expired data, and say whether there is more."""
+
+    def feed(self) -> Feed: ...
+
+    def close(self) -> None: ...
+
+
+def check_format(found: int, store: str) -> None:
+    if found != FORMAT:
+        raise StoreError(
+            f"{store} holds data in format {found}, from a newer Tercet; this one reads format "
+            f"{FORMAT}. Upgrade Tercet, or name another store in TERCET_STORE."
+        )

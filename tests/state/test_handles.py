@@ -1,0 +1,129 @@
+import asyncio
+import json
+
+import pytest
+
+from tercet.protocol.errors import DefinitionError, ToolError
+from tercet.state import handles, presence
+from tercet.state.errors import QuotaError
+from tercet.state.handles import Handles
+from tests.state.support import until
+
+
+def lists(state, owner="ann", ttl=60, kind="Draft", decode=json.loads):
+    return Handles(
+        kind,
+        ttl=ttl,
+        encode=lambda value: json.dumps(value).encode(),
+        decode=decode,
+        locate=lambda: (state, owner),
+    )
+
+
+async def append(drafts, id, item):
+    async with drafts.edit(id) as draft:
+        await asyncio.sleep(0)
+        draft.append(item)
+
+
+async def failure(action):
+    try:
+        await action
+    except ToolError as error:
+        return str(error)
+
+
+async def test_concurrent_edits_on_two_workers_are_all_kept(state, other):
+    workers = [lists(state), lists(other)]
+    id = await workers[0].create([])
+    await asyncio.gather(*(append(workers[n % 2], id, n) for n in range(100)))
+    assert sorted(await workers[1].get(id)) == list(range(100))
+
+
+async def test_unknown_deleted_expired_and_foreign_handles_fail_alike(state):
+    drafts = lists(state)
+    expired, deleted = await lists(state, ttl=0.05).create([]), await drafts.create([])
+    foreign, other_kind = await lists(state, "bob").create([1]), lists(state, kind="Cart")
+    await drafts.delete(deleted)
+    await until(lambda: failure(drafts.get(expired)))
+    messages = {
+        await failure(action)
+        for id in (
+            "",
+            "\ud800",
+            "x" * 10**6,
+            expired,
+            deleted,
+            foreign,
+            await other_kind.create([]),
+        )
+        for action in (drafts.get(id), drafts.delete(id), append(drafts, id, 0))
+    }
+    assert messages == {"This Draft handle is unknown or has expired. Start a new one."}
+    assert await lists(state, "bob").get(foreign) == [1]
+
+
+@pytest.mark.parametrize("ending", [ValueError, asyncio.CancelledError])
+async def test_an_edit_that_raises_saves_nothing_and_lets_the_next_in(state, other, ending):
+    id = await lists(state).create([])
+    with pytest.raises(ending):
+        async with lists(state).edit(id) as draft:
+            draft.append("lost")
+            assert await lists(other).get(id) == []
+            raise ending
+    await append(lists(other), id, "kept")
+    assert await lists(state).get(id) == ["kept"]
+
+
+async def test_an_edit_that_lost_its_lock_fails_and_overwrites_nothing(state, other, monkeypatch):
+    monkeypatch.setattr(presence, "LEASE", 600)
+    id = await lists(state).create([])
+    with pytest.raises(ToolError, match="was not saved"):
+        async with lists(state).edit(id) as draft:
+            await state.close()  # to the others, this worker has gone
+            await append(lists(other), id, "first")
+            draft.append("stale")
+    assert await lists(state).get(id) == ["first"]
+
+
+async def test_an_edit_does_not_bring_back_a_deleted_handle(state):
+    drafts = lists(state)
+    id = await drafts.create([])
+    with pytest.raises(ToolError, match="Start a new one"):
+        async with drafts.edit(id):
+            await drafts.delete(id)
+    assert await failure(drafts.get(id))
+
+
+async def test_an_edit_gives_up_on_one_that_never_ends(state, other, monkeypatch):
+    monkeypatch.setattr(handles, "PATIENCE", 0.1)
+    drafts = lists(state)
+    id = await drafts.create([])
+    async with drafts.edit(id) as draft:
+        for waiter in (drafts, lists(other)):
+            assert "this edit was not made" in await failure(append(waiter, id, "late"))
+        draft.append("slow")
+    assert await drafts.get(id) == ["slow"]
+
+
+async def test_a_caller_at_its_quota_can_still_shrink_and_delete(store_url, connect):
+    drafts = lists(connect(store_url, quota=1000))
+    id = await drafts.create(["x" * 800])
+    for growth in (lambda: drafts.create([]), lambda: append(drafts, id, "y" * 100)):
+        with pytest.raises(QuotaError):
+            await growth()
+    async with drafts.edit(id) as draft:
+        draft[0] = "x" * 799
+    await drafts.delete(id)
+    await drafts.create(["x" * 800])
+
+
+async def test_mistakes_that_would_lose_data_are_named(connect, tmp_path):
+    state = connect(f"sqlite:///{tmp_path}/store.db")
+    id = await lists(state).create("text")
+    with pytest.raises(TypeError, match="a str cannot be changed in place"):
+        await append(lists(state), id, 0)
+    assert "another version" in await failure(lists(state, decode=int).get(id))
+    for ttl in (0, -1, float("inf"), float("nan")):
+        with pytest.raises(DefinitionError, match="ttl must be above zero"):
+            lists(state, ttl=ttl)
