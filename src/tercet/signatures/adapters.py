@@ -1,0 +1,113 @@
+"""One type's schema, reader and writer, whichever library provides them."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from tercet.protocol.errors import DefinitionError
+from tercet.signatures import encoding, hints
+from tercet.signatures.describe import Description, NeedsPydantic, Schema
+from tercet.signatures.faults import Fault, unreadable
+from tercet.signatures.shapes import Shape, Shapes
+
+
+class Adapter:
+    """The msgspec codec, and the interface that the Pydantic one shares."""
+
+    trusted = False
+    """Whether msgspec, given the annotation, takes exactly what the schema allows."""
+    checks_patterns = False
+    """Whether `read` enforces the schema's patterns, in a dialect that may not be Python's."""
+    write: Callable[[Any], bytes] = staticmethod(encoding.encode)
+
+    def __init__(self, annotation: Any, schema: Schema) -> None:
+        self.annotation = annotation
+        self.schema = schema
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        return Shapes(self.schema, closed=True, patterns=not self.checks_patterns).of(self.schema)
+
+    @functools.cached_property
+    def read(self) -> Callable[[bytes | msgspec.Raw], Any]:
+        """Builds the declared type from JSON that fits the shape, or raises a ValueError."""
+        return msgspec.json.Decoder(self.annotation, dec_hook=build_path).decode
+
+    def restorer(self, what: str) -> Callable[[bytes], Any]:
+        """Reads back what `write` wrote."""
+        if _is_readable(self):
+            return self.read
+        return adapter_for(self.annotation, output=False, what=what).read
+
+    def explain(self, error: Exception) -> list[Fault]:
+        """The faults behind an error from `read`: those that no schema can show."""
+        if not isinstance(error, msgspec.ValidationError):
+            return [((), unreadable(error))]
+        problem, _, place = str(error).partition(" - at `$")
+        steps = re.findall(r"\.([^.\[`]+)|\[(\d+)\]", place)
+        return [(tuple(key or int(index) for key, index in steps), problem)]
+
+
+def build_path(cls: Any, value: Any) -> Any:
+    """Paths are the one described type that msgspec leaves to a hook."""
+    if not (isinstance(value, str) and issubclass(cls, os.PathLike)):
+        raise TypeError("Expected `str`")
+    return cls(value)
+
+
+def adapter_for(annotation: Any, *, output: bool, what: str) -> Adapter:
+    """Raises `DefinitionError`, starting with `what`, for a type that has no JSON form."""
+    try:
+        return shared_adapter(annotation, output)
+    except NameError as error:
+        raise DefinitionError(
+            f'{what} has a field that uses "{error.name}", which is not defined when this is '
+            "registered. Import it outside `if TYPE_CHECKING`, or define it at module level."
+        ) from None
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(
+            f"{what} is {hints.show(annotation)}, which has no JSON form ({error}). Use JSON's "
+            "types, a dataclass, a TypedDict, a Struct or a Pydantic model"
+            + ("." if output else "; inject anything else with Depends.")
+        ) from None
+
+
+def shared_adapter(annotation: Any, output: bool) -> Adapter:
+    try:
+        hash(annotation)
+    except TypeError:
+        return _build(annotation, output)
+    # Unions and literals are equal in any order, but their schemas are not.
+    return _remembered(annotation, repr(annotation), output)
+
+
+@functools.lru_cache(maxsize=2048)
+def _remembered(annotation: Any, spelling: str, output: bool) -> Adapter:
+    return _build(annotation, output)
+
+
+def _build(annotation: Any, output: bool) -> Adapter:
+    schema = None
+    try:
+        description = Description(annotation, output=output)
+        schema = description.schema
+        adapter = Adapter(annotation, schema)
+        if output or _is_readable(adapter):
+            adapter.trusted = not description.lenient
+            return adapter
+    except NeedsPydantic:
+        pass
+    from tercet.signatures.pydantic_adapter import PydanticAdapter
+
+    return PydanticAdapter(annotation, schema, output=output)
+
+
+def _is_readable(adapter: Adapter) -> bool:
+    try:
+        return callable(adapter.read)
+    except (TypeError, ValueError, NotImplementedError):
+        return False

@@ -1,0 +1,85 @@
+"""Values that do not fit their types, and how that is said."""
+
+from collections.abc import Iterable, Sequence
+
+from tercet.protocol.errors import quoted
+
+Path = tuple[str | int, ...]
+Fault = tuple[Path, str]
+
+MAX_FAULTS = 20
+
+# Malformed JSON, invalid UTF-8 and a wrong type are all ValueErrors.
+UNREADABLE = (ValueError, RecursionError, ArithmeticError)
+UNWRITABLE = (*UNREADABLE, TypeError)
+
+
+class Misfit(Exception):
+    """A value's faults. Its text is a short line for each."""
+
+    def __init__(self, faults: Sequence[Fault]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+    def locate(self, path: Path) -> str:
+        return spell(path) or "arguments"
+
+    def __str__(self) -> str:
+        lines = [f"{self.locate(path)}: {problem}" for path, problem in self.faults[:MAX_FAULTS]]
+        if len(self.faults) > MAX_FAULTS:
+            lines.append(f"There are more faults than these {MAX_FAULTS}.")
+        return "\n".join(lines)
+
+
+class ArgumentError(Misfit):
+    """The caller's mistake, worded so that a model can mend it."""
+
+
+class ResultError(Misfit):
+    """The function's mistake. The text holds paths and types, but never a value."""
+
+    def locate(self, path: Path) -> str:
+        return spell(("result", *path))
+
+
+def spell(path: Path) -> str:
+    """`filter.tags[2]`, with any key that is not a plain name quoted."""
+    text = ""
+    for step in path:
+        if isinstance(step, int):
+            text += f"[{step}]"
+        elif step == "*" or (len(step) <= 64 and step.replace("-", "_").isidentifier()):
+            text += f".{step}"
+        else:
+            text += f"[{quoted(step)}]"
+    return text.removeprefix(".")
+
+
+def nearest(key: str, names: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The name that `key` is most likely a misspelling of."""
+    import difflib
+
+    by_letters = {name.lower().replace("_", ""): name for name in names}
+    close = difflib.get_close_matches(key[:64].lower().replace("_", ""), by_letters, 1, cutoff)
+    return by_letters[close[0]] if close else None
+
+
+def unknown_key(key: str, names: Sequence[str]) -> str:
+    if meant := nearest(key, names):
+        return f'unknown key. Did you mean "{meant}"?'
+    if not names:
+        return "unknown key. No keys are taken here."
+    return f"unknown key. The keys are {listed(names)}."
+
+
+def listed(words: Sequence[str]) -> str:
+    return ", ".join(words[:30]) + (f" and {len(words) - 30} more" if len(words) > 30 else "")
+
+
+def unreadable(error: Exception) -> str:
+    """Why bytes could not be read as JSON."""
+    if isinstance(error, RecursionError):
+        return "nested too deeply. Send a flatter value."
+    if isinstance(error, ArithmeticError) or "out of range" in str(error):
+        return "holds a number that is out of range."
+    return f"expected well-formed JSON in UTF-8, with no lone surrogate ({error})."

@@ -1,0 +1,273 @@
+"""What a callable takes, who supplies each parameter, and what it returns."""
+
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Callable, Iterator
+from types import FrameType, SimpleNamespace
+from typing import Annotated, Any, get_origin
+
+import msgspec
+
+from tercet.protocol.errors import DefinitionError
+from tercet.signatures import docstrings
+from tercet.signatures.hints import (
+    REQUIRED,
+    Factory,
+    alternatives,
+    is_pydantic_field,
+    package_of,
+    remarks,
+    unwrap,
+)
+from tercet.signatures.markers import Depends, Header
+
+__all__ = ["REQUIRED", "Parameter", "Signature", "name_of"]
+
+_FRAMEWORKS = {"mcp", "fastmcp", "fastapi", "uncalled_for", "docket"}
+_INJECTORS = {"Dependency", "Depends", "Resolve"}
+
+
+class Parameter(msgspec.Struct, frozen=True):
+    """A parameter that the caller supplies."""
+
+    name: str
+    annotation: Any
+    default: Any = msgspec.field(default_factory=lambda: REQUIRED)
+    description: str | None = None
+    alias: str | None = None
+
+    @property
+    def required(self) -> bool:
+        return self.default is REQUIRED
+
+    @property
+    def key(self) -> str:
+        """The name that the caller uses."""
+        return self.alias or self.name
+
+
+class Signature:
+    """Any callable, read once. Mistakes raise `DefinitionError`, starting with `label`."""
+
+    def __init__(self, fn: Callable[..., Any], *, label: str, context_type: type) -> None:
+        self.label = label
+        self.parameters: dict[str, Parameter] = {}
+        self.context_names: tuple[str, ...] = ()
+        self.dependencies: dict[str, Depends] = {}
+        self.rest: str | None = None
+        """The name of the `**` parameter, if there is one."""
+
+        self._context_type = context_type
+        layers = list(_layers(fn))
+        self._source = layers[-1]
+        self.description, self._described = docstrings.split(_docstring(layers))
+        signature = self._inspect(fn)
+        # What a partial has bound is the author's choice, so the caller cannot override it.
+        bound = {name for f in layers if isinstance(f, functools.partial) for name in f.keywords}
+        parameters = [p for p in signature.parameters.values() if p.name not in bound]
+        self.reserved = bound
+        """Keywords that the caller must never supply, even through `**`."""
+        for position, parameter in enumerate(parameters):
+            self._check_form(parameter, position)
+            self._sort(parameter)
+        self.reserved |= {*self.context_names, *self.dependencies}
+        self._returns = fn if isinstance(fn, type) else signature.return_annotation
+
+        self.is_async = any(map(inspect.iscoroutinefunction, layers))
+        if positional := [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]:
+            fn = _by_keyword(fn, positional)
+        if self.is_async and any(_is_plain_wrapper(layer) for layer in layers):
+            fn = _awaiting(fn)
+        self.fn = fn
+
+    @functools.cached_property
+    def returns(self) -> Any:
+        """Resolved on demand, since nobody needs to know what a provider returns."""
+        return self._resolve(self._returns, "the return type")
+
+    def _error(self, problem: str) -> DefinitionError:
+        return DefinitionError(f"{self.label}: {problem}")
+
+    def _inspect(self, fn: Callable[..., Any]) -> inspect.Signature:
+        try:
+            return inspect.signature(fn)
+        except NameError as error:  # Python 3.14 evaluates annotations here
+            raise self._undefined("an annotation", error) from None
+        except (TypeError, ValueError) as error:
+            problem = f"its signature cannot be read ({error}). Wrap it in a typed function."
+            raise self._error(problem) from None
+
+    def _check_form(self, parameter: inspect.Parameter, position: int) -> None:
+        name, bare = parameter.name, parameter.annotation is parameter.empty
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            raise self._error(
+                f"*{name} has no names for a caller to use. Name each parameter or take a list; "
+                "if this is a decorator's wrapper, give it @functools.wraps."
+            )
+        in_class = getattr(self._source, "__qualname__", "").rpartition(".")[0]
+        is_method = bare or (in_class and not in_class.endswith("<locals>"))
+        if position == 0 and name in ("self", "cls") and is_method:
+            raise self._error(
+                f'it is an unbound method, so the caller would have to supply "{name}". '
+                "Register it from an instance, as in mcp.tool(service.method)."
+            )
+        if name == "ctx" and bare:
+            raise self._error(
+                'parameter "ctx" has no type, so the caller would supply it. Write "ctx: Context".'
+            )
+
+    def _sort(self, parameter: inspect.Parameter) -> None:
+        """File one parameter under whoever supplies it."""
+        name, default = parameter.name, parameter.default
+        if parameter.kind is parameter.VAR_KEYWORD:
+            self.rest = name
+            return
+        if isinstance(default, Depends):
+            self.dependencies[name] = default
+            return
+        annotation = self._resolve(parameter.annotation, f'parameter "{name}"')
+        members = list(alternatives(annotation))
+        classes = [get_origin(base) or base for base, _ in members]
+        notes = [note for _, some in members for note in some]
+        self._refuse_foreign(name, classes, [*notes, default])
+        if marker := next((note for note in notes if isinstance(note, Depends)), None):
+            self.dependencies[name] = marker
+        elif any(isinstance(c, type) and issubclass(c, self._context_type) for c in classes):
+            self.context_names += (name,)
+        else:
+            default = REQUIRED if default is parameter.empty else default
+            self.parameters[name] = _supplied(name, annotation, default, self._described.get(name))
+
+    def _refuse_foreign(self, name: str, classes: list[Any], notes: list[Any]) -> None:
+        if any(note is Depends for note in notes):
+            raise self._error(f'parameter "{name}" names no provider. Write Depends(provider).')
+        for candidate in (*classes, *map(type, notes)):
+            for cls in getattr(candidate, "__mro__", ()):
+                if (package := package_of(cls)) not in _FRAMEWORKS:
+                    continue
+                if cls.__name__.endswith("Context"):
+                    fix = f'Use "from tercet import Context" and write "{name}: Context".'
+                elif cls.__name__ in _INJECTORS or cls.__module__ == "fastapi.params":
+                    fix = "Use tercet.Depends, as in Annotated[Db, Depends(get_db)], or Context."
+                else:
+                    continue
+                raise self._error(
+                    f'parameter "{name}" uses {cls.__name__} from {package}, which Tercet does '
+                    f"not supply, so the caller would. {fix}"
+                )
+
+    def _resolve(self, annotation: Any, what: str) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return Any
+        if type(annotation) is type:
+            return annotation
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        source = self._source.__init__ if isinstance(self._source, type) else self._source
+        module = getattr(source, "__globals__", {})
+        try:
+            hints = typing.get_type_hints(holder, module, _locals(source), include_extras=True)
+        except NameError as error:
+            raise self._undefined(what, error) from None
+        except (AttributeError, SyntaxError, TypeError) as error:
+            raise self._error(f"{what} is not annotated with a type: {error}.") from None
+        return hints["it"]
+
+    def _undefined(self, what: str, error: NameError) -> DefinitionError:
+        return self._error(
+            f'{what} uses "{error.name}", which is not defined when this is registered. Import it '
+            "outside `if TYPE_CHECKING`, or define it at module level, above the function."
+        )
+
+
+def name_of(fn: Callable[..., Any]) -> str | None:
+    """The name a callable goes by. A lambda and a callable object have none."""
+    while isinstance(fn, functools.partial) and not hasattr(fn, "__name__"):
+        fn = fn.func
+    name = getattr(fn, "__name__", None)
+    return None if name == "<lambda>" else name
+
+
+def _supplied(name: str, annotation: Any, default: Any, description: str | None) -> Parameter:
+    if is_pydantic_field(default) or isinstance(default, Header | msgspec.Meta):
+        annotation, default = Annotated[annotation, default], REQUIRED
+    alias = None
+    for note in unwrap(annotation)[1]:
+        description = remarks(note).get("description", description)
+        if not is_pydantic_field(note):
+            continue
+        if isinstance(note.validation_alias, str):
+            alias = note.validation_alias
+        if default is REQUIRED and not note.is_required():
+            default = Factory(note.default_factory) if note.default_factory else note.default
+    return Parameter(name, annotation, default, description, alias)
+
+
+def _layers(fn: Any) -> Iterator[Any]:
+    """A callable and all that it wraps, down to the function that has the annotations."""
+    while True:
+        yield fn
+        if isinstance(fn, functools.partial):
+            fn = fn.func
+        elif inspect.ismethod(fn):
+            fn = fn.__func__
+        elif hasattr(fn, "__wrapped__"):
+            fn = fn.__wrapped__
+        elif callable(fn) and inspect.isfunction(type(fn).__call__):
+            fn = type(fn).__call__
+        else:
+            return
+
+
+def _docstring(layers: list[Any]) -> str | None:
+    # An object's `__call__` says more about the call than its class does.
+    own = [f for f in layers if inspect.isroutine(f) or "__doc__" in getattr(f, "__dict__", ())]
+    others = [f for f in layers if not isinstance(f, functools.partial)]
+    return next((doc for f in (*own, *others) if (doc := f.__doc__ or _inherited(f))), None)
+
+
+def _inherited(fn: Any) -> str | None:
+    return inspect.getdoc(fn) if inspect.ismethod(fn) else None
+
+
+def _locals(fn: Any) -> dict[str, Any]:
+    """Names outside the module that a postponed annotation may mean."""
+    names = {variable.__name__: variable for variable in getattr(fn, "__type_params__", ())}
+    scope = getattr(fn, "__qualname__", "")
+    if "." not in scope:
+        return names
+    module = getattr(fn, "__globals__", {})
+    if isinstance(owner := module.get(scope.rpartition(".")[0]), type):
+        return {k: v for k, v in vars(owner).items() if isinstance(v, type)} | names
+    # Types defined inside a function can be found for as long as that function is running.
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_globals is module and scope.startswith(f"{frame.f_code.co_qualname}.<locals>."):
+            names = {**frame.f_locals, **names}
+        frame = frame.f_back
+    return names
+
+
+def _is_plain_wrapper(layer: Any) -> bool:
+    return inspect.isfunction(layer) and not inspect.iscoroutinefunction(layer)
+
+
+def _by_keyword(fn: Callable[..., Any], positional: list[str]) -> Callable[..., Any]:
+    @functools.wraps(fn)
+    def call(**keywords: Any) -> Any:
+        values = [keywords.pop(name) for name in positional]
+        return fn(*values, **keywords)
+
+    return call
+
+
+def _awaiting(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """A plain wrapper around an async function may answer by itself, from a cache say."""
+
+    @functools.wraps(fn)
+    async def call(**keywords: Any) -> Any:
+        result = fn(**keywords)
+        return await result if inspect.isawaitable(result) else result
+
+    return call

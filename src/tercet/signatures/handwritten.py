@@ -1,0 +1,89 @@
+"""Enforces a JSON Schema that the author wrote."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+import msgspec
+
+from tercet.protocol.errors import DefinitionError
+from tercet.signatures import wording
+from tercet.signatures.describe import Schema
+from tercet.signatures.faults import (
+    MAX_FAULTS,
+    UNREADABLE,
+    ArgumentError,
+    Fault,
+    ResultError,
+    spell,
+    unreadable,
+)
+from tercet.signatures.fitting import ArgumentFitting, ResultFitting, read_exactly, write_exactly
+from tercet.signatures.portable import JSON_TYPES
+from tercet.signatures.shapes import Shapes
+
+_VALUE = "the value"
+
+
+def _never_fetch(uri: str) -> Any:
+    raise LookupError("references are never fetched; put the definition under $defs")
+
+
+class Handwritten:
+    """jsonschema-rs is the judge. The shape only guides repair and words the common faults."""
+
+    def __init__(self, schema: Schema, *, what: str) -> None:
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                schema, validate_formats=True, retriever=_never_fetch, mask=_VALUE
+            )
+        except (ValueError, TypeError, jsonschema_rs.ReferencingError) as error:
+            place = spell(tuple(getattr(error, "instance_path", ())))
+            cause = str(getattr(error, "message", error)).rstrip(".")
+            raise DefinitionError(
+                f"{what} is not valid JSON Schema{place and f' at {place}'}: {cause}."
+            ) from None
+        self.shape = Shapes(schema, closed=False, patterns=False).of(schema)
+
+    def read(self, raw: bytes | msgspec.Raw, keep: Callable[[Any], dict[str, Any]]) -> Any:
+        """The part of a JSON object that `keep` selects, valid and repaired if need be."""
+        try:
+            value = keep(msgspec.json.decode(raw, type=dict))
+            if self._validator.is_valid(value):
+                return value
+            fitting = ArgumentFitting()
+            mended = fitting.fit(keep(read_exactly(raw)), self.shape, ())
+            value = msgspec.json.decode(write_exactly(mended))
+            faults = self._faults(value, fitting.faults, wording.sample)
+        except UNREADABLE as error:
+            faults = [((), unreadable(error))]
+        if faults:
+            raise ArgumentError(faults)
+        return value
+
+    def check(self, data: bytes) -> None:
+        """Raise `ResultError` unless the JSON is valid."""
+        value = msgspec.json.decode(data)
+        if self._validator.is_valid(value):
+            return
+        fitting = ResultFitting()
+        fitting.fit(value, self.shape, ())
+        raise ResultError(fitting.faults or list(self._broken_rules(value)))
+
+    def _broken_rules(self, value: Any) -> Iterator[Fault]:
+        # The validator's own paths and messages may quote the result's keys.
+        for error in islice(self._validator.iter_errors(value), MAX_FAULTS + 1):
+            got = wording.KINDS[JSON_TYPES[type(error.instance)]]
+            yield (), f"{got} breaks the rule at {'/'.join(map(str, ['#', *error.schema_path]))}"
+
+    def _faults(self, value: Any, known: list[Fault], show: Callable[[Any], str]) -> list[Fault]:
+        errors = list(islice(self._validator.iter_errors(value), MAX_FAULTS + 1))
+        if not errors:
+            return []
+        covered = {path[:end] for path, _ in known for end in range(len(path) + 1)}
+        return known + [
+            (path, error.message[:300].replace(_VALUE, show(error.instance), 1))
+            for error in errors
+            if (path := tuple(error.instance_path)) not in covered
+        ]

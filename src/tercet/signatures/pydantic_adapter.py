@@ -1,0 +1,190 @@
+"""The Pydantic codec. Imported only for a type that is Pydantic's, or beyond msgspec."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+import pydantic
+from pydantic.json_schema import GenerateJsonSchema
+
+from tercet.signatures import describe, encoding, hints, portable
+from tercet.signatures.adapters import Adapter, shared_adapter
+from tercet.signatures.describe import ZONED, Schema
+from tercet.signatures.faults import Fault, Path
+from tercet.signatures.fitting import ArgumentFitting, write_exactly
+from tercet.signatures.shapes import ANYTHING, Shape
+
+
+class PydanticAdapter(Adapter):
+    """Strictness comes from the shape, which is checked first, so Pydantic itself runs lax."""
+
+    def __init__(self, annotation: Any, schema: Schema | None, *, output: bool) -> None:
+        self.checks_patterns = schema is None and not output
+        try:
+            self._type: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
+                _translate(annotation, output)
+            )
+            self._type.rebuild()
+            super().__init__(annotation, schema or self._describe(output))
+        except (pydantic.PydanticUserError, pydantic.PydanticInvalidForJsonSchema) as error:
+            raise TypeError(error.message.partition(". ")[0].rstrip(".")) from None
+        self.write = functools.partial(self._type.serializer.to_json, **encoding.PYDANTIC_OPTIONS)
+
+    def _describe(self, output: bool) -> Schema:
+        mode: Any = "serialization" if output else "validation"
+        schemas, definitions = pydantic.TypeAdapter.json_schemas(
+            [(None, mode, self._type)], schema_generator=_Generator
+        )
+        return {**schemas[None, mode], **definitions}
+
+    @functools.cached_property
+    def read(self) -> Callable[[bytes | msgspec.Raw], Any]:
+        validate = self._type.validator.validate_json
+        return lambda data: validate(bytes(data))
+
+    def restorer(self, what: str) -> Callable[[bytes], Any]:
+        return functools.partial(self._type.validator.validate_json, by_name=True)
+
+    def explain(self, error: Exception) -> list[Fault]:
+        if not isinstance(error, pydantic.ValidationError):
+            return super().explain(error)
+        faults = (
+            (_path(fault["loc"], [self.shape]), fault["msg"].removeprefix("Value error, "))
+            for fault in error.errors(include_url=False, include_input=False)
+        )
+        return list(dict.fromkeys(faults))
+
+
+def _path(location: Path, shapes: list[Shape]) -> Path:
+    """Pydantic's location, without the steps that only name a member of a union."""
+    path: list[str | int] = []
+    for step in location:
+        options = [option for shape in shapes for option in shape.options or [shape]]
+        if sum("null" not in option.kinds for option in options) > 1 and options != shapes:
+            shapes = options
+            continue
+        path.append(step)
+        shapes = [
+            option.items if isinstance(step, int) else member
+            for option in options
+            if (member := option.properties.get(str(step), option.others)) or isinstance(step, int)
+        ]  # type: ignore[assignment]
+        shapes = [shape for shape in shapes if shape is not ANYTHING]
+    return tuple(path)
+
+
+class _Generator(GenerateJsonSchema):
+    """Says of each type what `describe` says, so that the two codecs publish alike."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def emit_warning(self, kind: Any, detail: str) -> None:
+        """A default with no JSON form is left out, which is nothing to warn of."""
+
+    def decimal_schema(self, schema: Any) -> Schema:
+        if self.mode == "validation" and schema.keys() & {"ge", "gt", "le", "lt", "multiple_of"}:
+            return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], describe.DECIMAL]}
+        return describe.decimal(output=self.mode == "serialization")
+
+    def datetime_schema(self, schema: Any) -> Schema:
+        zoned = {"aware": {ZONED: True}, "naive": {ZONED: False}}
+        return super().datetime_schema(schema) | zoned.get(schema.get("tz_constraint"), {})
+
+    def default_schema(self, schema: Any) -> Schema:
+        described = super().default_schema(schema)
+        return describe.admitting_default(described) if self.mode == "serialization" else described
+
+    def dict_schema(self, schema: Any) -> Schema:
+        described = super().dict_schema(schema)
+        if schema.get("keys_schema", {}).get("type") == "int":
+            described["propertyNames"] = describe.INTEGER_KEY
+        return described
+
+
+def _translate(annotation: Any, output: bool) -> Any:
+    """The annotation, with whatever only msgspec understands put in Pydantic's terms."""
+    if type(get_origin(annotation) or annotation).__name__ == "TypeAliasType":
+        return annotation  # it may refer to itself
+    if get_origin(annotation) is Annotated:
+        notes = [new for note in annotation.__metadata__ for new in _translate_note(note)]
+        return Annotated[(_translate(annotation.__origin__, output), *notes)]
+    cls, args = get_origin(annotation) or annotation, get_args(annotation)
+    if hints.is_typed_dict(cls) or hasattr(cls, "__struct_fields__"):
+        return _borrowed(annotation, output)
+    if not args or cls is Literal or isinstance(args[0], list):
+        return annotation
+    members = tuple(_translate(arg, output) for arg in args)
+    if members == args:
+        return annotation
+    return functools.reduce(operator.or_, members) if hints.is_union(annotation) else cls[members]
+
+
+def _translate_note(note: Any) -> list[Any]:
+    remarks = hints.remarks(note)
+    if hints.is_pydantic_field(note):
+        # Its default and alias belong to the parameter, and Pydantic warns of them on a type.
+        extra = note.json_schema_extra if callable(note.json_schema_extra) else remarks
+        field = pydantic.Field(discriminator=note.discriminator, json_schema_extra=extra)
+        return [field, *note.metadata]
+    if isinstance(note, msgspec.Meta):
+        names = {name for table in describe.LIMITS.values() for name in table}
+        limits = {name: getattr(note, name) for name in names if getattr(note, name) is not None}
+        return [pydantic.Field(**limits, json_schema_extra=remarks)]
+    return [pydantic.Field(json_schema_extra=remarks)] if remarks else [note]
+
+
+def _borrowed(record: Any, output: bool) -> Any:
+    """A record that msgspec handles on Pydantic's behalf.
+
+    Pydantic knows no Struct, and before Python 3.12 it refuses `typing.TypedDict`.
+    """
+    try:
+        describe.Description(record, output=output)
+        msgspec.json.Decoder(record)
+    except (describe.NeedsPydantic, TypeError):
+        return _retyped(record, output) if hints.is_typed_dict(record) else record
+    adapter = shared_adapter(record, output)
+
+    def read(value: Any) -> Any:
+        fitting = ArgumentFitting()
+        fitting.fit(value, adapter.shape, ())
+        if fitting.faults or fitting.changes:
+            raise ValueError(f"not a {hints.show(record)}")
+        return adapter.read(write_exactly(value))
+
+    schema = portable.publish(adapter.schema, output=output)
+    described = [] if "$defs" in schema else [pydantic.WithJsonSchema(schema)]
+    return Annotated[(Any, pydantic.AfterValidator(read), *described)]
+
+
+def _retyped(typed_dict: Any, output: bool) -> Any:
+    """A copy of a `typing.TypedDict` that Pydantic takes on every version of Python."""
+    from typing import NotRequired
+
+    from typing_extensions import TypedDict
+
+    if typed_dict in _COPIES:
+        return _COPIES[typed_dict]
+    fields = hints.fields_of(typed_dict)
+    make: Any = TypedDict
+    copy = _COPIES[typed_dict] = make(
+        typed_dict.__name__,
+        {f.name: Any if f.default is hints.REQUIRED else NotRequired[Any] for f in fields},
+    )
+    copy.__doc__ = typed_dict.__doc__
+    if hasattr(typed_dict, "__pydantic_config__"):
+        copy.__pydantic_config__ = typed_dict.__pydantic_config__
+    # Typed only now, since a field may lead back to this record.
+    for field in fields:
+        base, notes = hints.unwrap(field.annotation)
+        hint = _translate(Annotated[(base, *notes)] if notes else base, output)
+        copy.__annotations__[field.name] = (
+            hint if field.default is hints.REQUIRED else NotRequired[hint]
+        )
+    return copy
+
+
+_COPIES: dict[Any, Any] = {}

@@ -1,0 +1,72 @@
+"""Results and stored values: checked on their way out, and rebuilt on their way back."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from tercet.signatures import encoding, portable
+from tercet.signatures.adapters import Adapter, adapter_for
+from tercet.signatures.describe import Schema
+from tercet.signatures.faults import UNWRITABLE, ResultError
+
+
+class Codec:
+    """The JSON form of one declared type. A hand-written `schema` is enforced on top of it."""
+
+    def __init__(self, annotation: Any, *, label: str, schema: Schema | None = None) -> None:
+        self._label = label
+        self._adapter = adapter_for(annotation, output=True, what=f"{label}: the result")
+        self._write = self._adapter.write
+        self._judge = None
+        if schema is not None:
+            from tercet.signatures.handwritten import Handwritten
+
+            self._judge = Handwritten(schema, what=f"{label}: output_schema")
+            self.schema = schema
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        return portable.publish(self._adapter.schema, output=True)
+
+    @functools.cached_property
+    def _check(self) -> Callable[[bytes], object]:
+        return self._adapter.shape.check
+
+    def encode(self, value: Any) -> bytes:
+        """Compact JSON that meets the schema and holds only declared fields, or `ResultError`."""
+        data = None
+        try:
+            data = self._write(value)
+            self._check(data)
+        except UNWRITABLE:
+            data = self._fit(value, data)
+        if self._judge:
+            self._judge.check(data)
+        return data
+
+    def _fit(self, value: Any, data: bytes | None) -> bytes:
+        from tercet.signatures.fitting import ResultFitting
+
+        fitting = ResultFitting()
+        is_pydantic = type(self._adapter) is not Adapter
+        try:
+            # Pydantic's serialisers may rename, mask or leave out, so only their output counts.
+            written = msgspec.json.decode(data) if is_pydantic and data else value
+            fitted = fitting.fit(written, self._adapter.shape, ())
+            if not fitting.faults and (data or not is_pydantic):
+                return encoding.encode(fitted)
+        except RecursionError:
+            raise ResultError([((), "contains itself, or is nested too deeply")]) from None
+        except UNWRITABLE:
+            pass
+        raise ResultError(fitting.faults or [((), "could not be written as JSON")]) from None
+
+    def decode(self, data: bytes) -> Any:
+        """The value that `encode` was given, or a ValueError if it no longer fits the type."""
+        return self._read(data)
+
+    @functools.cached_property
+    def _read(self) -> Callable[[bytes], Any]:
+        return self._adapter.restorer(f"{self._label}: the value")
