@@ -111,7 +111,7 @@ async def test_a_restart_loses_no_record_and_is_a_gap(redis_server, state, other
     await (await state.claim("ann", "before", ttl=600)).record(b"1")
     during = await state.claim("ann", "during", ttl=600)
     redis_server.kill()
-    with pytest.raises(StoreError, match=f"{redis_server.port}. is down or unreachable"):
+    with pytest.raises(StoreError, match="Redis store is down or unreachable"):
         await other.claim("ann", "refused", ttl=600)
     with pytest.raises(StoreError, match="ran, but the store is not taking writes"):
         await during.record(b"2")

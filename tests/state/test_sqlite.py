@@ -68,9 +68,10 @@ def test_a_url_that_names_no_store_is_refused_without_being_repeated(connect, ur
     assert "hunter2" not in str(refusal.value)
 
 
-async def test_subscribing_creates_no_file_and_misses_no_event(state, other, path):
+async def test_listening_and_reading_create_no_file_and_miss_no_event(state, other, path):
     heard = []
     await state.subscribe(heard.append, lambda: heard.append("gap"))
+    assert await state.recorded("ann", "k") is None
     assert not path.parent.exists()
     await other.publish(b"first")
     await until(lambda: heard == [b"first"])
@@ -141,12 +142,14 @@ async def test_a_file_that_is_something_else_is_named_and_left_alone(state, path
         assert path.read_bytes() == content
 
 
-async def test_a_folder_that_cannot_be_made_is_named_and_tried_again(state, path):
+async def test_a_folder_that_cannot_be_made_is_named_and_tried_again(state, path, caplog):
     path.parent.touch()
-    with pytest.raises(StoreError, match=r"store #1\.db cannot be used"):
-        await state.get("ann", "k")
+    with pytest.raises(StoreError, match="SQLite store cannot be used") as refusal:
+        await state.put("ann", "k", b"v", 60)
+    assert path.parent.name not in str(refusal.value)
+    assert str(path) in caplog.text
     path.parent.unlink()
-    assert await state.get("ann", "k") is None
+    assert await state.swap("ann", "k", None, b"v", 60)
 
 
 async def test_a_read_only_file_refuses_writes_and_serves_reads(state, path):

@@ -20,6 +20,7 @@ logger = logging.getLogger("tercet")
 BATCH = 256
 SWEEP_INTERVAL = 5.0
 RETRY_INTERVAL = 0.25
+LOG_INTERVAL = 10.0
 
 
 class Job(NamedTuple):
@@ -36,7 +37,7 @@ class Courier:
         self._jobs: SimpleQueue[Job] = SimpleQueue()
         self._owed: list[Job] = []
         self._pulse: tuple[Write, float] | None = None
-        self._retry_at = self._pulse_at = self._sweep_at = 0.0
+        self._retry_at = self._pulse_at = self._sweep_at = self._log_at = 0.0
         threading.Thread(target=self._run, name="tercet-store", daemon=True).start()
 
     def store(self) -> Store:
@@ -134,6 +135,9 @@ class Courier:
         if not isinstance(error, StoreError):
             logger.error("The store failed unexpectedly.", exc_info=error)
             error = Unconfirmed("The store failed unexpectedly. The server's log has the details.")
+        elif time.monotonic() >= self._log_at:
+            self._log_at = time.monotonic() + LOG_INTERVAL
+            logger.error("%s%s", error, f" It is at {self._store.place}" if self._store else "")
         self._owed += [job for job in jobs if job.insist]
         _answer([(job, type(error)(*error.args)) for job in jobs if not job.insist])
 

@@ -1,12 +1,26 @@
-"""What can go wrong with stored state. No message holds a password or a stored value."""
+"""What can go wrong with stored state.
+
+Callers read these messages, so none holds a path, an address, a password or a stored value.
+"""
+
+from tercet.protocol.errors import Refusal, ToolError
 
 
-class StoreError(Exception):
+class StoreError(ToolError):
     """The store could not do what was asked. The message names the cause and the fix."""
 
 
-class QuotaError(StoreError):
+class QuotaError(Refusal):
     """The caller already has as much stored as it may."""
+
+    def __init__(self, quota: int) -> None:
+        super().__init__(
+            429,
+            f"This would take the caller past its limit of {quota:,} bytes of stored state. "
+            "Delete handles that are no longer needed, or wait for older state to expire; the "
+            "server's owner can raise the limit in limits=.",
+            retry_after=60,
+        )
 
 
 class Unconfirmed(StoreError):
@@ -21,5 +35,5 @@ class Mismatch(Exception):
     """The key was first used with other arguments."""
 
 
-class OutcomeUnknown(Exception):
+class OutcomeUnknown(ToolError):
     """The first call with this key stopped before it recorded a result."""

@@ -100,7 +100,10 @@ async def _outcome(state: State, owner: str, key: str, fingerprint: bytes) -> Re
         if entry.result is not None:
             return Record(entry.result, entry.at)
         if entry.holder in (b"", dead):
-            raise OutcomeUnknown("The first attempt stopped before it recorded a result.")
+            raise OutcomeUnknown(
+                "The outcome is unknown: the first attempt stopped before it recorded a result, "
+                "and it was not run again. Check whether it took effect before repeating it."
+            )
         if await is_held(state, entry.holder):
             await asyncio.sleep(next(waits))
         else:

@@ -51,17 +51,12 @@ class Link:
                 "with punctuation in the password percent-encoded."
             ) from None
         options = pool.connection_kwargs
-        place = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
-        self.label = f"The store (Redis at {place})"
+        self.place = options.get("path") or f"{options.get('host')}:{options.get('port', 6379)}"
         self.database = options.get("db", 0)
 
     def call(self, *command: str | bytes | int) -> Any:
         self.connection.send_command(*command)
         return self.connection.read_response()
-
-    def explain(self, error: Exception) -> str:
-        causes = (cause for kind, cause in CAUSES.items() if isinstance(error, kind))
-        return f"{self.label} {next(causes, f'refused a command: {str(error)[:200]}')}."
 
     def close(self) -> None:
         self.connection.disconnect()
@@ -71,6 +66,7 @@ class RedisStore:
     def __init__(self, url: str, namespace: str) -> None:
         self._url = url
         self._link = Link(url)
+        self.place = self._link.place
         self._prefix = f"tercet:{namespace}:"
         # Channels, unlike keys, are shared by all of a server's numbered databases.
         self._channel = f"{self._prefix}events:{self._link.database}"
@@ -81,7 +77,7 @@ class RedisStore:
 
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
         found, *values = self._send("MGET", *(self._prefix + key for key in ("format", *keys)))
-        check_format(int(found or FORMAT), self._link.label)
+        check_format(int(found or FORMAT))
         return list(values)
 
     def write(self, writes: Sequence[Write]) -> list[tuple[int, float]]:
@@ -107,7 +103,7 @@ class RedisStore:
                 keys += [self._channel] * 3
                 arguments += ["publish", "", "", write.event, 0, ""]
         found, *results = self._send("EVALSHA", SCRIPT_ID, len(keys), *keys, *arguments)
-        check_format(found, self._link.label)
+        check_format(found)
         return [(n, left / 1000) for n, left in zip(results[::2], results[1::2], strict=True)]
 
     def sweep(self) -> bool:
@@ -138,7 +134,7 @@ class RedisStore:
                 in_doubt = in_doubt or (sent and isinstance(error, LOST))
                 if not in_doubt or time.monotonic() > deadline:
                     failure = Unconfirmed if in_doubt else StoreError
-                    raise failure(self._link.explain(error)) from error
+                    raise failure(_explain(error)) from error
                 time.sleep(0.02)
 
     def _vet(self) -> None:
@@ -155,15 +151,15 @@ class RedisStore:
         if policy != "noeviction" and info.get("maxmemory") != "0":
             self.close()
             raise StoreError(
-                f"{self._link.label} evicts keys when it is full ({policy}), and a call whose "
+                f"The Redis store evicts keys when it is full ({policy}), and a call whose "
                 "record was evicted could run twice. Set its maxmemory-policy to noeviction."
             )
         if info.get("aof_enabled") == "0" and not self._warned:
             self._warned = True
             logger.warning(
-                "%s forgets recent writes when it restarts, so a retried call could run twice. "
-                'Set "appendonly yes" and "appendfsync always".',
-                self._link.label,
+                "Redis at %s forgets recent writes when it restarts, so a retried call could run "
+                'twice. Set "appendonly yes" and "appendfsync always".',
+                self.place,
             )
         self._vetted = True
 
@@ -179,7 +175,7 @@ class RedisFeed:
         try:
             self._link.call("SUBSCRIBE", self._channel)
         except exceptions.RedisError as error:
-            raise StoreError(self._link.explain(error)) from error
+            raise StoreError(_explain(error)) from error
         self._heard, self._pinged = time.monotonic(), False
 
     def poll(self) -> list[bytes]:
@@ -198,11 +194,16 @@ class RedisFeed:
                 connection.send_command("PING")
                 self._heard, self._pinged = time.monotonic(), True
         except exceptions.RedisError as error:
-            raise StoreError(self._link.explain(error)) from error
+            raise StoreError(_explain(error)) from error
         return events
 
     def close(self) -> None:
         self._link.close()
+
+
+def _explain(error: Exception) -> str:
+    causes = (cause for kind, cause in CAUSES.items() if isinstance(error, kind))
+    return f"The Redis store {next(causes, f'refused a command: {str(error)[:200]}')}."
 
 
 def _milliseconds(seconds: float) -> int:

@@ -57,12 +57,16 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._label = f"The store {path}"
         self._connection: sqlite3.Connection | None = None
 
     @property
     def is_open(self) -> bool:
         return self._connection is not None
+
+    @property
+    def exists(self) -> bool:
+        """Only a write creates the file."""
+        return self.is_open or os.path.exists(self.path)
 
     @contextmanager
     def use(self) -> Iterator[sqlite3.Connection]:
@@ -70,8 +74,9 @@ class Database:
             yield self._connection or self._open()
         except (sqlite3.Error, OSError) as error:
             self.close()  # rolls back; the next use sees the file afresh
-            other = f"cannot be used ({error}). Make its folder writable, or {ELSEWHERE}"
-            raise StoreError(f"{self._label} {CAUSES.get(_code(error), other)}.") from error
+            detail = error.strerror if isinstance(error, OSError) else error
+            other = f"cannot be used ({detail}). Make its folder writable, or {ELSEWHERE}"
+            raise StoreError(f"The SQLite store {CAUSES.get(_code(error), other)}.") from error
         except BaseException:
             self.close()
             raise
@@ -104,12 +109,12 @@ class Database:
             if (mode := self.path.stat().st_mode) & 0o077:
                 self.path.chmod(mode & 0o700)
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-            db.execute("PRAGMA journal_mode = WAL")
             db.execute("BEGIN IMMEDIATE")
             if self._is_blank(db):
                 for statement in SCHEMA:
                     db.execute(statement)
             db.execute("COMMIT")
+        db.execute("PRAGMA journal_mode = WAL")
         # In WAL mode a commit has then reached the operating system, and survives a killed process.
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
@@ -122,21 +127,21 @@ class Database:
         if not tables:
             return True
         if application != APPLICATION_ID:
-            raise StoreError(f"{self._label} is another program's database. Please {ELSEWHERE}.")
-        check_format(version, self._label)
+            raise StoreError(f"The SQLite store is another program's database. Please {ELSEWHERE}.")
+        check_format(version)
         return False
-
-    def check_format(self, db: sqlite3.Connection) -> None:
-        check_format(db.execute("PRAGMA user_version").fetchone()[0], self._label)
 
 
 class SQLiteStore:
     def __init__(self, path: Path, channel: str) -> None:
+        self.place = str(path)
         self._database = Database(path)
         self._channel = channel
         self._published = threading.Event()
 
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
+        if not self._database.exists:
+            return [None] * len(keys)
         marks = ",".join("?" * len(keys))
         query = f"SELECT key, value FROM entries WHERE expires > ? AND key IN ({marks})"
         with self._database.use() as db:
@@ -148,7 +153,7 @@ class SQLiteStore:
         published = False
         with self._database.use() as db:
             db.execute("BEGIN IMMEDIATE")
-            self._database.check_format(db)  # a newer process may have joined since the last write
+            _check_format(db)  # a newer process may have joined since the last write
             now = time.time()
             for write in writes:
                 if isinstance(write, Swap):
@@ -169,7 +174,7 @@ class SQLiteStore:
         if not self._database.is_open:
             return False
         with self._database.use() as db:
-            self._database.check_format(db)
+            _check_format(db)
             removed = max(_purge(db, table, time.time()) for table in ("entries", "events"))
             if removed:
                 db.executescript(f"PRAGMA incremental_vacuum({PAGE * 10})")
@@ -220,11 +225,15 @@ class SQLiteFeed:
         self._database.close()
 
     def _latest(self) -> int:
-        if not (self._database.is_open or os.path.exists(self._database.path)):
+        if not self._database.exists:
             return 0
         with self._database.use() as db:
             rows = db.execute("SELECT seq FROM sqlite_sequence").fetchall()
         return rows[0][0] if rows else 0
+
+
+def _check_format(db: sqlite3.Connection) -> None:
+    check_format(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _code(error: Exception) -> int:

@@ -63,11 +63,7 @@ class State:
         change = self.change(owner, key, old, new, ttl, self._quota if owner else None)
         outcome, _ = await self._session.courier.send(change)
         if outcome == Outcome.OVER_QUOTA:
-            raise QuotaError(
-                f"This would take the caller past its limit of {self._quota:,} bytes of stored "
-                "state. Delete handles that are no longer needed, or wait for older state to "
-                "expire; the server's owner can raise the limit in limits=."
-            )
+            raise QuotaError(self._quota or 0)
         return bool(outcome == Outcome.DONE)
 
     def insist(

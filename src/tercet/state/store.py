@@ -63,6 +63,9 @@ class Feed(Protocol):
 class Store(Protocol):
     """Connects on first use, and again after a failure. Every failure is a `StoreError`."""
 
+    place: str
+    """Its path or address, for the log."""
+
     def read(self, keys: Sequence[str]) -> list[bytes | None]: ...
 
     def write(self, writes: Sequence[Write]) -> list[tuple[int, float]]:
@@ -79,9 +82,9 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
-def check_format(found: int, store: str) -> None:
+def check_format(found: int) -> None:
     if found != FORMAT:
         raise StoreError(
-            f"{store} holds data in format {found}, from a newer Tercet; this one reads format "
+            f"The store holds data in format {found}, from a newer Tercet; this one reads format "
             f"{FORMAT}. Upgrade Tercet, or name another store in TERCET_STORE."
         )
