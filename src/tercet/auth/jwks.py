@@ -1,0 +1,134 @@
+"""An issuer's signing keys: kept, refreshed within a ration, and tried against tokens."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jwt
+import msgspec
+
+from tercet.auth.issuer import IssuerError, discover, exchange, fetch, http_client
+from tercet.auth.oauth import InvalidToken, logger, unavailable
+
+# Public-key algorithms only: under HS256 the published key would be the signing secret.
+ALGORITHMS = (
+    *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+    "EdDSA",
+)
+
+FETCHES, PER_SECONDS = 3, 10.0
+"""The ration, whatever callers send."""
+
+OUTAGE = 24 * 3600.0
+"""How long past their refresh time keys are trusted while the issuer cannot be reached."""
+
+PATIENCE = 1.0
+"""How long a request waits for a routine refresh before it goes on with the old keys."""
+
+_JWS = jwt.PyJWS(options={"verify_signature": True, "enforce_minimum_key_length": True})
+
+
+class SignedToken:
+    """A JWT taken apart. Nothing in it is to be believed until a key has verified it."""
+
+    def __init__(self, token: str) -> None:
+        try:
+            parts = _JWS.decode_complete(token, options={"verify_signature": False})
+            self.claims = msgspec.json.decode(parts["payload"], type=dict[str, Any])
+        except (jwt.PyJWTError, ValueError, RecursionError):
+            raise InvalidToken("it is not a JWT (opaque tokens need IntrospectionAuth)") from None
+        self._token = token
+        self._algorithm = parts["header"].get("alg")
+        self._key_id = parts["header"].get("kid")
+        if self._algorithm not in ALGORITHMS:
+            raise InvalidToken(f'its "alg" is not one of {", ".join(ALGORITHMS)}')
+
+    def is_signed_by(self, key: dict[str, Any]) -> bool:
+        if self._key_id is not None and key.get("kid", self._key_id) != self._key_id:
+            return False
+        if key.get("alg", self._algorithm) != self._algorithm:
+            return False
+        try:
+            _JWS.decode(self._token, jwt.PyJWK(key, self._algorithm), [self._algorithm])
+        except (jwt.PyJWTError, ValueError, TypeError):
+            return False
+        return True
+
+
+class KeySet:
+    def __init__(
+        self,
+        issuer: str,
+        url: str | None,
+        refresh: float,
+        on_withdrawal: Iterable[Callable[[], None]],
+    ) -> None:
+        self._issuer = issuer
+        self._url = url
+        self._refresh = refresh
+        self._on_withdrawal = on_withdrawal
+        self._keys: list[dict[str, Any]] = []
+        self._stale_at = -math.inf
+        self._attempts = deque([-math.inf] * FETCHES, maxlen=FETCHES)
+        self._fetching: asyncio.Task[None] | None = None
+        self._failure = ""
+
+    async def verifies(self, token: SignedToken) -> bool:
+        if not self._is_trusted():
+            await self._update()
+            if not self._is_trusted():
+                raise unavailable()
+        else:
+            if time.monotonic() >= self._stale_at:
+                await self._update(patience=0 if self._failure else PATIENCE)
+            if any(map(token.is_signed_by, self._keys)):
+                return True
+            await self._update()  # The issuer may have begun to sign with a new key.
+        return any(map(token.is_signed_by, self._keys))
+
+    async def close(self) -> None:
+        if self._fetching and self._fetching.cancel():
+            await asyncio.wait([self._fetching])
+
+    def _is_trusted(self) -> bool:
+        return time.monotonic() < self._stale_at + OUTAGE
+
+    async def _update(self, patience: float | None = None) -> None:
+        """Join the fetch under way, or start one if the ration allows."""
+        if self._fetching is None or self._fetching.done():
+            now = time.monotonic()
+            if now - self._attempts[0] < PER_SECONDS:
+                return
+            self._attempts.append(now)
+            self._fetching = asyncio.create_task(self._fetch())
+        await asyncio.wait([self._fetching], timeout=patience)
+
+    async def _fetch(self) -> None:
+        try:
+            keys = await self._published()
+        except IssuerError as error:
+            if str(error) != self._failure:
+                logger.warning("JWTAuth cannot fetch the signing keys: %s.", error)
+            self._failure = str(error)
+            return
+        if any(key not in keys for key in self._keys):
+            for forget in self._on_withdrawal:
+                forget()
+        self._keys, self._failure = keys, ""
+        self._stale_at = time.monotonic() + self._refresh
+
+    async def _published(self) -> list[dict[str, Any]]:
+        async with exchange(self._issuer), http_client(self._url or self._issuer) as client:
+            url = self._url or await discover(client, self._issuer, "jwks_uri")
+            keys = (await fetch(client, "GET", url)).get("keys")
+        if not isinstance(keys, list):
+            raise IssuerError(f'{url} is not a key set: it has no "keys"')
+        # A key published with its private part, "d", is one that anybody can sign with.
+        return [
+            key
+            for key in keys
+            if isinstance(key, dict) and key.get("use", "sig") == "sig" and "d" not in key
+        ]
