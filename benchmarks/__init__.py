@@ -1,0 +1,1 @@
+"""Measurements of Tercet. `python -m benchmarks` compares it with its peers."""

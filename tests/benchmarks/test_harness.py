@@ -1,0 +1,54 @@
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.support import ROOT, node_module, program
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks pin cores.")
+
+
+def run(module, *arguments):
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_every_contender_serves_the_same_tools_and_the_results_become_a_chart(tmp_path):
+    program("wrk")
+    program("node")
+    node_module("@modelcontextprotocol/node")
+    results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
+    only = "stdio-list,http-records,handle-sqlite,jwt-cost-log-off"
+
+    table = run("benchmarks", "--quick", "--only", only, "--json", results)
+    run("benchmarks.chart", results, chart)
+
+    tables = json.loads(results.read_bytes())["tables"]
+    assert [len(rows) for rows in tables.values()] == [2, 2]
+    for row in tables["headline"]:
+        assert set(row["results"]) == {"tercet", "mcp", "fastmcp", "typescript", "floor"}
+        assert f"| {row['title']} |" in table
+        assert f"{row['ratios']['python']:.1f}x" in ElementTree.parse(chart).getroot().itertext()
+
+
+def test_a_reply_that_goes_wrong_only_under_load_breaks_the_row(tmp_path):
+    from benchmarks import calls, measures
+    from benchmarks.lab import Lab
+    from benchmarks.links import Broken
+
+    program("wrk")
+    lab = Lab(tmp_path)
+    try:
+        measures.load(calls.for_the_floor(calls.ADD))(lab, "floor", 0.01)
+        reply = tmp_path / "reply"
+        reply.write_bytes(reply.read_bytes().replace(b"true", b"null"))
+        with pytest.raises(Broken, match="wrong reply under load"):
+            measures.wrk(lab, lab.port("floor", measures.PLAIN), tmp_path / "request", reply, 0.01)
+        with pytest.raises(Broken, match="wrong reply to tools/call"):
+            measures.stdio(calls.ADD)(lab, "floor", 0.01)
+    finally:
+        lab.stop_all()
