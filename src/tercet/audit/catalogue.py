@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
-
-from tercet.protocol.errors import METHOD_NOT_FOUND, MCPError
 
 if TYPE_CHECKING:
     from tercet.client.client import Client
@@ -79,6 +78,11 @@ class Catalogue:
     def name(self) -> str:
         return text_at(self.server, "name")
 
+    @property
+    def itself(self) -> Item:
+        """The server as an item: what it says of itself, and its instructions."""
+        return Item("server", self.name, self.server | {"instructions": self.instructions})
+
     def of(self, kind: Kind) -> list[Json]:
         items: list[Json] = getattr(self, kind.plural)
         return items
@@ -91,22 +95,18 @@ class Catalogue:
 
 async def fetch(client: Client) -> Catalogue:
     """All pages of every list that a connected server advertises."""
-    listers = {
-        TOOL: client.list_tools,
+    listers: dict[Kind, Callable[[], Awaitable[list[Json]]]] = {
+        TOOL: partial(client.list_tools, as_sent=True),
         RESOURCE: client.list_resources,
         TEMPLATE: client.list_resource_templates,
         PROMPT: client.list_prompts,
     }
-    lists = {}
-    for kind, lister in listers.items():
-        if kind.capability in client.capabilities:
-            try:
-                lists[kind.plural] = await lister()
-            except MCPError as error:
-                # One capability covers two lists, and many servers implement only one of them.
-                if error.code != METHOD_NOT_FOUND or kind.capability != "resources":
-                    raise
-    return Catalogue(object_of(client.server_info), client.instructions, **lists)
+    lists = {
+        kind.plural: await listers[kind]()
+        for kind in KINDS
+        if kind.capability in client.capabilities
+    }
+    return Catalogue(client.server_info, client.instructions, **lists)
 
 
 def object_of(value: object) -> Json:

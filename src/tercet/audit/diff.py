@@ -36,7 +36,7 @@ _VARIABLE = re.compile(r"(?<=[{,])([+#./]?)[\w.%]+(?=[^{}]{0,200}\})")
 
 def diff(old: Catalogue, new: Catalogue) -> list[Change]:
     """Every change of meaning or wording. The server's own version number is neither."""
-    about = (each.server | {"instructions": each.instructions} for each in (old, new))
+    about = (each.itself.definition for each in (old, new))
     found = [("server", new.name, each) for each in _fields(*about, skip={"version"})]
     for kind in KINDS:
         before, after = _by_identity(old, new, kind)

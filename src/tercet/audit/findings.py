@@ -4,6 +4,8 @@ from typing import Literal, Self
 
 import msgspec
 
+from tercet.audit.catalogue import Item
+
 Severity = Literal["error", "warning"]
 
 RULES: dict[str, Severity] = {
@@ -61,7 +63,5 @@ class Finding(msgspec.Struct, frozen=True):
     line: int | None = None
 
     @classmethod
-    def of(
-        cls, rule: str, item: tuple[str, str, object], reason: str, fix: str, path: str = ""
-    ) -> Self:
-        return cls(rule, RULES[rule], item[0], item[1], reason, fix, path)
+    def of(cls, rule: str, item: Item, reason: str, fix: str, path: str = "") -> Self:
+        return cls(rule, RULES[rule], item.kind, item.name, reason, fix, path)

@@ -91,7 +91,7 @@ def read(path: str | Path) -> Catalogue:
 
 def drift(locked: Catalogue, live: Catalogue) -> list[Drift]:
     """Every difference, whatever it means. Only the order of items and of keys is none."""
-    old, new = (each.server | {"instructions": each.instructions} for each in (locked, live))
+    old, new = locked.itself.definition, live.itself.definition
     found = [Drift("server", live.name, *leaf) for leaf in _leaves(old, new, "")]
     for kind in KINDS:
         before, after = _by_name(locked, kind), _by_name(live, kind)

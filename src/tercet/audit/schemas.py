@@ -20,7 +20,7 @@ NAMED = frozenset(
 
 
 def subschemas(schema: object, path: str = "") -> Iterator[tuple[str, Json]]:
-    """A schema and every schema written inside it, with their paths. References are not followed."""
+    """A schema and every schema written inside it, with their paths. No $ref is followed."""
     pending = [(path, schema)]
     for path, node in pending:
         if isinstance(node, list):

@@ -1,0 +1,124 @@
+"""The linter: every rule, run over one catalogue."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from tercet.audit import cost
+from tercet.audit.catalogue import Catalogue, Item, list_of, object_of, text_at
+from tercet.audit.findings import Finding
+from tercet.audit.rules import design, portability, safety
+from tercet.audit.settings import Settings
+from tercet.audit.source import Source
+from tercet.client.errors import ClientError
+from tercet.protocol.errors import MCPError, quoted
+from tercet.protocol.portability import PROBE_SECONDS
+
+if TYPE_CHECKING:
+    from tercet.client.client import Client
+
+
+@dataclass
+class Seen:
+    """What a running server showed that its catalogue cannot."""
+
+    noise: bytes | None = None  # the first line on stdout that was no message
+    start_seconds: float = 0
+    prompts: list[Item] = field(default_factory=list)  # each as `prompts/get` returned it
+    unexpanded: list[tuple[Item, str]] = field(default_factory=list)
+
+    def on_wire(self, direction: str, data: bytes) -> None:
+        if direction == "noise" and self.noise is None:
+            self.noise = data[:1000]
+
+    async def expand(self, client: Client, catalogue: Catalogue) -> None:
+        for prompt in (item for item in catalogue.items() if item.kind == "prompt"):
+            try:
+                result = await client.get_prompt(prompt.name, await _samples(client, prompt))
+            except (MCPError, ClientError) as error:
+                self.unexpanded.append((prompt, str(error)))
+            else:
+                self.prompts.append(prompt._replace(definition=result))
+
+
+def check(
+    catalogue: Catalogue,
+    *,
+    settings: Settings | None = None,
+    source: Source | None = None,
+    seen: Seen | None = None,
+) -> list[Finding]:
+    """Errors first. Given a Tercet server's `source`, findings have a file and a line."""
+    settings, seen = settings or Settings(), seen or Seen()
+    found = [
+        *portability.check(catalogue),
+        *_conduct(catalogue, seen),
+        *safety.check(catalogue, seen.prompts),
+        *design.check(catalogue),
+        *_cost(catalogue, settings.budget),
+    ]
+    if source is not None:
+        found = [*_located(found, source), *_replays(source)]
+    kept = (finding for finding in dict.fromkeys(found) if not settings.ignores(finding))
+    return sorted(kept, key=lambda finding: finding.severity)
+
+
+async def _samples(client: Client, prompt: Item) -> dict[str, str]:
+    """For each required argument, the server's first suggestion, or else "1"."""
+    values: dict[str, str] = {}
+    for argument in map(object_of, list_of(prompt.definition.get("arguments"))):
+        if argument.get("required"):
+            name, suggested = text_at(argument, "name"), []
+            if "completions" in client.capabilities:
+                reference = {"type": "ref/prompt", "name": prompt.name}
+                with suppress(MCPError):
+                    suggested = await client.complete(reference, name, "", dict(values))
+            values[name] = suggested[0] if suggested else "1"
+    return values
+
+
+def _conduct(catalogue: Catalogue, seen: Seen) -> Iterator[Finding]:
+    if seen.noise is not None:
+        line = quoted(seen.noise.decode(errors="replace").strip())
+        reason = f"It wrote {line} to stdout, where hosts expect only protocol messages."
+        yield Finding.of("stdout-noise", catalogue.itself, reason, "Log to stderr.")
+    if seen.start_seconds > PROBE_SECONDS:
+        reason = (
+            f"It took {seen.start_seconds:.1f} s to answer. After {PROBE_SECONDS:.0f} s a host "
+            "gives up its probe and falls back to the older protocol."
+        )
+        fix = "Import heavy libraries and open connections when they are first needed."
+        yield Finding.of("slow-start", catalogue.itself, reason, fix)
+    for prompt, cause in seen.unexpanded:
+        reason = f"Its text went unchecked, since sample arguments gave {quoted(cause)}."
+        fix = "Offer completions for its arguments, or read it with `tercet prompt`."
+        yield Finding.of("prompt-not-expanded", prompt, reason, fix)
+
+
+def _cost(catalogue: Catalogue, budget: int | None) -> Iterator[Finding]:
+    if budget is not None and (total := cost.total(catalogue)) > budget:
+        reason = f"The catalogue takes an estimated {total:,} tokens, and the budget is {budget:,}."
+        fix = "Shorten or remove the costliest items."
+        yield Finding.of("over-budget", catalogue.itself, reason, fix)
+
+
+def _located(findings: list[Finding], source: Source) -> Iterator[Finding]:
+    places = {(each.kind, each.name): (each.file, each.line) for each in source.handlers}
+    for finding in findings:
+        file, line = places.get((finding.kind, finding.name), (None, None))
+        yield replace(finding, file=file, line=line)
+
+
+def _replays(source: Source) -> Iterator[Finding]:
+    for handler in source.handlers:
+        item = Item(handler.kind, handler.name, {})
+        for line, step in handler.repeated_work:
+            reason = f"{quoted(step)} comes before a question, so it runs again after the answer."
+            fix = "Move it below the question, or wrap it in ctx.once."
+            finding = Finding.of("work-before-question", item, reason, fix)
+            yield replace(finding, file=handler.file, line=line)

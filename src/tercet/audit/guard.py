@@ -1,0 +1,346 @@
+"""A relay between a host and a server that lets through only the definitions in a lock.
+
+Lists and instructions are screened on their way to the host. A call is judged by the server's
+latest whole list, which the guard fetches for itself when it has none that is recent. All else
+is passed on byte for byte.
+"""
+
+import asyncio
+import json
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tercet.audit.catalogue import (
+    KINDS,
+    PROMPT,
+    RESOURCE,
+    TEMPLATE,
+    TOOL,
+    Catalogue,
+    Json,
+    Kind,
+    list_of,
+    object_of,
+    text_at,
+)
+from tercet.audit.pins import Pins
+from tercet.client.client import MAX_ITEMS, MAX_PAGES, REQUEST_SECONDS
+from tercet.client.links import MAX_MESSAGE
+from tercet.client.listening import LISTS
+from tercet.protocol import revisions
+from tercet.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    MCPError,
+    quoted,
+)
+
+TRUST_SECONDS = 1.0
+"""How long a list is relied on. A server need not announce a change, so it is asked again."""
+
+_LISTS = {kind.method: kind for kind in KINDS}
+_GREETINGS = ("initialize", "server/discover")
+_CALLS = {
+    "tools/call": TOOL,
+    "prompts/get": PROMPT,
+    "resources/read": RESOURCE,
+    "resources/subscribe": RESOURCE,
+}
+_ANNOUNCEMENTS = {
+    f"notifications/{capability}/list_changed": [k for k in KINDS if k.capability == capability]
+    for capability in ("tools", "resources", "prompts")
+}
+_IDENTITY = (revisions.VERSION_KEY, revisions.CAPABILITIES_KEY, revisions.CLIENT_INFO_KEY)
+
+
+@dataclass(eq=False)
+class _Line:
+    """One message, or a batch of them."""
+
+    data: bytes
+    messages: list[Json]
+    is_batch: bool
+
+    def holding(self, messages: list[Json]) -> bytes:
+        return _encode(messages if self.is_batch else messages[0])
+
+
+class Guard:
+    def __init__(
+        self,
+        lock: Catalogue,
+        *,
+        to_host: Callable[[bytes], None],
+        to_server: Callable[[bytes], None],
+        warn: Callable[[str], None],
+        patience: float | None = None,
+    ) -> None:
+        self._pins = Pins(lock, warn)
+        self._to_host, self._to_server, self._warn = to_host, to_server, warn
+        self._patience = patience or REQUEST_SECONDS
+        self._pending: dict[Any, Json] = {}  # the host's requests that the server has yet to answer
+        self._held: deque[_Line] = deque()
+        self._releaser: asyncio.Task[None] | None = None
+        self._asked: dict[Any, asyncio.Future[tuple[Json, int]]] = {}  # the guard's own requests
+        self._subscription: str | None = None
+        self._trusted_until = dict.fromkeys(KINDS, 0.0)
+        self._announced_at = dict.fromkeys(KINDS, 0.0)
+        self._requested_at = dict.fromkeys(KINDS, 0.0)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the host is owed no answer, other than the end of a subscription."""
+        methods = (request["method"] for request in self._pending.values())
+        return not self._held and all(method == "subscriptions/listen" for method in methods)
+
+    def from_host(self, data: bytes) -> None:
+        line = _parse(data)
+        if line is None:
+            self._to_server(data)  # the complaint is the server's to make
+            return
+        for message in line.messages:
+            if message.get("method") == "notifications/cancelled":
+                self._cancel(object_of(message.get("params")).get("requestId"))
+        # Requests keep their order. Answers never wait: the server may need one before it can list.
+        if self._untrusted(line) or (self._held and any(map(_is_request, line.messages))):
+            self._held.append(line)
+            if not self._releaser or self._releaser.done():
+                self._releaser = asyncio.create_task(self._release())
+        else:
+            self._admit(line)
+
+    def from_server(self, data: bytes) -> None:
+        line = _parse(data)
+        if line is None:
+            text = quoted(data[:300].decode(errors="replace"))
+            self._warn(f"The server wrote something that is no message: {text}")
+            return
+        passed, rewritten = [], False
+        for message in line.messages:
+            if "result" in message or "error" in message:
+                id = _id(message.get("id"))
+                if request := self._pending.pop(id, None):
+                    rewritten |= self._screen(request, message.get("result"))
+                    passed.append(message)
+                elif reply := self._asked.pop(id, None):
+                    reply.set_result((message, len(data)))
+                elif message.get("id") is None and "result" not in message:
+                    passed.append(message)
+                # Any other answer is to nothing that was asked, and may be a list in disguise.
+            elif self._hear(message):
+                passed.append(message)
+        if len(passed) == len(line.messages) and not rewritten:
+            self._to_host(line.data)
+        elif passed:
+            self._to_host(line.holding(passed))
+
+    def lose(self, id: object, cause: str) -> None:
+        """Answers for the server a request that it never will, or with None, all of them."""
+        error = MCPError(INTERNAL_ERROR, f"tercet guard: {cause}")
+        if id is None:
+            if self._releaser:
+                self._releaser.cancel()
+            while self._held:
+                self._admit(self._held.popleft(), error)
+        for each in list(self._pending) if id is None else [id]:
+            self.from_server(_encode(_failure(each, error)))
+
+    def stop_listening(self) -> None:
+        if self._subscription:
+            params = {"requestId": self._subscription}
+            self._send({"method": "notifications/cancelled", "params": params})
+
+    def _admit(self, line: _Line, failure: MCPError | None = None) -> None:
+        passed, refusals = [], []
+        for message in line.messages:
+            if error := _subject(message) and (failure or self._refusal(message)):
+                refusals.append(_failure(message.get("id"), error))
+                continue
+            passed.append(message)
+            if _is_request(message):
+                self._pending[message["id"]] = message
+                if kind := _LISTS.get(message["method"]):
+                    self._trusted_until[kind] = 0  # newer facts are on their way
+                    self._requested_at[kind] = time.monotonic()
+        if passed:
+            self._to_server(line.holding(passed) if refusals else line.data)
+        if refusals := [each for each in refusals if each["id"] is not None]:
+            self._to_host(line.holding(refusals))
+
+    def _refusal(self, request: Json) -> MCPError | None:
+        subject = _subject(request)
+        if not subject or not (objection := self._pins.objection(*subject)):
+            return None
+        kind, name = subject
+        return MCPError(
+            INVALID_PARAMS,
+            f"{kind.name.title()} {quoted(name)} is withheld by tercet guard: it {objection}. "
+            "The user can review the server with `tercet lock --check`, and lock it again.",
+        )
+
+    def _cancel(self, id: object) -> None:
+        self._pending.pop(_id(id), None)
+        for line in self._held:
+            if any(_is_request(message) and message["id"] == id for message in line.messages):
+                line.messages = [message for message in line.messages if message.get("id") != id]
+                line.data = line.holding(line.messages) if line.messages else b""
+
+    def _screen(self, request: Json, result: object) -> bool:
+        """Removes from a result what the lock does not pin. False if it is of no concern."""
+        method = request["method"]
+        if not isinstance(result, dict):
+            return False
+        if method in _GREETINGS:
+            self._pins.screen_greeting(result)
+            if method == "initialize" and result.get("protocolVersion") in revisions.LEGACY:
+                self._pins.revision = result["protocolVersion"]
+        elif kind := _LISTS.get(method):
+            cursors = object_of(request.get("params")).get("cursor"), result.get("nextCursor")
+            whole = cursors == (None, None)
+            definitions = list_of(result.get(kind.result_field))
+            result[kind.result_field] = self._pins.screen(kind, definitions, whole=whole)
+            is_current = whole and self._announced_at[kind] < self._requested_at[kind]
+            self._trusted_until[kind] = time.monotonic() + TRUST_SECONDS if is_current else 0
+        return method in _GREETINGS or method in _LISTS
+
+    def _hear(self, message: Json) -> bool:
+        """Notes an announced change. False if the message is meant for the guard alone."""
+        for kind in _ANNOUNCEMENTS.get(text_at(message, "method"), ()):
+            self._trusted_until[kind], self._announced_at[kind] = 0, time.monotonic()
+        if not self._subscription:
+            return True
+        params = object_of(message.get("params"))
+        stream = object_of(params.get("_meta")).get(revisions.SUBSCRIPTION_KEY)
+        return self._subscription not in (stream, params.get("requestId"))
+
+    def _untrusted(self, line: _Line) -> dict[Kind, Json]:
+        """The lists that must be fetched before a line is judged, and who needs each."""
+        now = time.monotonic()
+        return {
+            kind: message
+            for message in line.messages
+            if (subject := _subject(message))
+            for kind in ((RESOURCE, TEMPLATE) if subject[0] is RESOURCE else subject[:1])
+            if self._trusted_until[kind] <= now
+        }
+
+    async def _release(self) -> None:
+        while self._held:
+            failure = None
+            try:
+                for kind, request in self._untrusted(self._held[0]).items():
+                    await self._refresh(kind, object_of(request.get("params")))
+            except MCPError as error:
+                failure = error
+            self._admit(self._held.popleft(), failure)
+
+    async def _refresh(self, kind: Kind, call: Json) -> None:
+        # A server may list different things for different clients, so the guard asks as the host.
+        meta = {
+            key: value for key, value in object_of(call.get("_meta")).items() if key in _IDENTITY
+        }
+        params = {"_meta": meta} if revisions.VERSION_KEY in meta else {}
+        if params and not self._subscription:
+            # In this era changes are announced only to those who listen, and the host may not.
+            self._subscription = _fresh_id()
+            listen = params | {"notifications": dict.fromkeys(LISTS, True)}
+            self._send(
+                {"id": self._subscription, "method": "subscriptions/listen", "params": listen}
+            )
+        for _ in range(3):
+            started = time.monotonic()
+            definitions = await self._list(kind, params)
+            if self._announced_at[kind] < started:
+                break
+        self._pins.screen(kind, definitions, whole=True)
+        # A list that is slow to fetch is trusted for longer, or fetching it would swamp the calls.
+        now = time.monotonic()
+        self._trusted_until[kind] = now + min(max(TRUST_SECONDS, 10 * (now - started)), 60)
+
+    async def _list(self, kind: Kind, params: Json) -> list[Any]:
+        definitions: list[Any] = []
+        size, deadline = 0, None
+        for _ in range(MAX_PAGES):
+            reply, length = await self._ask(kind.method, params)
+            if "result" not in reply:
+                error = object_of(reply.get("error"))
+                if error.get("code") == METHOD_NOT_FOUND:
+                    return definitions
+                code, message = error.get("code", INTERNAL_ERROR), text_at(error, "message")
+                raise MCPError(code, message, error.get("data"))
+            page = object_of(reply["result"])
+            definitions += list_of(page.get(kind.result_field))
+            if page.get("nextCursor") is None:
+                return definitions
+            params = params | {"cursor": page["nextCursor"]}
+            size, deadline = size + length, deadline or time.monotonic() + self._patience
+            if len(definitions) > MAX_ITEMS or size > MAX_MESSAGE or time.monotonic() > deadline:
+                break
+        raise MCPError(INTERNAL_ERROR, f"tercet guard: the server's {kind.method} does not end.")
+
+    async def _ask(self, method: str, params: Json) -> tuple[Json, int]:
+        id = _fresh_id()
+        reply = self._asked[id] = asyncio.get_running_loop().create_future()
+        self._send({"id": id, "method": method, "params": params})
+        # A server that works on one request at a time cannot list until its calls are done.
+        while not (await asyncio.wait([reply], timeout=self._patience))[0]:
+            if not any(request["method"] in _CALLS for request in self._pending.values()):
+                del self._asked[id]
+                cause = f"the server did not answer {method} in {self._patience:g} s"
+                raise MCPError(INTERNAL_ERROR, f"tercet guard: {cause}, so the call was not sent.")
+        return reply.result()
+
+    def _send(self, message: Json) -> None:
+        self._to_server(_encode({"jsonrpc": "2.0", **message}))
+
+
+def _subject(message: Json) -> tuple[Kind, str] | None:
+    """The item that a request uses."""
+    method, params = text_at(message, "method"), message.get("params")
+    if kind := _CALLS.get(method):
+        return kind, text_at(params, kind.key)
+    if method == "completion/complete":
+        reference = object_of(params).get("ref")
+        if text_at(reference, "type") == "ref/prompt":
+            return PROMPT, text_at(reference, "name")
+        uri = text_at(reference, "uri")
+        return TEMPLATE if "{" in uri else RESOURCE, uri
+    return None
+
+
+def _parse(data: bytes) -> _Line | None:
+    # The standard parser is as lenient as a host's, so a stray surrogate cannot lose a result.
+    try:
+        value = json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    messages = value if isinstance(value, list) else [value]
+    if not messages or not all(isinstance(each, dict) and "jsonrpc" in each for each in messages):
+        return None
+    # To JSON a carriage return is a space, but a host may take it for the start of a new message.
+    return _Line(data.replace(b"\r", b""), messages, isinstance(value, list))
+
+
+def _id(value: object) -> object:
+    return value if type(value) in (int, str, float) else None
+
+
+def _is_request(message: Json) -> bool:
+    return isinstance(message.get("method"), str) and _id(message.get("id")) is not None
+
+
+def _fresh_id() -> str:
+    return secrets.token_hex(8)
+
+
+def _failure(id: object, error: MCPError) -> Json:
+    return {"jsonrpc": "2.0", "id": id, "error": error.to_wire()}
+
+
+def _encode(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -1,0 +1,126 @@
+"""Which of a running server's definitions match a lock, and so which calls may reach it."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from tercet.audit.catalogue import (
+    KINDS,
+    RESOURCE,
+    TEMPLATE,
+    Catalogue,
+    Json,
+    Kind,
+    canonical,
+    object_of,
+    text_at,
+)
+from tercet.protocol.errors import quoted
+from tercet.protocol.revisions import MODERN
+from tercet.protocol.uritemplate import UriTemplate
+
+# A server may leave a field out for a host whose revision predates it.
+_SINCE = {
+    "annotations": "2025-03-26",
+    "title": "2025-06-18",
+    "outputSchema": "2025-06-18",
+    "_meta": "2025-06-18",
+    "lastModified": "2025-06-18",
+    "icons": "2025-11-25",
+}
+# Only 2025-11-25 has this field, so a lock may lack it. None of its values can carry a message.
+_EXECUTIONS = [{"taskSupport": value} for value in ("forbidden", "optional", "required")]
+
+_NEW = "is not in the lock"
+_CHANGED = "has changed since it was locked"
+
+
+class Pins:
+    def __init__(self, lock: Catalogue, warn: Callable[[str], None]) -> None:
+        self.revision = MODERN
+        self._instructions = lock.instructions
+        self._locked: dict[tuple[Kind, str], list[Json]] = {}
+        for kind in KINDS:
+            for definition in lock.of(kind):
+                self._locked.setdefault((kind, definition[kind.key]), []).append(definition)
+        self._warn = lru_cache(maxsize=10_000)(warn)  # each warning is given once
+        # For each name in the server's latest whole list: what is wrong with it, or None.
+        self._listed: dict[Kind, dict[str, str | None]] = {kind: {} for kind in KINDS}
+
+    def screen_greeting(self, result: Json) -> None:
+        if result.get("instructions") not in (None, self._instructions):
+            del result["instructions"]
+            self._warn("The server's instructions are withheld: they differ from the lock.")
+
+    def screen(self, kind: Kind, definitions: list[Any], *, whole: bool) -> list[Json]:
+        """The definitions that match. A `whole` list also settles which calls are let through."""
+        kept, faults = [], dict[str, str | None]()
+        for definition in definitions:
+            name = text_at(definition, kind.key)
+            locked = self._locked.get((kind, name), [])
+            if any(self._matches(each, definition) for each in locked):
+                kept.append(definition)
+                faults.setdefault(name, None)
+            else:
+                faults[name] = _CHANGED if locked else _NEW
+                self._warn(f"{kind.name.title()} {quoted(name)} is withheld: it {faults[name]}.")
+        if whole:
+            self._listed[kind] = faults
+        return kept
+
+    def objection(self, kind: Kind, name: str) -> str | None:
+        """Why a request for this item is refused, if it is."""
+        if kind is RESOURCE:
+            return self._objection_to_reading(name)
+        unlisted = "is no longer listed by the server" if (kind, name) in self._locked else _NEW
+        return self._listed[kind].get(name, unlisted)
+
+    def _objection_to_reading(self, uri: str) -> str | None:
+        listed = self._listed[RESOURCE]
+        if uri in listed and listed[uri] != _NEW:
+            return listed[uri]
+        faults = [fault for text, fault in self._listed[TEMPLATE].items() if _covers(text, uri)]
+        if fault := next(filter(None, faults), None):
+            return f"comes from a template that {fault}"
+        # A URI that no list mentions, such as a link in a result, has no definition to withhold.
+        return None if faults else listed.get(uri)
+
+    def _matches(self, locked: Json, live: Json) -> bool:
+        try:
+            if canonical(locked) == canonical(live):
+                return True
+            if "execution" not in locked and live.get("execution") in _EXECUTIONS:
+                locked = locked | {"execution": live["execution"]}
+            return canonical(self._lowered(locked, live)) == canonical(live)
+        except (ValueError, RecursionError):
+            return False  # no lock can hold this
+
+    def _lowered(self, locked: Json, live: Json) -> Json:
+        """The locked definition, less what the server may have left out for this revision."""
+        lowered = {
+            key: value for key, value in locked.items() if key in live or not self._is_unknown(key)
+        }
+        for key, value in lowered.items():
+            if key == "annotations" and isinstance(value, dict):
+                lowered[key] = self._lowered(value, object_of(live.get(key)))
+            elif key == "arguments" and isinstance(value, list) and isinstance(live.get(key), list):
+                pairs = zip(value, live[key], strict=True)
+                lowered[key] = [self._lowered(object_of(a), object_of(b)) for a, b in pairs]
+        return lowered
+
+    def _is_unknown(self, field: str) -> bool:
+        if field == "execution":
+            return self.revision != "2025-11-25"
+        return self.revision < _SINCE.get(field, "")
+
+
+def _covers(template: str, uri: str) -> bool:
+    if not uri.startswith(template.partition("{")[0]):
+        return False
+    try:
+        return _compiled(template).match(uri.partition("?")[0]) is not None
+    except ValueError:
+        return True  # a form that Tercet does not serve itself: go by its literal start
+
+
+_compiled = lru_cache(maxsize=1_000)(UriTemplate)

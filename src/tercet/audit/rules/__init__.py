@@ -1,0 +1,1 @@
+"""The rules of `tercet check`, one module to a group."""

@@ -1,0 +1,200 @@
+"""What makes a catalogue hard for a model to use well."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import takewhile
+
+from tercet.audit.catalogue import Catalogue, Item, Json, list_of, object_of, text_at
+from tercet.audit.findings import Finding
+from tercet.audit.rules import words as vocabulary
+from tercet.audit.rules.words import singular, verb_and_rest, words
+from tercet.audit.schemas import Document
+from tercet.protocol.errors import quoted
+
+MAX_TOOLS = 40
+MAX_RESOURCES = 1_000
+FAMILY_SIZE = 3
+SIMILARITY = 0.9
+
+_WORD = re.compile(r"\w+")
+_FILLER = frozenset(
+    {"a", "an", "the", "this", "that", "it", "its", "of", "to", "for", "is", "does", "do", "here"}
+    | {"runs", "run", "handles", "tool", "function", "method", "helper", "utility", "description"}
+    | {"stuff", "thing", "things", "something", "some", "various", "data", "todo", "tbd", "fixme"}
+)
+_DOCUMENTS = frozenset({"policy", "guide", "log", "logs", "history", "notes", "status", "docs"})
+_QUALIFIERS = frozenset({"by", "for", "with", "in", "from", "of", "count"})
+# What these name is computed afresh for the model, so no user would attach it as a document.
+_MOMENTARY = frozenset(
+    {"time", "date", "now", "current", "random", "status", "health", "next", "new", "count", "me"}
+)
+_NOT_ONLY_VERBS = frozenset({"post", "book", "place", "reply", "commit", "set", "transfer"})
+_RETRY_KEY = re.compile(r"idempoten|dedup|request_?id|client_?token|nonce", re.IGNORECASE)
+
+
+def check(catalogue: Catalogue) -> Iterator[Finding]:
+    tools = []
+    for item in catalogue.items():
+        if item.kind in ("tool", "prompt"):
+            yield from _description(item)
+            yield from _parameters(item)
+        if item.kind == "tool":
+            tools.append(item)
+            yield from _conduct(item)
+        elif item.kind != "prompt":
+            yield from _action(item)
+    yield from _similar(tools)
+    yield from _families(tools)
+    if len(tools) > MAX_TOOLS:
+        reason = (
+            f"It has {len(tools):,} tools, and each one more makes the right one harder to pick."
+        )
+        fix = f"Keep to {MAX_TOOLS}: merge tools that differ by a filter, or split the server."
+        yield Finding.of("too-many-tools", catalogue.itself, reason, fix)
+    if len(catalogue.resources) >= MAX_RESOURCES:
+        reason = f"It lists {len(catalogue.resources):,} resources, all fetched by every host."
+        fix = "Offer a template with completion, and list only a chosen few."
+        yield Finding.of("too-many-resources", catalogue.itself, reason, fix)
+
+
+def _description(item: Item) -> Iterator[Finding]:
+    text = text_at(item.definition, "description")
+    fix = "Say what it does, when to use it and what comes back."
+    if not text.strip():
+        yield Finding.of("missing-description", item, "It has no description.", fix)
+    elif len(text) < 80:
+        said = {singular(word) for word in _WORD.findall(text.lower()) if word not in _FILLER}
+        if said <= {singular(word) for word in words(item.name)}:
+            reason = f"{quoted(text)} says no more than the name does."
+            yield Finding.of("vague-description", item, reason, fix, "description")
+
+
+def _parameters(item: Item) -> Iterator[Finding]:
+    if item.kind == "tool":
+        root = object_of(item.definition.get("inputSchema"))
+        parameters = object_of(root.get("properties"))
+    else:
+        root = {}
+        parameters = {
+            text_at(each, "name"): each for each in list_of(item.definition.get("arguments"))
+        }
+    bare = [name for name, schema in parameters.items() if not _explains_itself(schema, root)]
+    if bare:
+        # An explanation in the item's own description serves as well, if it names the parameter.
+        mentioned = set(_WORD.findall(text_at(item.definition, "description")))
+        bare = [name for name in bare if name not in mentioned or len(name) < 3]
+    if bare:
+        reason = f"Nothing says what to pass as {_names(bare)}."
+        fix = "Describe each parameter: its meaning, its units or form, and an example."
+        yield Finding.of("undescribed-parameter", item, reason, fix)
+
+
+def _explains_itself(schema: object, root: Json) -> bool:
+    node = object_of(schema)
+    if text_at(node, "description").strip() or "enum" in node or "const" in node:
+        return True
+    if "$ref" in node and root:
+        return _explains_itself(Document(root).resolve(node["$ref"]), {})
+    inside = [node.get("items"), *list_of(node.get("anyOf")), *list_of(node.get("allOf"))]
+    inside += object_of(node.get("properties")).values()
+    return any(_explains_itself(child, root) for child in inside if child)
+
+
+def _conduct(tool: Item) -> Iterator[Finding]:
+    verb, rest = verb_and_rest(tool.name)
+    hints = object_of(tool.definition.get("annotations"))
+    read_only, destructive = hints.get("readOnlyHint"), hints.get("destructiveHint")
+    parameters = _properties(tool)
+    # "add" alone is arithmetic, and "git_commit_log" or "book_search" are about a noun.
+    is_verb = not (verb == "add" and not rest) and vocabulary.READS.isdisjoint(rest[-1:])
+    writes = verb in vocabulary.WRITES and is_verb
+
+    contradiction = None
+    if read_only is True and writes and verb not in _NOT_ONLY_VERBS:
+        contradiction = f'It is marked read-only, but "{verb}" changes something.'
+    elif read_only is True and destructive is True:
+        contradiction = "It is marked both read-only and destructive."
+    elif destructive is False and verb in vocabulary.DELETES:
+        contradiction = f'It is marked as not destructive, but "{verb}" destroys something.'
+    elif destructive is True and verb in vocabulary.READS and vocabulary.WRITES.isdisjoint(rest):
+        contradiction = f'It is marked destructive, but "{verb}" only reads.'
+    if contradiction:
+        fix = "Correct the hint or the name: hosts decide what to ask the user by the hints."
+        yield Finding.of("contradicting-hint", tool, contradiction, fix, "annotations")
+
+    is_safe = read_only is True or hints.get("idempotentHint") is True
+    is_keyed = any(map(_RETRY_KEY.search, parameters))
+    if writes and verb in vocabulary.REPEATS and not (is_safe or is_keyed):
+        reason = f'If a reply is lost and the call is retried, it will "{verb}" twice.'
+        fix = "Take an idempotency key, or mark the tool idempotent or read-only if it is."
+        yield Finding.of("unsafe-retry", tool, reason, fix)
+
+    if verb in ("get", "read", "fetch", "show") and not parameters and _MOMENTARY.isdisjoint(rest):
+        reason = "It takes no arguments and only fetches something."
+        fix = "Offer it as a resource, which a user can attach and a host can cache."
+        yield Finding.of("tool-like-resource", tool, reason, fix)
+
+
+def _action(resource: Item) -> Iterator[Finding]:
+    address = re.sub(r"\{[^{}]*\}", "", resource.name.partition("://")[2])
+    if re.search(r"\.\w+$", address):
+        return  # a file may be called anything
+    verbs = (vocabulary.WRITES | {"run", "execute", "trigger"}) - _NOT_ONLY_VERBS
+    for phrase in (text_at(resource.definition, "name"), *address.split("/")):
+        verb, *rest = words(phrase) or [""]
+        if verb in verbs and _DOCUMENTS.isdisjoint(rest):
+            reason = f'"{verb}" suggests an action, and hosts read resources without asking.'
+            yield Finding.of("resource-like-action", resource, reason, "Make it a tool.")
+            return
+
+
+def _similar(tools: list[Item]) -> Iterator[Finding]:
+    """Linear: a description is compared only with a few that share one of its rarest words."""
+    said = [set(_WORD.findall(text_at(tool.definition, "description").lower())) for tool in tools]
+    frequency = Counter(word for each in said for word in each)
+    holders: defaultdict[str, list[int]] = defaultdict(list)
+    for index, mine in enumerate(said):
+        # Two sets this alike must share one of their first few words in any fixed order.
+        rarest = sorted(sorted(mine), key=frequency.__getitem__)[: len(mine) // 9 + 1]
+        for other in sorted({other for word in rarest for other in holders[word][-4:]}):
+            shared = len(mine & said[other])
+            if shared >= SIMILARITY * (len(mine) + len(said[other]) - shared):
+                reason = f"Its description is almost that of {quoted(tools[other].name)}."
+                fix = "Say when to use this one and not the other, or merge them."
+                yield Finding.of("similar-descriptions", tools[index], reason, fix, "description")
+                break
+        for word in rarest:
+            holders[word].append(index)
+
+
+def _families(tools: list[Item]) -> Iterator[Finding]:
+    families: defaultdict[str, list[tuple[str, Item]]] = defaultdict(list)
+    for tool in tools:
+        verb, rest = verb_and_rest(tool.name)
+        subject = list(takewhile(lambda word: word not in _QUALIFIERS, rest))
+        if verb in vocabulary.QUERIES and subject:
+            families[singular(subject[-1])].append((verb, tool))
+    for noun, members in families.items():
+        verbs = {verb for verb, _ in members}
+        # "get_user_status" and "get_order_status" share a word and nothing else.
+        if len(members) >= FAMILY_SIZE and (len(verbs) > 1 or _are_variants(members)):
+            names = _names([tool.name for _, tool in members])
+            reason = f"{names} are all ways to look up {quoted(noun)}."
+            yield Finding.of("tool-family", members[0][1], reason, "Offer one tool with a filter.")
+
+
+def _are_variants(members: list[tuple[str, Item]]) -> bool:
+    """Whether the names differ only after "by", or the tools only by a word in their names."""
+    stems = {tuple(takewhile(lambda w: w not in _QUALIFIERS, words(t.name))) for _, t in members}
+    same_parameters = len({frozenset(_properties(tool)) for _, tool in members}) == 1
+    return len(stems) == 1 or (same_parameters and all(stem[-1].endswith("s") for stem in stems))
+
+
+def _properties(tool: Item) -> Json:
+    return object_of(object_of(tool.definition.get("inputSchema")).get("properties"))
+
+
+def _names(names: list[str]) -> str:
+    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+    return ", ".join(map(quoted, names[:8])) + more

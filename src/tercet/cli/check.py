@@ -1,0 +1,135 @@
+"""`tercet check`: lint a server's catalogue."""
+
+import contextlib
+import dataclasses
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+import msgspec
+
+from tercet.audit import cost, settings
+from tercet.audit.catalogue import Catalogue, fetch
+from tercet.audit.check import Seen, check
+from tercet.audit.findings import CAVEAT, Finding
+from tercet.audit.settings import Settings
+from tercet.audit.source import Source
+from tercet.cli.reviewing import catalogue_of, declare_option, declaring, explained, label
+from tercet.cli.targets import CannotRun, Target, json_option, target_command
+from tercet.cli.terminal import counted, echo, one_line, print_json
+
+_COSTLIEST = 10
+
+
+@target_command("check")
+@click.option("--strict", is_flag=True, help="Exit 1 for warnings too.")
+@click.option("--expand", is_flag=True, help="Also get each prompt, and check its text.")
+@click.option(
+    "--budget",
+    type=click.IntRange(min=0),
+    metavar="TOKENS",
+    help="Fail if the catalogue's estimated cost is more.",
+)
+@click.option("--ignore", multiple=True, metavar="RULE[,RULE]", help="Leave out these rules.")
+@click.option("--isolated", is_flag=True, help="Read no settings from pyproject.toml.")
+@declare_option
+@json_option
+async def command(
+    target: Target,
+    strict: bool,
+    expand: bool,
+    budget: int | None,
+    ignore: tuple[str, ...],
+    isolated: bool,
+    declared: tuple[str, ...],
+    as_json: bool,
+) -> int:
+    """Lint a server for portability, design, safety and cost. It calls no tools."""
+    seen, source = Seen(), None
+    with explained():
+        chosen = _settings(target, isolated, ignore, budget)
+        if target.kind == "lock" and not expand:
+            catalogue = await catalogue_of(target)
+        elif target.kind == "source":
+            with tempfile.TemporaryDirectory() as folder:
+                notes = Path(folder, "source.json")
+                serve = [sys.executable, "-P", "-m", "tercet.cli.examined", target.text, str(notes)]
+                target = dataclasses.replace(target, command=serve)
+                catalogue = await _observe(target, declared, seen, expand)
+                source = msgspec.json.decode(notes.read_bytes(), type=Source)
+        else:
+            catalogue = await _observe(target, declared, seen, expand)
+    found = check(catalogue, settings=Settings(budget=chosen.budget), seen=seen, source=source)
+    findings = [finding for finding in found if not chosen.ignores(finding)]
+    ignored = len(found) - len(findings)
+    costs = cost.costs(catalogue)
+    total = sum(each.tokens for each in costs)
+    if as_json:
+        items = [each._asdict() for each in costs]
+        spent = {"estimatedTokens": total, "budget": chosen.budget, "items": items}
+        print_json({"findings": findings, "ignored": ignored, "cost": spent, "note": CAVEAT})
+    else:
+        _show_costs(costs, total)
+        show(findings, ignored)
+    return int(any(strict or finding.severity == "error" for finding in findings))
+
+
+def _settings(
+    target: Target, isolated: bool, ignore: Sequence[str], budget: int | None
+) -> Settings:
+    places = [Path(target.text).parent] if target.kind in ("source", "lock") else []
+    found = Settings() if isolated else settings.find(*places, Path.cwd())
+    rules = [rule.strip() for each in ignore for rule in each.split(",")]
+    try:
+        budget = found.budget if budget is None else budget
+        return Settings((*found.ignore, *rules), found.per_item_ignores, budget)
+    except ValueError as error:
+        raise CannotRun(f"--ignore: {error}.") from None
+
+
+async def _observe(target: Target, declared: Sequence[str], seen: Seen, expand: bool) -> Catalogue:
+    started = time.monotonic()
+    async with target.client(on_wire=seen.on_wire, **declaring(declared)) as client:
+        if target.command:
+            seen.start_seconds = time.monotonic() - started
+        catalogue = await fetch(client)
+        if expand:
+            await seen.expand(client, catalogue)
+    return catalogue
+
+
+def show(findings: Sequence[Finding], ignored: int = 0) -> None:
+    lines = []
+    for finding in findings:
+        colour = "red" if finding.severity == "error" else "yellow"
+        rule = click.style(f"{finding.severity}[{finding.rule}]", fg=colour, bold=True)
+        lines += [
+            f"{_place(finding)}{rule} {label(finding.kind, finding.name, finding.path)}",
+            f"  {one_line(finding.reason)}",
+            f"  {click.style('Fix:', fg='cyan')} {one_line(finding.fix)}\n",
+        ]
+    errors = sum(finding.severity == "error" for finding in findings)
+    counts = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
+    echo("\n".join([*lines, counts + (f", {ignored:,} ignored." if ignored else "."), CAVEAT]))
+
+
+def _place(finding: Finding) -> str:
+    if not finding.file:
+        return ""
+    path = Path(finding.file)
+    with contextlib.suppress(ValueError):
+        path = path.relative_to(Path.cwd())
+    return f"{one_line(path)}:{finding.line}: "
+
+
+def _show_costs(costs: list[cost.Cost], total: int) -> None:
+    echo(f"Estimated cost: {counted(total, 'token')} in all")
+    ranked = sorted(costs, key=lambda each: -each.tokens)
+    for each in ranked[:_COSTLIEST]:
+        echo(f"{each.tokens:>8,}  {label(each.kind, each.name)}")
+    if rest := ranked[_COSTLIEST:]:
+        echo(f"{sum(each.tokens for each in rest):>8,}  {len(rest):,} more (see --json)")
+    echo()

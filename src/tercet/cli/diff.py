@@ -1,0 +1,73 @@
+"""`tercet diff`: what a new version of a server means for callers of the old."""
+
+from collections import Counter
+from typing import Any
+
+import click
+
+from tercet.audit.changes import BUMPS, Change, breaks, bump
+from tercet.audit.diff import diff
+from tercet.cli.reviewing import catalogue_of, declare_option, label
+from tercet.cli.targets import FORMS, CannotRun, Target, connection_options, json_option, run
+from tercet.cli.terminal import echo, one_line, print_json
+
+_COLOURS = {"breaking": "red", "possibly breaking": "yellow", "compatible": "green"}
+
+
+class _DiffCommand(click.Command):
+    """The words after `--` are one more TARGET: the new server's command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "--" in args:
+            at = args.index("--")
+            args, ctx.meta["command"] = args[:at], args[at + 1 :]
+        return super().parse_args(ctx, args)
+
+
+@click.command("diff", cls=_DiffCommand, epilog=f"OLD and NEW are each {FORMS}")
+@click.argument("targets", metavar="OLD NEW", nargs=-1)
+@declare_option
+@json_option
+@connection_options
+@click.pass_context
+def command(
+    ctx: click.Context,
+    targets: tuple[str, ...],
+    declared: tuple[str, ...],
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Class each change as breaking, compatible or wording, and suggest the version bump."""
+    given = [*targets, *filter(None, [ctx.meta.get("command")])]
+    if len(given) != 2:
+        raise click.UsageError("Give OLD and NEW. To compare two commands, put each in quotes.")
+    try:
+        old, new = (run(catalogue_of(Target.parse(each, **options), declared)) for each in given)
+    except CannotRun as failure:
+        if as_json:
+            print_json({"error": {"message": failure.message}})
+        raise
+    changes = sorted(diff(old, new), key=lambda change: list(BUMPS).index(change.impact))
+    breaking = any(breaks(change.impact) for change in changes)
+    if as_json:
+        print_json({"breaking": breaking, "bump": bump(changes), "changes": changes})
+    else:
+        _show(changes)
+    ctx.exit(1 if breaking else 0)
+
+
+def _show(changes: list[Change]) -> None:
+    if not changes:
+        echo("No changes.")
+        return
+    counts = Counter(change.impact for change in changes)
+    width = max(map(len, counts))
+    echo(
+        "\n".join(
+            f"{click.style(each.impact.ljust(width), fg=_COLOURS.get(each.impact))}  "
+            f"{label(each.kind, each.name, each.path)}: {one_line(each.message)}"
+            for each in changes
+        )
+    )
+    summary = ", ".join(f"{count:,} {impact}" for impact, count in counts.items())
+    echo(f"\n{summary}. Suggested version bump: {bump(changes)}.")
