@@ -30,11 +30,11 @@ def one_line(text: object) -> str:
     return plain(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
-def echo(text: str = "", *, err: bool = False) -> None:
+def echo(text: str = "", *, err: bool = False, newline: bool = True) -> None:
     """Print a line. Styles from `click.style` are dropped where there is no terminal."""
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     text = text.encode(encoding, "backslashreplace").decode(encoding)
-    click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    click.echo(text, err=err, nl=newline, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def print_json(value: Any) -> None:

@@ -82,6 +82,7 @@ class Client:
         caller: Who is calling, for a server object.
         headers: More HTTP headers, for a URL.
         env: Variables to add to this process's own, for a command.
+        inherit_env: False makes `env` the command's whole environment.
         cwd: The working directory, for a command.
         on_question: Answers `(method, params)` with a result. Sync or async.
         on_wire: Sees each message, and each line of noise, as `(direction, data)`.
@@ -105,6 +106,7 @@ class Client:
         caller: "Caller | None" = None,
         headers: Mapping[str, str] | None = None,
         env: Mapping[str, str] | None = None,
+        inherit_env: bool = True,
         cwd: str | os.PathLike[str] | None = None,
         on_question: OnQuestion | None = None,
         on_wire: OnWire | None = None,
@@ -121,7 +123,7 @@ class Client:
             link = HttpLink(target, token=token, headers=headers)
         elif isinstance(target, Sequence):
             command = split_command(target) if isinstance(target, str) else target
-            env = {**os.environ, **env} if env else None
+            env = {**(os.environ if inherit_env else {}), **(env or {})}
             link = ProcessLink(command, env=env, cwd=cwd, on_stderr=on_stderr)
         elif hasattr(target, "connect"):
             link = MemoryLink(target, caller)
@@ -190,7 +192,7 @@ class Client:
         """
         params = {"name": name, "arguments": dict(arguments or {})}
         raw = await self._calls.run("tools/call", params, _reporter(on_progress), on_task)
-        result = shaped(raw if "raw" not in raw else raw | {"raw": {}}, ToolResult, "tool result")
+        result = shaped(raw | {"raw": {}}, ToolResult, "tool result")
         result.raw, result.is_error = raw, bool(result.is_error)
         return result
 

@@ -59,6 +59,8 @@ class Opening:
             problem = f"The server refused to connect: {quoted(error.message)} ({error.code})."
             if error.code in (401, 403, 429, 503):
                 raise HTTPError(error.code, problem) from error
+            if supported := _supported(error):
+                problem += f" It supports only {quoted(', '.join(sorted(supported)))}."
             advice = "" if self._era == "auto" else f" It may not speak {self._era}: try era auto."
             raise ClientError(problem + advice) from error
         self._session.meta = self._meta if greeting.protocol_version == MODERN else {}
@@ -133,7 +135,7 @@ class Opening:
             result = await self._session.request("server/discover", params, self._patience)
         versions = shaped(result.get("supportedVersions", LEGACY), list[str], "list of versions")
         if MODERN not in versions:
-            problem = f"It supports only {', '.join(versions)}"
+            problem = "Unsupported protocol version"
             raise MCPError(errors.UNSUPPORTED_VERSION, problem, {"supported": versions})
         info = shaped(result.get("_meta", {}), Json, "_meta").get(revisions.SERVER_INFO_KEY, {})
         facts = {"serverInfo": info, **result, "protocolVersion": MODERN}

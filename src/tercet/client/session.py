@@ -78,6 +78,13 @@ def shaped(value: object, shape: type[T], what: str) -> T:
         raise ClientError(f"The server sent an invalid {what}: {error}.") from None
 
 
+def _refuse_nan(params: Mapping[str, Any]) -> None:
+    """JSON has no NaN or infinity, and msgspec would send null in their place."""
+    import json
+
+    json.dumps(msgspec.to_builtins(params), allow_nan=False)
+
+
 class Session:
     def __init__(self, link: Link, answer: Answer, on_wire: OnWire | None) -> None:
         self.link = link
@@ -134,6 +141,8 @@ class Session:
         if notify and method in CALLS:
             meta = {**meta, "progressToken": id}
         message = wire.request(id, method, {**params, "_meta": meta} if meta else params)
+        if b"null" in message:
+            _refuse_nan(params)
         deadline = self._loop.time() + patience
         pending = Pending(id, method, self._loop.create_future(), patience, deadline, notify)
         self._pending[id] = pending
@@ -189,8 +198,9 @@ class Session:
             return
         failure = ClientError(f"The server sent an invalid message: {error}.")
         try:
-            outline = msgspec.json.decode(data, type=wire.Message)
-            victims = [] if outline.method else [self._pending[outline.id]]
+            members = wire.members(data)
+            is_reply = "method" not in members
+            victims = [self._pending[int(bytes(members["id"]))]] if is_reply else []
         except (ValueError, RecursionError, KeyError):
             victims = list(self._pending.values())  # it could have been the reply to any of them
         for pending in victims:

@@ -1,0 +1,171 @@
+"""`tercet inspect`."""
+
+import shutil
+from collections.abc import Iterator
+
+import click
+import msgspec
+
+from tercet.audit import cost, lock
+from tercet.audit.catalogue import (
+    KINDS,
+    AuditError,
+    Catalogue,
+    Item,
+    Json,
+    fetch,
+    list_of,
+    object_of,
+    text_at,
+)
+from tercet.cli.pairs import types_of
+from tercet.cli.targets import CannotRun, Target, json_option, target_command
+from tercet.cli.terminal import counted, echo, one_line, plain, print_json
+from tercet.protocol.errors import quoted
+
+_HINTS = {
+    "readOnlyHint": "read-only",
+    "destructiveHint": "destructive",
+    "idempotentHint": "idempotent",
+}
+
+
+@target_command("inspect")
+@click.argument("name", required=False)
+@click.option("--full", is_flag=True, help="Show every description whole.")
+@json_option
+async def command(target: Target, name: str | None, full: bool, as_json: bool) -> None:
+    """List what a server offers, with estimated token costs. NAME shows one item in full."""
+    catalogue, connection = await _load(target)
+    if name is not None:
+        items = [item for item in catalogue.items() if item.name == name]
+        if not items:
+            raise CannotRun(f"The server offers nothing named {quoted(name)}.")
+        if as_json:
+            print_json([item.definition for item in items])
+        else:
+            echo("\n\n".join("\n".join(_in_full(item)) for item in items))
+    elif as_json:
+        costs = [each._asdict() for each in cost.costs(catalogue)]
+        estimates = {"total": sum(each["tokens"] for each in costs), "items": costs}
+        print_json(connection | vars(catalogue) | {"estimatedTokens": estimates})
+    elif full:
+        show(catalogue)
+    else:
+        echo("\n".join(_overview(catalogue, connection)))
+
+
+def show(catalogue: Catalogue) -> None:
+    """Print the instructions and every item, with no description cut short."""
+    if catalogue.instructions:
+        echo(f"{click.style('Instructions', bold=True)}\n{_indented(catalogue.instructions, 2)}\n")
+    for item in catalogue.items():
+        echo("\n".join(_in_full(item)) + "\n")
+
+
+async def _load(target: Target) -> tuple[Catalogue, Json]:
+    try:
+        if target.kind == "lock":
+            return lock.read(target.path), {}
+        async with target.client() as client:
+            facts = {
+                "protocolVersion": client.protocol_version,
+                "capabilities": client.capabilities,
+            }
+            return await fetch(client), facts
+    except AuditError as error:
+        raise CannotRun(str(error)) from None
+
+
+def _overview(catalogue: Catalogue, connection: Json) -> Iterator[str]:
+    width = min(max(shutil.get_terminal_size((100, 24)).columns, 40), 100)
+    source = f"protocol {connection['protocolVersion']}" if connection else "from a lock file"
+    title = f"{catalogue.name or 'Unnamed server'} {text_at(catalogue.server, 'version')}".strip()
+    yield f"{click.style(one_line(title), bold=True)}  {_dim(source)}"
+    if catalogue.instructions:
+        yield ""
+        yield _row("Instructions", "", cost.estimate(catalogue.instructions), width, "")
+        yield f"  {_shortened(catalogue.instructions, width - 2)}"
+    for kind in KINDS:
+        items = [Item(kind.name, each[kind.key], each) for each in catalogue.of(kind)]
+        if items:
+            yield f"\n{click.style(kind.plural.title(), bold=True)}"
+        for item in items:
+            yield _row(one_line(item.name), _traits(item), cost.estimate(item), width, "  ")
+            if description := text_at(item.definition, "description"):
+                yield f"    {_shortened(description, width - 4)}"
+            if parameters := ", ".join(text for depth, text, _ in _parameters(item) if not depth):
+                yield _dim(f"    {_shortened(parameters, width - 4)}")
+    counts = ", ".join(counted(len(catalogue.of(kind)), kind.name) for kind in KINDS)
+    yield f"\n{counts}: about {cost.total(catalogue):,} tokens (an estimate)."
+
+
+def _row(name: str, traits: str, tokens: int, width: int, indent: str) -> str:
+    figure = f"~{tokens:,} tokens"
+    gap = " " * max(width - len(f"{indent}{name}  {traits}{figure}"), 1)
+    styled = click.style(name, fg="cyan") if indent else click.style(name, bold=True)
+    return f"{indent}{styled}  {_dim(traits + gap + figure)}"
+
+
+def _in_full(item: Item) -> Iterator[str]:
+    facts = filter(None, [item.kind, _traits(item), f"about {cost.estimate(item):,} tokens"])
+    yield f"{click.style(one_line(item.name), fg='cyan', bold=True)}  {_dim(', '.join(facts))}"
+    if description := text_at(item.definition, "description"):
+        yield _indented(description, 2)
+    for depth, signature, description in _parameters(item):
+        yield " " * (4 + 2 * depth) + click.style(one_line(signature), bold=True)
+        if description:
+            yield _indented(description, 6 + 2 * depth)
+
+
+def _traits(item: Item) -> str:
+    hints = object_of(item.definition.get("annotations"))
+    traits = [word for hint, word in _HINTS.items() if hints.get(hint) is True]
+    return one_line(", ".join(traits) or text_at(item.definition, "mimeType"))
+
+
+def _parameters(item: Item) -> Iterator[tuple[int, str, str]]:
+    """The depth, signature and description of each parameter, and of each field within one."""
+    for argument in map(object_of, list_of(item.definition.get("arguments"))):
+        mark = "" if argument.get("required") else "?"
+        yield 0, text_at(argument, "name") + mark, text_at(argument, "description")
+    root = object_of(item.definition.get("inputSchema"))
+    yield from _fields(root, root, 0)
+
+
+def _fields(record: Json, root: Json, depth: int) -> Iterator[tuple[int, str, str]]:
+    required = set(map(str, list_of(record.get("required"))))
+    for name, value in object_of(record.get("properties")).items():
+        schema = object_of(value)
+        signature = f"{name}{'' if name in required else '?'}: {_type(schema, root)}"
+        if "default" in schema:
+            signature += f" = {_json(schema['default'])}"
+        yield depth, signature, text_at(schema, "description")
+        yield from _fields(object_of(schema.get("items")) or schema, root, depth + 1)
+
+
+def _type(schema: Json, root: Json) -> str:
+    if choices := list_of(schema.get("enum")):
+        return " | ".join(map(_json, choices))
+    if fields := object_of(schema.get("properties")):
+        return f"{{{', '.join(fields)}}}"
+    if schema.get("type") == "array":
+        return f"[{_type(object_of(schema.get('items')), root)}]"
+    return " | ".join(types_of(schema, root)) or "any"
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _indented(text: str, spaces: int) -> str:
+    return "\n".join(" " * spaces + line for line in plain(text).split("\n"))
+
+
+def _shortened(text: str, width: int) -> str:
+    line = one_line(" ".join(text[: width * 10].split()))
+    return line if len(line) <= width else f"{line[: width - 3].rstrip()}..."
+
+
+def _dim(text: str) -> str:
+    return click.style(text, dim=True)
