@@ -20,8 +20,6 @@ class Adapter:
 
     trusted = False
     """Whether msgspec, given the annotation, takes exactly what the schema allows."""
-    checks_patterns = False
-    """Whether `read` enforces the schema's patterns, in a dialect that may not be Python's."""
     write: Callable[[Any], bytes] = staticmethod(encoding.encode)
 
     def __init__(self, annotation: Any, schema: Schema) -> None:
@@ -30,7 +28,7 @@ class Adapter:
 
     @functools.cached_property
     def shape(self) -> Shape:
-        return Shapes(self.schema, closed=True, patterns=not self.checks_patterns).of(self.schema)
+        return Shapes(self.schema, generated=True).of(self.schema)
 
     @functools.cached_property
     def read(self) -> Callable[[bytes | msgspec.Raw], Any]:

@@ -127,7 +127,7 @@ class _Typed:
 
     @functools.cached_property
     def shape(self) -> Shape:
-        shape = Shape(self.schema, Shapes(self.schema, closed=True, patterns=False))
+        shape = Shape(self.schema, Shapes(self.schema, generated=True))
         shape.properties = {key: adapter.shape for key, adapter in self._adapters.items()}
         return shape
 
@@ -200,7 +200,7 @@ class _Typed:
 
 
 def _is_shared_safely(default: Any) -> bool:
-    """Whether calls can share a default. An opaque object may be a sentinel, so it is not copied."""
+    """Whether calls can share a default. An opaque one may be a sentinel, so it is kept."""
     cls = type(default)
     holds_others = isinstance(default, tuple | hints.Factory) or hints.is_record(cls)
     return not (holds_others or cls.__hash__ is None or hasattr(cls, "__pydantic_fields__"))

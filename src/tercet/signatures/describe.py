@@ -19,6 +19,9 @@ Schema = dict[str, Any]
 ZONED = "x-zoned"
 """Whether a time must have an offset or must not. This keyword is never published."""
 
+UNCHECKED = "x-unchecked"
+"""Marks a pattern that Pydantic enforces, in its own dialect. Never published either."""
+
 DECIMAL: Schema = {
     "type": "string",
     "pattern": r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,6})?$",
@@ -95,12 +98,9 @@ class Description:
     def _of(self, annotation: Any) -> Schema:
         base, notes = hints.unwrap(annotation)
         schema = self._bare(base)
-        for note in notes:
-            if _is_for_pydantic(note):
-                raise NeedsPydantic
-            if isinstance(note, msgspec.Meta):
-                _limit(schema, note)
-            schema |= hints.remarks(note)
+        if any(map(_is_for_pydantic, notes)):
+            raise NeedsPydantic
+        annotate(schema, notes)
         return schema
 
     def _bare(self, base: Any) -> Schema:
@@ -184,6 +184,14 @@ class Description:
             "properties": properties,
             "required": required,
         }
+
+
+def annotate(schema: Schema, notes: abc.Iterable[Any]) -> None:
+    """Add what `Annotated` says of a type to its schema."""
+    for note in notes:
+        if isinstance(note, msgspec.Meta):
+            _limit(schema, note)
+        schema |= hints.remarks(note)
 
 
 def decimal(*, output: bool) -> Schema:

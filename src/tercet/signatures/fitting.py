@@ -3,6 +3,7 @@
 import math
 import operator
 import re
+import sys
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -180,6 +181,8 @@ class Fitting:
 def _within_limits(value: Any, kind: str, shape: Shape) -> bool:
     if type(value) is Decimal:
         value = float(value)
+    if kind == "integer" and "number" in shape.kinds and abs(value) > sys.float_info.max:
+        return shape is ANYTHING
     if shape.choices is not None:
         return any(value == c and (type(value) is bool) == (type(c) is bool) for c in shape.choices)
     try:
@@ -261,7 +264,15 @@ class ResultFitting(Fitting):
             return wording.KINDS[kind]
         if isinstance(value, dict):
             return "a mapping whose keys are not all strings or numbers"
-        return "NaN or infinity" if type(value) is float else f"a {type(value).__name__} object"
+        return (
+            "NaN or infinity" if type(value) is float else f"an instance of {type(value).__name__}"
+        )
+
+    def refuse(self, value: Any, shape: Shape, path: Path) -> Any:
+        if not hasattr(value, "__pydantic_serializer__"):
+            return super().refuse(value, shape, path)
+        self.faults.append((path, f"this {type(value).__name__} holds a value with no JSON form"))
+        return value
 
     def step(self, key: str) -> str:
         return "*"  # a mapping's keys are data

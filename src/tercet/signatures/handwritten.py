@@ -44,7 +44,7 @@ class Handwritten:
             raise DefinitionError(
                 f"{what} is not valid JSON Schema{place and f' at {place}'}: {cause}."
             ) from None
-        self.shape = Shapes(schema, closed=False, patterns=False).of(schema)
+        self.shape = Shapes(schema, generated=False).of(schema)
 
     def read(self, raw: bytes | msgspec.Raw, keep: Callable[[Any], dict[str, Any]]) -> Any:
         """The part of a JSON object that `keep` selects, valid and repaired if need be."""

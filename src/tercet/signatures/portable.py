@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tercet.signatures.describe import ZONED, Schema, unused
+from tercet.signatures.describe import UNCHECKED, ZONED, Schema, unused
 from tercet.signatures.encoding import plain
 
 JSON_TYPES: dict[type, str] = {
@@ -117,7 +117,7 @@ class _Publisher:
                 yield key, {name: self.tidy(member) for name, member in value.items()}
             elif key == "const":
                 yield "enum", [value]
-            elif key != "discriminator":
+            elif key not in ("discriminator", UNCHECKED):
                 yield key, value if isinstance(value, str) else plain(value)
 
     def keep(self, name: str) -> str:

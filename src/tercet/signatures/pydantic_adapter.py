@@ -1,5 +1,7 @@
 """The Pydantic codec. Imported only for a type that is Pydantic's, or beyond msgspec."""
 
+import contextlib
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable
@@ -11,7 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from tercet.signatures import describe, encoding, hints, portable
 from tercet.signatures.adapters import Adapter, shared_adapter
-from tercet.signatures.describe import ZONED, Schema
+from tercet.signatures.describe import UNCHECKED, ZONED, Schema
 from tercet.signatures.faults import Fault, Path
 from tercet.signatures.fitting import ArgumentFitting, write_exactly
 from tercet.signatures.shapes import ANYTHING, Shape
@@ -21,7 +23,6 @@ class PydanticAdapter(Adapter):
     """Strictness comes from the shape, which is checked first, so Pydantic itself runs lax."""
 
     def __init__(self, annotation: Any, schema: Schema | None, *, output: bool) -> None:
-        self.checks_patterns = schema is None and not output
         try:
             self._type: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(
                 _translate(annotation, output)
@@ -42,7 +43,12 @@ class PydanticAdapter(Adapter):
     @functools.cached_property
     def read(self) -> Callable[[bytes | msgspec.Raw], Any]:
         validate = self._type.validator.validate_json
-        return lambda data: validate(bytes(data))
+
+        def read(data: bytes | msgspec.Raw) -> Any:
+            msgspec.json.decode(data)  # refuses 1e999, which Pydantic would take for infinity
+            return validate(bytes(data))
+
+        return read
 
     def restorer(self, what: str) -> Callable[[bytes], Any]:
         return functools.partial(self._type.validator.validate_json, by_name=True)
@@ -62,16 +68,15 @@ def _path(location: Path, shapes: list[Shape]) -> Path:
     path: list[str | int] = []
     for step in location:
         options = [option for shape in shapes for option in shape.options or [shape]]
-        if sum("null" not in option.kinds for option in options) > 1 and options != shapes:
+        if options != shapes and sum(option.kinds != {"null"} for option in options) > 1:
             shapes = options
             continue
         path.append(step)
-        shapes = [
-            option.items if isinstance(step, int) else member
+        found = (
+            option.items if isinstance(step, int) else option.properties.get(step, option.others)
             for option in options
-            if (member := option.properties.get(str(step), option.others)) or isinstance(step, int)
-        ]  # type: ignore[assignment]
-        shapes = [shape for shape in shapes if shape is not ANYTHING]
+        )
+        shapes = [shape for shape in found if shape and shape is not ANYTHING]
     return tuple(path)
 
 
@@ -89,6 +94,26 @@ class _Generator(GenerateJsonSchema):
             return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], describe.DECIMAL]}
         return describe.decimal(output=self.mode == "serialization")
 
+    def str_schema(self, schema: Any) -> Schema:
+        is_enforced = self.mode == "validation" and "pattern" in schema
+        return super().str_schema(schema) | ({UNCHECKED: True} if is_enforced else {})
+
+    def model_schema(self, schema: Any) -> Schema:
+        described = super().model_schema(schema)
+        properties = described.get("properties", {})
+        for name, field in schema["cls"].model_fields.items():
+            key = field.validation_alias if self.mode == "validation" else field.serialization_alias
+            own = properties.get(key if isinstance(key, str) else name, {})
+            _add_notes(own, Annotated[(field.annotation, None, *field.metadata)])
+        return described
+
+    def dataclass_schema(self, schema: Any) -> Schema:
+        described = super().dataclass_schema(schema)
+        with contextlib.suppress(NameError):  # Pydantic finds local names that typing cannot
+            for field in hints.fields_of(schema["cls"]):
+                _add_notes(described.get("properties", {}).get(field.key, {}), field.annotation)
+        return described
+
     def datetime_schema(self, schema: Any) -> Schema:
         zoned = {"aware": {ZONED: True}, "naive": {ZONED: False}}
         return super().datetime_schema(schema) | zoned.get(schema.get("tz_constraint"), {})
@@ -104,6 +129,22 @@ class _Generator(GenerateJsonSchema):
         return described
 
 
+def _add_notes(schema: Any, annotation: Any) -> None:
+    """Apply the notes on a field that Pydantic passes over. The shape then enforces them."""
+    if not isinstance(schema, dict):
+        return
+    base, notes = hints.unwrap(annotation)
+    describe.annotate(schema, (note for note in notes if isinstance(note, str | msgspec.Meta)))
+    members = [arg for arg in get_args(base) if arg not in (type(None), ...)]
+    parts = schema.get("anyOf") or schema.get("prefixItems")
+    if parts is None and (inner := schema.get("items") or schema.get("additionalProperties")):
+        parts, members = [inner], members[-1:]
+    parts = [part for part in parts or () if part != {"type": "null"}]
+    if len(parts) == len(members):
+        for part, member in zip(parts, members, strict=True):
+            _add_notes(part, member)
+
+
 def _translate(annotation: Any, output: bool) -> Any:
     """The annotation, with whatever only msgspec understands put in Pydantic's terms."""
     if type(get_origin(annotation) or annotation).__name__ == "TypeAliasType":
@@ -112,7 +153,7 @@ def _translate(annotation: Any, output: bool) -> Any:
         notes = [new for note in annotation.__metadata__ for new in _translate_note(note)]
         return Annotated[(_translate(annotation.__origin__, output), *notes)]
     cls, args = get_origin(annotation) or annotation, get_args(annotation)
-    if hints.is_typed_dict(cls) or hasattr(cls, "__struct_fields__"):
+    if hints.is_typed_dict(cls) or (hints.is_record(cls) and not dataclasses.is_dataclass(cls)):
         return _borrowed(annotation, output)
     if not args or cls is Literal or isinstance(args[0], list):
         return annotation
@@ -139,7 +180,7 @@ def _translate_note(note: Any) -> list[Any]:
 def _borrowed(record: Any, output: bool) -> Any:
     """A record that msgspec handles on Pydantic's behalf.
 
-    Pydantic knows no Struct, and before Python 3.12 it refuses `typing.TypedDict`.
+    Pydantic knows no Struct or attrs class, and before Python 3.12 it refuses `typing.TypedDict`.
     """
     try:
         describe.Description(record, output=output)
@@ -147,6 +188,9 @@ def _borrowed(record: Any, output: bool) -> Any:
     except (describe.NeedsPydantic, TypeError):
         return _retyped(record, output) if hints.is_typed_dict(record) else record
     adapter = shared_adapter(record, output)
+    schema = portable.publish(adapter.schema, output=output)
+    if "$defs" in schema:  # Pydantic cannot be lent a schema that refers to itself
+        return _retyped(record, output) if hints.is_typed_dict(record) else record
 
     def read(value: Any) -> Any:
         fitting = ArgumentFitting()
@@ -155,9 +199,7 @@ def _borrowed(record: Any, output: bool) -> Any:
             raise ValueError(f"not a {hints.show(record)}")
         return adapter.read(write_exactly(value))
 
-    schema = portable.publish(adapter.schema, output=output)
-    described = [] if "$defs" in schema else [pydantic.WithJsonSchema(schema)]
-    return Annotated[(Any, pydantic.AfterValidator(read), *described)]
+    return Annotated[Any, pydantic.AfterValidator(read), pydantic.WithJsonSchema(schema)]
 
 
 def _retyped(typed_dict: Any, output: bool) -> Any:

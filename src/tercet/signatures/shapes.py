@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from tercet.signatures.describe import LIMITS, ZONED, Schema
+from tercet.signatures.describe import LIMITS, UNCHECKED, ZONED, Schema
 from tercet.signatures.portable import JSON_TYPES
 
 _ALL_KINDS = frozenset(JSON_TYPES.values())
@@ -27,14 +27,12 @@ _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "nu
 class Shapes:
     """The shapes of one schema document.
 
-    `closed`: a record takes only its own keys. `patterns`: they are in Python's dialect and
-    nothing else checks them.
+    In a `generated` one, a record takes only its own keys and patterns are in Python's dialect.
     """
 
-    def __init__(self, root: Schema, *, closed: bool, patterns: bool) -> None:
+    def __init__(self, root: Schema, *, generated: bool) -> None:
         self.root = root
-        self.closed = closed
-        self.patterns = patterns
+        self.generated = generated
         self._made: dict[int, Shape] = {}
 
     def of(self, schema: Any) -> "Shape":
@@ -98,8 +96,8 @@ class Shape:
         """The shape of the values under undeclared keys, or None if there may be none."""
         if patterned := self.schema.get("patternProperties"):
             # In a generated schema this is a mapping whose keys have a pattern.
-            return self.shapes.of(*patterned.values()) if self.shapes.closed else ANYTHING
-        is_open = not (self.shapes.closed and "properties" in self.schema)
+            return self.shapes.of(*patterned.values()) if self.shapes.generated else ANYTHING
+        is_open = not (self.shapes.generated and "properties" in self.schema)
         others = self.schema.get("additionalProperties", is_open)
         return None if others is False else self.shapes.of(others)
 
@@ -126,7 +124,8 @@ class Shape:
         """The limiting keywords that are checked here, with their values."""
         keywords = {keyword for table in LIMITS.values() for keyword in table.values()}
         limits = {key: value for key, value in self.schema.items() if key in keywords}
-        if "pattern" in limits and not (self.shapes.patterns and _compiles(limits["pattern"])):
+        is_ours = self.shapes.generated and UNCHECKED not in self.schema
+        if "pattern" in limits and not (is_ours and _compiles(limits["pattern"])):
             del limits["pattern"]
         return limits
 
@@ -145,7 +144,7 @@ class Shape:
             return _look_closer
 
 
-ANYTHING = Shape({}, Shapes({}, closed=False, patterns=False))
+ANYTHING = Shape({}, Shapes({}, generated=False))
 
 
 def _look_closer(data: object) -> None:
