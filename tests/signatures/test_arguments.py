@@ -50,6 +50,11 @@ class Ratio(enum.Enum):
     HALF = 0.5
 
 
+class Access(enum.Flag):
+    READ = 1
+    WRITE = 2
+
+
 class Person(TypedDict):
     name: str
 
@@ -82,6 +87,7 @@ def take(request):
         (Priority, "high", Priority.HIGH),
         (Level, 2, Level.TWO),
         (Ratio, 0.5, Ratio.HALF),
+        (Access, 3, Access.READ | Access.WRITE),
         (Literal["a", 1, None], 1, 1),
         (date, "2025-01-31", date(2025, 1, 31)),
         (datetime, "2025-01-31T09:30:00Z", datetime(2025, 1, 31, 9, 30, tzinfo=UTC)),
@@ -222,6 +228,35 @@ def test_a_records_own_checks_are_reported_at_its_path():
 
     assert refusal(taking(list[Span]), x=[{"start": 1}]) == "x[0]: starts too late"
     assert refusal(taking(list[on_pydantic(Span)]), x=[{"start": 1}]) == "x[0]: starts too late"
+
+
+def test_msgspec_limits_hold_inside_a_pydantic_model():
+    class Home(pydantic.BaseModel):
+        cats: list[Cat]
+        codes: list[Annotated[str, Meta(pattern="^a")]]
+
+    told = refusal(taking(Home), x={"cats": [{"kind": "cat", "lives": 0}], "codes": ["b"]})
+    assert [line.split(":")[0] for line in told.splitlines()] == ["x.cats[0].lives", "x.codes[0]"]
+
+
+def test_a_union_of_models_asks_for_its_tag_and_blames_only_the_member_meant():
+    class Mail(pydantic.BaseModel):
+        via: Literal["mail"] = "mail"
+        to: str = Field(pattern="@")
+
+    class Post(pydantic.BaseModel):
+        via: Literal["post"] = "post"
+
+    tagged = taking(Annotated[Mail | Post, Field(discriminator="via")])
+    assert [o["required"] for o in tagged.schema["properties"]["x"]["anyOf"]] == [
+        ["to", "via"],
+        ["via"],
+    ]
+    for decoder in tagged, taking(Mail | Post):
+        assert (
+            refusal(decoder, x={"via": "mail", "to": "a"})
+            == "x.to: String should match pattern '@'"
+        )
 
 
 def test_a_model_that_allows_extra_keys_gets_them():

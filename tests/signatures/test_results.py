@@ -14,6 +14,7 @@ import pydantic
 import pytest
 
 from tercet.protocol.errors import DefinitionError
+from tercet.signatures.faults import ResultError
 from tests.signatures.records import (
     PLACES,
     Cat,
@@ -227,7 +228,21 @@ def test_values_from_other_libraries_encode(declared, value, expected):
     ],
 )
 def test_a_stored_value_comes_back_as_it_went(declared, value):
-    assert codec(declared).decode(codec(declared).encode(value)) == value
+    assert codec(declared).decode(codec(declared).store(value)) == value
+
+
+def test_a_stored_model_keeps_its_fields_or_is_refused():
+    class Login(pydantic.BaseModel, extra="forbid"):
+        user: str = pydantic.Field("", serialization_alias="name")
+        password: pydantic.SecretStr | None = None
+
+        @pydantic.computed_field
+        def initial(self) -> str:
+            return self.user[:1]
+
+    assert codec(Login).decode(codec(Login).store(Login(user="ab"))) == Login(user="ab")
+    with pytest.raises(ResultError, match="would not come back unchanged"):
+        codec(Login).store(Login(password="hunter2"))
 
 
 def test_a_type_with_no_json_form_is_refused_at_registration():

@@ -35,8 +35,12 @@ class Adapter:
         """Builds the declared type from JSON that fits the shape, or raises a ValueError."""
         return msgspec.json.Decoder(self.annotation, dec_hook=build_path).decode
 
+    def preserve(self, value: Any, checked: bytes) -> bytes:
+        """What to store of a value whose result would be `checked`."""
+        return checked
+
     def restorer(self, what: str) -> Callable[[bytes], Any]:
-        """Reads back what `write` wrote."""
+        """Reads back what was stored."""
         if _is_readable(self):
             return self.read
         return adapter_for(self.annotation, output=False, what=what).read
@@ -45,7 +49,7 @@ class Adapter:
         """The faults behind an error from `read`: those that no schema can show."""
         if not isinstance(error, msgspec.ValidationError):
             return [((), unreadable(error))]
-        problem, _, place = str(error).partition(" - at `$")
+        problem, _, place = str(error).replace("`key` in ", "").partition(" - at `$")
         steps = re.findall(r"\.([^.\[`]+)|\[(\d+)\]", place)
         return [(tuple(key or int(index) for key, index in steps), problem)]
 

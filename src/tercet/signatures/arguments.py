@@ -79,7 +79,7 @@ class Arguments:
         try:
             return self.decode(encode(members))
         except UnicodeEncodeError as error:
-            raise ArgumentError([((), unreadable(error))]) from None
+            raise ArgumentError(unreadable(error)) from None
 
     @functools.cached_property
     def _not_text(self) -> list[tuple[str, Shape]]:
@@ -177,7 +177,7 @@ class _Typed:
                 members.pop(key, None)
             members = fitting.object(members, self.shape, ())
         except UNREADABLE as error:
-            raise ArgumentError([((), unreadable(error))]) from None
+            raise ArgumentError(unreadable(error)) from None
         faults, keywords = fitting.faults, {}
         if len(faults) > MAX_FAULTS:
             raise ArgumentError(faults)

@@ -5,7 +5,7 @@ import os
 from collections import abc
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, Literal, LiteralString, TypeVar, get_args, get_origin
+from typing import Any, Literal, LiteralString, NoReturn, TypeVar, get_args, get_origin
 from uuid import UUID
 
 import msgspec
@@ -41,6 +41,8 @@ _LEAVES: dict[Any, Schema] = {
     UUID: {"type": "string", "format": "uuid"},
     bytes: _BASE64,
     bytearray: _BASE64,
+    LiteralString: {"type": "string"},
+    NoReturn: {},
     Any: {},
     object: {},
     msgspec.Raw: {},
@@ -121,13 +123,15 @@ class Description:
             return _row([self._of(arg) for arg in args], len(args))
         if cls in _MAPPINGS:
             return self._mapping(*args)
-        if isinstance(cls, TypeVar) or cls is LiteralString:
-            return self._of(str if cls is LiteralString else cls.__bound__ or Any)
+        if isinstance(cls, TypeVar):
+            return self._of(cls.__bound__ or Any)
         if not isinstance(cls, type) or _is_pydantic_class(cls):
             raise NeedsPydantic
         return self._instance_of(cls, base)
 
     def _instance_of(self, cls: type, base: Any) -> Schema:
+        if issubclass(cls, enum.Flag):
+            return {"type": "integer", "minimum": 0, "maximum": sum(flag.value for flag in cls)}
         if issubclass(cls, enum.Enum):
             values = plain(list(dict.fromkeys(cls.__members__.values())))
             return {"enum": values, **_described(docstrings.split(cls.__doc__)[0])}
@@ -212,7 +216,9 @@ def admitting_default(schema: Schema) -> Schema:
     """A field written `age: int = None` sends null, whatever its type says."""
     if schema.get("default", ...) is not None or {"type": "null"} in schema.get("anyOf", ()):
         return schema
-    about = {key: schema[key] for key in ("title", "description", "default") if key in schema}
+    about: Schema = {
+        key: schema[key] for key in ("title", "description", "default") if key in schema
+    }
     own = {key: value for key, value in schema.items() if key not in about}
     return {"anyOf": [own, {"type": "null"}], **about} if own else schema
 

@@ -15,11 +15,11 @@ UNWRITABLE = (*UNREADABLE, TypeError)
 
 
 class Misfit(Exception):
-    """A value's faults. Its text is a short line for each."""
+    """A value's faults. Its text is a short line for each; a bare string is about the whole."""
 
-    def __init__(self, faults: Sequence[Fault]) -> None:
+    def __init__(self, faults: Sequence[Fault] | str) -> None:
         super().__init__(faults)
-        self.faults = faults
+        self.faults: Sequence[Fault] = [((), faults)] if isinstance(faults, str) else faults
 
     def locate(self, path: Path) -> str:
         return spell(path) or "arguments"

@@ -18,6 +18,7 @@ from tercet.signatures.faults import (
     UNWRITABLE,
     Fault,
     Path,
+    listed,
     nearest,
     unknown_key,
     unreadable,
@@ -282,7 +283,7 @@ class ResultFitting(Fitting):
         self.changes += 1
         absent = [name for name in shape.properties if name not in record]
         if absent and len(absent) == len(shape.properties):
-            fault = (path, f"expected the keys {wording.listed(absent)}, got only others")
+            fault = (path, f"expected the keys {listed(absent)}, got only others")
         elif absent and (meant := nearest(key, absent, cutoff=0.85)):
             fault = ((*path, meant), "missing, but a key with a similar name is there")
         else:

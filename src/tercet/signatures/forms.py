@@ -5,7 +5,7 @@ from typing import Any
 from tercet.protocol.errors import DefinitionError
 from tercet.signatures import hints, portable
 from tercet.signatures.adapters import adapter_for
-from tercet.signatures.describe import Schema
+from tercet.signatures.describe import DECIMAL, Schema
 from tercet.signatures.encoding import encode
 from tercet.signatures.faults import UNREADABLE, UNWRITABLE, ArgumentError, Fault, Path, unreadable
 from tercet.signatures.fitting import ArgumentFitting, read_exactly, write_exactly
@@ -54,7 +54,7 @@ class Form:
         try:
             data = encode(asked)
         except UNWRITABLE as error:
-            raise ArgumentError([((), unreadable(error))]) from None
+            raise ArgumentError(unreadable(error)) from None
         if self._judge:
             return self._judge.read(data, dict)
         value = read_exactly(data)
@@ -76,13 +76,7 @@ def _field(schema: Schema) -> Schema:
     """The nearest that a form's vocabulary comes to a schema."""
     schema = portable.without_null(schema)
     if "anyOf" in schema and all(o.get("type") in _KEYWORDS for o in schema["anyOf"]):
-        # A field has one type. Text can be typed for any member, but a decimal is best a number.
-        options = schema["anyOf"]
-        first = options[0] if options[0]["type"] == "number" else None
-        choices = [choice for option in options for choice in option.get("enum", ())]
-        every = {"enum": choices} if all("enum" in option for option in options) else None
-        is_text = any(option["type"] == "string" for option in options)
-        schema = (first or every or {"type": "string" if is_text else "number"}) | schema
+        schema = _one_type(schema["anyOf"]) | schema
     if "enum" in schema and schema.get("type") != "boolean":
         # Only strings can be offered. The answer's repair turns "1" back into 1.
         schema = schema | {"type": "string", "enum": list(map(_as_text, schema["enum"]))}
@@ -102,6 +96,16 @@ def _field(schema: Schema) -> Schema:
         else:
             field["default"] = float(default) if isinstance(default, str) else default
     return field
+
+
+def _one_type(options: list[Schema]) -> Schema:
+    """A field has one type, and any member of a union can be typed as text."""
+    if all("enum" in option for option in options):
+        return {"enum": [choice for option in options for choice in option["enum"]]}
+    if options[-1] == DECIMAL:
+        return options[0]
+    is_numeric = all(option["type"] in ("integer", "number") for option in options)
+    return {"type": "number" if is_numeric else "string"}
 
 
 def _as_text(value: Any) -> str:

@@ -164,7 +164,7 @@ class Signature:
         if type(annotation) is type:
             return annotation
         holder = SimpleNamespace(__annotations__={"it": annotation})
-        source = self._source.__init__ if isinstance(self._source, type) else self._source
+        source = self._source.__init__ if inspect.isclass(self._source) else self._source
         module = getattr(source, "__globals__", {})
         try:
             hints = typing.get_type_hints(holder, module, _locals(source), include_extras=True)

@@ -55,9 +55,9 @@ class Handwritten:
             fitting = ArgumentFitting()
             mended = fitting.fit(keep(read_exactly(raw)), self.shape, ())
             value = msgspec.json.decode(write_exactly(mended))
-            faults = self._faults(value, fitting.faults, wording.sample)
+            faults = self._faults(value, fitting.faults)
         except UNREADABLE as error:
-            faults = [((), unreadable(error))]
+            raise ArgumentError(unreadable(error)) from None
         if faults:
             raise ArgumentError(faults)
         return value
@@ -77,13 +77,13 @@ class Handwritten:
             got = wording.KINDS[JSON_TYPES[type(error.instance)]]
             yield (), f"{got} breaks the rule at {'/'.join(map(str, ['#', *error.schema_path]))}"
 
-    def _faults(self, value: Any, known: list[Fault], show: Callable[[Any], str]) -> list[Fault]:
+    def _faults(self, value: Any, known: list[Fault]) -> list[Fault]:
         errors = list(islice(self._validator.iter_errors(value), MAX_FAULTS + 1))
         if not errors:
             return []
         covered = {path[:end] for path, _ in known for end in range(len(path) + 1)}
         return known + [
-            (path, error.message[:300].replace(_VALUE, show(error.instance), 1))
+            (path, error.message[:300].replace(_VALUE, wording.sample(error.instance), 1))
             for error in errors
             if (path := tuple(error.instance_path)) not in covered
         ]

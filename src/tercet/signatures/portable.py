@@ -96,6 +96,8 @@ class _Publisher:
         if "enum" in schema:
             schema = _typed(schema)
         if "anyOf" in schema:
+            if "discriminator" in exact and not self.output:
+                _require_tag(schema["anyOf"], exact["discriminator"]["propertyName"])
             _flatten(schema)
         if "format" in schema:
             self.settle_format(schema)
@@ -105,6 +107,8 @@ class _Publisher:
             self.settle_record(schema)
         elif schema.get("additionalProperties") in ({}, True):
             del schema["additionalProperties"]
+        elif "patternProperties" in schema and not self.output:
+            schema["additionalProperties"] = False  # a mapping whose keys must match
         return schema
 
     def members(self, schema: Schema) -> Iterator[tuple[str, Any]]:
@@ -136,6 +140,8 @@ class _Publisher:
             sure = name in _KNOWN_FORMATS and zoned is not False
         if not sure:
             del schema["format"]
+        elif name == "duration":
+            schema["pattern"] = "^-?P([0-9]+D)?(T.+)?$"  # a month or a year has no fixed length
 
     def settle_array(self, schema: Schema) -> None:
         if self.output:
@@ -156,8 +162,15 @@ class _Publisher:
             schema.setdefault("additionalProperties", False)
 
 
+def _require_tag(options: list[Schema], tag: str) -> None:
+    """Pydantic needs a union's tag even from a record that has a default for it."""
+    for option in options:
+        if "properties" in option and tag not in option.setdefault("required", []):
+            option["required"].append(tag)
+
+
 def _flatten(schema: Schema) -> None:
-    options = []
+    options: list[Schema] = []
     for option in schema["anyOf"]:
         options += option["anyOf"] if list(option) == ["anyOf"] else [option]
     schema["anyOf"] = options = _distinct(options)

@@ -10,11 +10,12 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaError
 
 from tercet.signatures import describe, encoding, hints, portable
 from tercet.signatures.adapters import Adapter, shared_adapter
 from tercet.signatures.describe import UNCHECKED, ZONED, Schema
-from tercet.signatures.faults import Fault, Path
+from tercet.signatures.faults import Fault, Path, ResultError
 from tercet.signatures.fitting import ArgumentFitting, write_exactly
 from tercet.signatures.shapes import ANYTHING, Shape
 
@@ -29,8 +30,10 @@ class PydanticAdapter(Adapter):
             )
             self._type.rebuild()
             super().__init__(annotation, schema or self._describe(output))
-        except (pydantic.PydanticUserError, pydantic.PydanticInvalidForJsonSchema) as error:
+        except pydantic.PydanticUserError as error:
             raise TypeError(error.message.partition(". ")[0].rstrip(".")) from None
+        except SchemaError as error:
+            raise TypeError(" ".join(str(error).split())) from None
         self.write = functools.partial(self._type.serializer.to_json, **encoding.PYDANTIC_OPTIONS)
 
     def _describe(self, output: bool) -> Schema:
@@ -50,15 +53,32 @@ class PydanticAdapter(Adapter):
 
         return read
 
+    def preserve(self, value: Any, checked: bytes) -> bytes:
+        options = {**encoding.PYDANTIC_OPTIONS, "by_alias": False, "round_trip": True}
+        data = self._type.serializer.to_json(value, **options)
+        with contextlib.suppress(pydantic.ValidationError):
+            if self._restore(data) == self._type.validate_python(value):
+                return data
+        problem = "would not come back unchanged: it has a secret, excluded or undeclared field"
+        raise ResultError(problem)
+
+    def _restore(self, data: bytes) -> Any:
+        return self._type.validator.validate_json(data, by_name=True)
+
     def restorer(self, what: str) -> Callable[[bytes], Any]:
-        return functools.partial(self._type.validator.validate_json, by_name=True)
+        return self._restore
 
     def explain(self, error: Exception) -> list[Fault]:
         if not isinstance(error, pydantic.ValidationError):
             return super().explain(error)
+        found = error.errors(include_url=False, include_input=False)
+        # The shape has passed, so these come from the members of a union that were not meant.
+        telling = [
+            e for e in found if not e["type"].endswith(("_type", "missing", "literal_error"))
+        ]
         faults = (
             (_path(fault["loc"], [self.shape]), fault["msg"].removeprefix("Value error, "))
-            for fault in error.errors(include_url=False, include_input=False)
+            for fault in telling or found
         )
         return list(dict.fromkeys(faults))
 
@@ -77,7 +97,7 @@ def _path(location: Path, shapes: list[Shape]) -> Path:
             for option in options
         )
         shapes = [shape for shape in found if shape and shape is not ANYTHING]
-    return tuple(path)
+    return tuple(step for step in path if step != "[key]")
 
 
 class _Generator(GenerateJsonSchema):
@@ -93,6 +113,9 @@ class _Generator(GenerateJsonSchema):
         if self.mode == "validation" and schema.keys() & {"ge", "gt", "le", "lt", "multiple_of"}:
             return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], describe.DECIMAL]}
         return describe.decimal(output=self.mode == "serialization")
+
+    def enum_schema(self, schema: Any) -> Schema:
+        return describe.Description(schema["cls"], output=False).schema
 
     def str_schema(self, schema: Any) -> Schema:
         is_enforced = self.mode == "validation" and "pattern" in schema

@@ -58,13 +58,17 @@ class Codec:
             if not fitting.faults and (data or not is_pydantic):
                 return encoding.encode(fitted)
         except RecursionError:
-            raise ResultError([((), "contains itself, or is nested too deeply")]) from None
+            raise ResultError("contains itself, or is nested too deeply") from None
         except UNWRITABLE:
             pass
-        raise ResultError(fitting.faults or [((), "could not be written as JSON")]) from None
+        raise ResultError(fitting.faults or "could not be written as JSON") from None
+
+    def store(self, value: Any) -> bytes:
+        """As `encode`, but raises `ResultError` rather than lose a field that Pydantic hides."""
+        return self._adapter.preserve(value, self.encode(value))
 
     def decode(self, data: bytes) -> Any:
-        """The value that `encode` was given, or a ValueError if it no longer fits the type."""
+        """The value that was stored, or a ValueError if it no longer fits the type."""
         return self._read(data)
 
     @functools.cached_property
