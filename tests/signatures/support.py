@@ -1,7 +1,10 @@
 import functools
 import json
+from typing import Annotated
 
+import pydantic
 import pytest
+from jsonschema import Draft202012Validator
 
 from tercet.signatures.arguments import Arguments
 from tercet.signatures.faults import ArgumentError, ResultError
@@ -29,6 +32,16 @@ def taking(annotation):
 
     fn.__annotations__ = {"x": annotation}
     return arguments(fn)
+
+
+def on_pydantic(annotation):
+    """The same type, made to go through the other codec."""
+    return Annotated[annotation, pydantic.AfterValidator(lambda value: value)]
+
+
+def validate(schema, value):
+    Draft202012Validator.check_schema(schema)
+    Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER).validate(value)
 
 
 def send(decoder, **values):

@@ -40,7 +40,7 @@ from tests.signatures.records import (
     Tree,
     TreeModel,
 )
-from tests.signatures.support import Context, arguments, refusal, send, taking
+from tests.signatures.support import Context, arguments, on_pydantic, refusal, send, taking
 
 ID = "12345678-1234-5678-1234-567812345678"
 Nested = TypeAliasType("Nested", "int | list[Nested]")
@@ -70,10 +70,6 @@ class Seeded:
 
     def __post_init__(self, seed):
         self.double = 2 * seed
-
-
-def on_pydantic(annotation):
-    return Annotated[annotation, pydantic.AfterValidator(lambda value: value)]
 
 
 @pytest.fixture(params=[lambda annotation: annotation, on_pydantic], ids=["msgspec", "pydantic"])

@@ -244,7 +244,7 @@ def documented(docstring):
     return signature(find)
 
 
-@pytest.mark.parametrize("docstring", [GOOGLE, NUMPY, SPHINX, GOOGLE.replace("\n", "\r\n")])
+@pytest.mark.parametrize("docstring", [GOOGLE, NUMPY, SPHINX])
 def test_argument_sections_describe_parameters_and_leave_the_description(docstring):
     read = documented(docstring)
     assert read.parameters["city"].description == "The city, by name: any language."

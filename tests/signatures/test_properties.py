@@ -12,7 +12,6 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
-from jsonschema import Draft202012Validator
 from msgspec import Meta
 
 from tercet.signatures.faults import ArgumentError, ResultError
@@ -29,8 +28,7 @@ from tests.signatures.records import (
     Priority,
     Square,
 )
-from tests.signatures.support import codec, send, taking
-from tests.signatures.test_arguments import on_pydantic
+from tests.signatures.support import codec, on_pydantic, send, taking, validate
 
 TYPES = [
     *PLACES,
@@ -75,11 +73,6 @@ def allowed_by(schema):
         return node
 
     return from_schema(older(schema), custom_formats={"uuid": st.uuids().map(str)})
-
-
-def validate(schema, value):
-    Draft202012Validator.check_schema(schema)
-    Draft202012Validator(schema, format_checker=Draft202012Validator.FORMAT_CHECKER).validate(value)
 
 
 @each_type

@@ -1,7 +1,7 @@
 import math
 import threading
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypedDict
@@ -31,7 +31,7 @@ from tests.signatures.records import (
     Tree,
     TreeModel,
 )
-from tests.signatures.support import codec, mismatch, sent
+from tests.signatures.support import codec, mismatch, sent, validate
 
 OSLO = {"city": "Oslo", "floor": 1}
 
@@ -184,6 +184,22 @@ def test_a_datetime_that_must_have_an_offset_keeps_its_format(aware):
 def test_a_recursive_record_is_still_an_object_at_the_root(tree):
     schema = codec(tree).schema
     assert (schema["type"], list(schema["$defs"])) == ("object", [tree.__name__])
+
+
+def test_a_models_own_serialisers_decide_its_json():
+    class Lease(pydantic.BaseModel):
+        start: datetime
+        length: timedelta
+        url: pydantic.HttpUrl
+
+        @pydantic.field_serializer("start")
+        def year(self, start):
+            return start.year
+
+    lease = Lease(start=datetime(2025, 1, 1), length=timedelta(365), url="https://example.com/")
+    assert sent(Lease, lease) == {"start": 2025, "length": "P1Y", "url": "https://example.com/"}
+    validate(codec(Lease).schema, sent(Lease, lease))
+    assert codec(Lease).schema["properties"]["url"]["type"] == "string"
 
 
 TABLE = pd.DataFrame({"city": ["a", "a"], "n": [1.5, None]})

@@ -10,7 +10,7 @@ import pytest
 
 from tercet import Client, MCPServer
 from tests.signatures.records import PlaceData, PlaceModel, Tree
-from tests.signatures.test_properties import validate
+from tests.signatures.support import validate
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -222,9 +222,9 @@ def _layers(fn: Any) -> Iterator[Any]:
 
 def _docstring(layers: list[Any]) -> str | None:
     # An object's `__call__` says more about the call than its class does.
+    layers = [f for f in layers if not isinstance(f, functools.partial) or "__doc__" in vars(f)]
     own = [f for f in layers if inspect.isroutine(f) or "__doc__" in getattr(f, "__dict__", ())]
-    others = [f for f in layers if not isinstance(f, functools.partial)]
-    return next((doc for f in (*own, *others) if (doc := f.__doc__ or _inherited(f))), None)
+    return next((doc for f in (*own, *layers) if (doc := f.__doc__ or _inherited(f))), None)
 
 
 def _inherited(fn: Any) -> str | None:

@@ -114,6 +114,18 @@ class _Generator(GenerateJsonSchema):
             return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], describe.DECIMAL]}
         return describe.decimal(output=self.mode == "serialization")
 
+    def ser_schema(self, schema: Any) -> Schema | None:
+        # An author's serialiser that names no return type may return anything.
+        function = schema.get("function")
+        is_authors = function is not None and not hints.package_of(function).startswith("pydantic")
+        described = super().ser_schema(schema)
+        return {} if described is None and is_authors else described
+
+    def timedelta_schema(self, schema: Any) -> Schema:
+        described = super().timedelta_schema(schema)
+        # Pydantic writes long durations in years, which the check of the format would refuse.
+        return {"type": described["type"]} if self.mode == "serialization" else described
+
     def enum_schema(self, schema: Any) -> Schema:
         return describe.Description(schema["cls"], output=False).schema
 
