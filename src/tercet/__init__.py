@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tercet.auth.jwt import JWTAuth
     from tercet.auth.keys import APIKeys
     from tercet.client.client import Client
+    from tercet.client.errors import ClientError
     from tercet.hosts.connector import connector
     from tercet.protocol.content import (
         Annotations,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
         UserMessage,
     )
     from tercet.protocol.errors import DefinitionError, MCPError, ResourceNotFoundError, ToolError
+    from tercet.server.completion import PromptReference, ResourceTemplateReference
     from tercet.server.context import Context
     from tercet.server.questions import Confirm, Elicit, ElicitUrl, ListRoots, Sample
     from tercet.server.settings import Cache, Limits
@@ -48,6 +50,7 @@ __all__ = [
     "CallToolResult",
     "Caller",
     "Client",
+    "ClientError",
     "Completion",
     "Confirm",
     "Context",
@@ -68,9 +71,11 @@ __all__ = [
     "MCPServer",
     "Message",
     "NoAuth",
+    "PromptReference",
     "ResourceLink",
     "ResourceNotFoundError",
     "ResourceRef",
+    "ResourceTemplateReference",
     "Sample",
     "TextContent",
     "TextResourceContents",
@@ -88,6 +93,7 @@ _HOMES = {
     "auth.jwt": "JWTAuth",
     "auth.keys": "APIKeys",
     "client.client": "Client",
+    "client.errors": "ClientError",
     "hosts.connector": "connector",
     "protocol.content": (
         "Annotations AssistantMessage Audio AudioContent BlobResourceContents CallToolResult "
@@ -95,6 +101,7 @@ _HOMES = {
         "ResourceLink ResourceRef TextContent TextResourceContents ToolAnnotations UserMessage "
     ),
     "protocol.errors": "DefinitionError MCPError ResourceNotFoundError ToolError",
+    "server.completion": "PromptReference ResourceTemplateReference",
     "server.context": "Context",
     "server.questions": "Confirm Elicit ElicitUrl ListRoots Sample",
     "server.settings": "Cache Limits",

@@ -5,18 +5,12 @@ import sys
 
 def main() -> None:
     match sys.argv[1:]:
-        # Hosts run these two forms each time they open, so they skip loading the option parser.
+        # Hosts run this form each time they open, so it does not wait for the option parser.
         case ["run", target] if not target.startswith("-"):
-            _run(target, None)
-        case ["run", target, "--store", store] if not target.startswith("-"):
-            _run(target, store)
+            from tercet.cli.launch import over_stdio
+
+            over_stdio(target)
         case _:
             from tercet.cli.commands import tercet
 
             tercet(prog_name="tercet")
-
-
-def _run(target: str, store: str | None) -> None:
-    from tercet.cli.launch import launch
-
-    launch(target, store=store)

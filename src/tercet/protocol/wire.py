@@ -148,8 +148,11 @@ def read(data: bytes | Raw, shape: Any, what: str) -> Any:
         raise MCPError(INVALID_PARAMS, f"Invalid {what}: {error}.") from None
 
 
+_OPEN_BRACE = ord("{")
+
+
 def is_object(value: Raw) -> bool:
-    return memoryview(value)[:1] == b"{"
+    return bool(value) and memoryview(value)[0] == _OPEN_BRACE
 
 
 def response(id: RequestId, result: bytes) -> bytes:

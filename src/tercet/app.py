@@ -1,0 +1,313 @@
+"""`MCPServer`: what an author writes against."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+
+import msgspec
+
+from tercet.auth.caller import Caller, NoAuth, Verifier
+from tercet.protocol import wire
+from tercet.protocol.content import Icon
+from tercet.protocol.errors import DefinitionError
+from tercet.server.context import CURRENT
+from tercet.server.items import Item, ItemOptions
+from tercet.server.prompts import Prompt
+from tercet.server.registry import Registry
+from tercet.server.resources import Resource, ResourceOptions
+from tercet.server.runtime import Runtime
+from tercet.server.settings import NO_CACHE, Cache, Duration, Limits, Middleware, Settings, seconds
+from tercet.server.tools import Tool, ToolOptions
+
+if TYPE_CHECKING:
+    from tercet.state.handles import Handles
+    from tercet.state.state import State
+    from tercet.transports.http import HttpApp
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class MCPServer:
+    """A server: tools, resources and prompts, written as plain functions."""
+
+    def __init__(
+        self,
+        name: str,
+        title: str | None = None,
+        description: str | None = None,
+        instructions: str | None = None,
+        website_url: str | None = None,
+        icons: Sequence[Icon] | None = None,
+        version: str = "0.0.0",
+        *,
+        lifespan: Callable[[MCPServer], AbstractAsyncContextManager[Any]] | None = None,
+        middleware: Sequence[Middleware] = (),
+        auth: Verifier | NoAuth | None = None,
+        public_url: str | None = None,
+        allowed_origins: Sequence[str] = (),
+        store: str | None = None,
+        limits: Limits | None = None,
+        local_only: bool = False,
+        dynamic: bool = False,
+        expose_errors: Collection[type[BaseException]] = (),
+        ignore_arguments: Collection[str] = (),
+        cache: Cache = NO_CACHE,
+        log_calls: bool | None = None,
+        resources_as_tools: bool = False,
+    ) -> None:
+        self.name = name
+        identity = wire.present(
+            name=name, version=version, title=title, description=description, websiteUrl=website_url
+        )
+        for option, value in {**identity, "instructions": instructions or "-"}.items():
+            if not isinstance(value, str) or (not value and option == "name"):
+                raise DefinitionError(f"MCPServer: {option} is {value!r}. Give it a string.")
+        lists = {
+            "middleware": middleware,
+            "allowed_origins": allowed_origins,
+            "expose_errors": expose_errors,
+            "ignore_arguments": ignore_arguments,
+        }
+        for option, values in lists.items():
+            if isinstance(values, str) or not isinstance(values, Collection):
+                raise DefinitionError(f'Server "{name}": {option}= takes a list. Put it in [].')
+        if icons:
+            identity["icons"] = msgspec.convert(icons, list[Icon], from_attributes=True)
+        settings = Settings(
+            name=name,
+            identity=identity,
+            origin=os.path.realpath(_defining_file()),
+            instructions=instructions,
+            lifespan=lifespan and partial(_enter, lifespan, self),
+            middleware=tuple(middleware),
+            auth=auth,
+            public_url=public_url,
+            allowed_origins=tuple(allowed_origins),
+            store=store,
+            limits=limits or Limits(),
+            local_only=local_only,
+            dynamic=dynamic,
+            expose_errors=tuple(expose_errors),
+            ignore_arguments=frozenset(ignore_arguments),
+            cache=cache,
+            log_calls=log_calls,
+        )
+        self._registry = Registry(settings)
+        self._runtime = Runtime(self._registry)
+        if resources_as_tools:
+            from tercet.server import bridge
+
+            self.tool(read_only=True)(bridge.list_resources)
+            self.tool(read_only=True)(bridge.read_resource)
+
+    # The three primitives
+
+    @overload
+    def tool(self, name: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    @overload
+    def tool(
+        self,
+        name: str | None = None,
+        title: str | None = None,
+        description: str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> Callable[[F], F]: ...
+    def tool(
+        self, name: Any = None, title: Any = None, description: Any = None, **options: Any
+    ) -> Any:
+        """Register a function that the model decides to call."""
+        return self._register(Tool, name, title=title, description=description, **options)
+
+    def resource(self, uri: str, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
+        """Register a function that supplies data which the user brings in."""
+        if not isinstance(uri, str):
+            raise DefinitionError('A resource needs a URI. Write @mcp.resource("scheme://name").')
+        register: Callable[[F], F] = self._register(
+            Resource, options.pop("name", None), uri=uri, **options
+        )
+        return register
+
+    @overload
+    def prompt(self, name: F, /, **options: Unpack[ItemOptions]) -> F: ...
+    @overload
+    def prompt(
+        self,
+        name: str | None = None,
+        title: str | None = None,
+        description: str | None = None,
+        **options: Unpack[ItemOptions],
+    ) -> Callable[[F], F]: ...
+    def prompt(
+        self, name: Any = None, title: Any = None, description: Any = None, **options: Any
+    ) -> Any:
+        """Register a function that writes messages, which the user starts by name."""
+        return self._register(Prompt, name, title=title, description=description, **options)
+
+    @overload
+    def completion(self, target: F, /) -> F: ...
+    @overload
+    def completion(
+        self, target: str | None = None, argument: str | None = None
+    ) -> Callable[[F], F]: ...
+    def completion(self, target: Any = None, argument: str | None = None) -> Any:
+        """Register suggestions for one argument of a prompt or template, or else for them all."""
+        from tercet.server.completion import register
+
+        if callable(target):
+            return register(self._registry, None, None, target)
+        return partial(register, self._registry, target, argument)
+
+    def add_tool(self, fn: Callable[..., Any], name: str | None = None, **options: Any) -> None:
+        self.tool(name, **options)(fn)
+
+    def remove_tool(self, name: str) -> None:
+        self._registry.remove("tool", name)
+
+    def remove_resource(self, uri: str) -> None:
+        self._registry.remove("template" if "{" in uri else "resource", uri)
+
+    def remove_prompt(self, name: str) -> None:
+        self._registry.remove("prompt", name)
+
+    def mount(self, other: MCPServer, prefix: str | None = None) -> None:
+        """Serve another server's catalogue too. Names become `prefix_name`, and URIs stay."""
+        self._registry.mount(other._registry, f"{prefix.rstrip('_')}_" if prefix else "")
+
+    # State
+
+    def handles(self, kind: type[T], *, ttl: Duration = 3600) -> Handles[T]:
+        """Keep values of one type between calls, each under an id that only its caller can use."""
+        from tercet.signatures.values import Codec
+        from tercet.state.handles import Handles
+
+        name = getattr(kind, "__name__", "value")
+        codec = Codec(kind, label=f'Handles of "{name}"')
+        self._registry.declares_handles = True
+        return Handles(
+            name, ttl=seconds(ttl), encode=codec.encode, decode=codec.decode, locate=_caller_state
+        )
+
+    async def notify_resource_updated(self, uri: str) -> None:
+        """Tell the subscribers of `uri`, on every worker, to read it again.
+
+        This works outside any request, and from a process that serves nothing.
+        """
+        from tercet.server.hub import announce_from_outside
+
+        await announce_from_outside(self._registry, f"updated {uri}")
+
+    # Serving
+
+    def run(
+        self,
+        transport: Literal["stdio", "streamable-http"] = "stdio",
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        workers: int = 1,
+        path: str = "/mcp",
+        dev: bool = False,
+        tls_cert: str | None = None,
+        tls_key: str | None = None,
+    ) -> None:
+        """Serve until the host hangs up or a signal arrives."""
+        if transport == "stdio":
+            from tercet.transports import stdio
+
+            return stdio.serve(self._runtime)
+        if transport not in ("streamable-http", "http"):
+            raise DefinitionError(
+                f'There is no transport "{transport}". Use "stdio" or "streamable-http".'
+            )
+        from tercet.transports import listener
+
+        rebuild = partial(_rebuild, *self._address(), path, dev) if workers > 1 else None
+        app = self.asgi_app(path=path, dev=dev)
+        return listener.serve(
+            app, rebuild, host=host, port=port, workers=workers, tls_cert=tls_cert, tls_key=tls_key
+        )
+
+    def asgi_app(self, path: str = "/mcp", *, dev: bool = False) -> HttpApp:
+        """The server as an ASGI application, to run or to mount in another."""
+        from tercet.transports.http import HttpApp
+
+        return HttpApp(self._runtime, path=path, dev=dev)
+
+    def connect(
+        self, receive: Callable[[bytes], None], *, caller: Caller | None = None
+    ) -> AbstractAsyncContextManager[Callable[[bytes], None]]:
+        """Exchange raw messages in this process, as over stdio. `Client(server)` is built on it."""
+        from tercet.transports.pipe import connect
+
+        return connect(self._runtime, receive, caller)
+
+    # For tools that look at a server's source
+
+    @property
+    def local_only(self) -> bool:
+        return any(member.settings.local_only for member in self._registry.family())
+
+    def functions(self) -> dict[tuple[str, str], Callable[..., Any]]:
+        return {(item.kind, item.key): item.fn for item in self._registry}
+
+    def locations(self) -> dict[tuple[str, str], tuple[str, int]]:
+        return {(item.kind, item.key): item.location for item in self._registry if item.location}
+
+    def _register(self, kind: Callable[..., Item], name: Any, /, **options: Any) -> Any:
+        def register(fn: F, name: str | None) -> F:
+            self._registry.add(kind(fn, {**options, "name": name}, self._registry.home))
+            return fn
+
+        return register(name, None) if callable(name) else partial(register, name=name)
+
+    def _address(self) -> tuple[str, str]:
+        """The module and name under which a worker, which starts afresh, will find this server."""
+        for module in sorted(sys.modules, key=lambda name: name != "__main__"):
+            for name, value in list(getattr(sys.modules[module], "__dict__", {}).items()):
+                if value is self:
+                    return module, name
+        raise DefinitionError(
+            f'Server "{self.name}": each worker imports it afresh, so with workers= it must be '
+            "a variable at the top level of a module."
+        )
+
+
+def _rebuild(module: str, name: str, path: str, dev: bool) -> HttpApp:
+    from importlib import import_module
+
+    server: MCPServer = getattr(import_module(module), name)
+    return server.asgi_app(path=path, dev=dev)
+
+
+def _defining_file() -> str:
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_name == "__init__":  # a subclass's, too
+        frame = frame.f_back
+    return str(frame.f_globals.get("__file__", ""))
+
+
+def _enter(lifespan: Callable[..., Any], server: MCPServer) -> AbstractAsyncContextManager[Any]:
+    import inspect
+    from contextlib import asynccontextmanager
+
+    if inspect.isasyncgenfunction(lifespan):
+        lifespan = asynccontextmanager(lifespan)
+    entered = lifespan(server) if inspect.signature(lifespan).parameters else lifespan()
+    if not isinstance(entered, AbstractAsyncContextManager):
+        raise DefinitionError(
+            f'Server "{server.name}": lifespan= takes an async function that yields once.'
+        )
+    return entered
+
+
+def _caller_state() -> tuple[State, str]:
+    ctx = CURRENT.get(None)
+    if ctx is None:
+        raise RuntimeError("A handle belongs to a caller, so use handles inside a handler.")
+    return ctx._runtime.state, ctx.caller.owner

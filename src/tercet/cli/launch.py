@@ -1,0 +1,71 @@
+"""What `tercet run` does, apart from its options. Hosts wait on this, so it imports little."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from tercet.app import MCPServer
+    from tercet.transports.http import HttpApp
+
+
+def over_stdio(target: str) -> None:
+    from tercet.transports import descriptors
+
+    descriptors.claim()  # before the author's code can print
+    _server(target).run()
+
+
+def over_http(target: str, *, dev: bool, no_auth: bool, workers: int, **address: Any) -> None:
+    from functools import partial
+
+    from tercet.protocol.errors import DefinitionError
+    from tercet.transports import listener
+
+    build = partial(_app, target, dev, no_auth)
+    try:
+        listener.serve(build(), build if workers > 1 else None, workers=workers, **address)
+    except DefinitionError as error:
+        _fail(str(error))
+
+
+def _app(target: str, dev: bool, no_auth: bool) -> HttpApp:
+    from tercet.auth.caller import NoAuth
+
+    server = _server(target)
+    if no_auth:
+        settings = server._registry.settings
+        if settings.auth is not None and not isinstance(settings.auth, NoAuth):
+            _fail(f'Server "{server.name}" has auth=, which --no-auth does not remove. Try --dev.')
+        settings.auth = NoAuth()
+    return server.asgi_app(dev=dev)
+
+
+def _server(target: str) -> MCPServer:
+    from tercet.cli.loading import LoadError, load
+
+    try:
+        return load(target)
+    except LoadError as error:
+        if error.__cause__ is not None:
+            _print_authors_frames(error.__cause__)
+        _fail(str(error))
+
+
+def _print_authors_frames(error: BaseException) -> None:
+    import traceback
+
+    import tercet
+
+    report = traceback.TracebackException.from_exception(error)
+    ours = (os.path.dirname(tercet.__file__) + os.sep, "<frozen importlib")
+    frames = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    report.stack = traceback.StackSummary.from_list(frames)
+    sys.stderr.writelines(report.format())
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

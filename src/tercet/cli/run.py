@@ -1,0 +1,53 @@
+"""`tercet run`."""
+
+import os
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from tercet.cli import launch
+
+_FILE = click.Path(exists=True, dir_okay=False)
+
+
+@click.command("run")
+@click.argument("target")
+@click.option("--http", is_flag=True, help="Serve Streamable HTTP at /mcp, in place of stdio.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535))
+@click.option("--workers", default=1, type=click.IntRange(1), help="How many processes to run.")
+@click.option("--dev", is_flag=True, help="Loopback only, with no tokens and every scope.")
+@click.option("--no-auth", is_flag=True, help="Serve anyone who can reach the address.")
+@click.option("--public-url", metavar="URL", help="The endpoint's URL as clients see it.")
+@click.option("--store", metavar="URL", help="The store, unless the server names its own.")
+@click.option("--tls-cert", type=_FILE, help="A PEM certificate chain, to serve HTTPS.")
+@click.option("--tls-key", type=_FILE, help="The certificate's PEM private key.")
+@click.pass_context
+def command(
+    context: click.Context,
+    /,
+    target: str,
+    http: bool,
+    store: str | None,
+    public_url: str | None,
+    **options: Any,
+) -> None:
+    """Serve TARGET, which is file.py[:name] or module:name."""
+    for name in options:
+        if not http and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name.replace('_', '-')} is for HTTP. Add --http.")
+    if options["dev"] and options["no_auth"]:
+        raise click.UsageError(
+            "--dev serves loopback only and --no-auth serves anyone. Choose one."
+        )
+    if options["tls_key"] and not options["tls_cert"]:
+        raise click.UsageError("--tls-key needs --tls-cert.")
+    # Through the environment, so that the author's code and every worker see them too.
+    for variable, value in {"TERCET_STORE": store, "TERCET_PUBLIC_URL": public_url}.items():
+        if value:
+            os.environ[variable] = value
+    if http:
+        launch.over_http(target, **options)
+    else:
+        launch.over_stdio(target)

@@ -1,0 +1,109 @@
+"""Rewrites what the server says into what an older revision allows."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tercet.legacy.revisions import Revision
+from tercet.protocol import wire
+from tercet.protocol.errors import INTERNAL_ERROR, MCPError
+from tercet.protocol.revisions import SERVER_INFO_KEY
+
+_Object = dict[str, Any]
+
+_STATELESS_ONLY = ("resultType", "ttlMs", "cacheScope", "_meta")
+
+
+def lower(result: bytes, method: str, revision: Revision, stamp: bytes) -> bytes:
+    if method.endswith("/list"):
+        return _lower_list(result, revision)
+    if method == "tools/call" and result.startswith(stamp) and not revision.lacks:
+        return b"{" + result[len(stamp) :]
+    return _lower(result, revision)
+
+
+def _lower(result: bytes, revision: Revision) -> bytes:
+    members = wire.members(result)
+    lowered: _Object = {
+        name: value
+        for name, value in members.items()
+        if name not in _STATELESS_ONLY and name not in revision.lacks
+    }
+    meta = wire.members(members.get("_meta", wire.EMPTY_OBJECT))
+    meta.pop(SERVER_INFO_KEY, None)
+    if meta:
+        lowered["_meta"] = meta
+    for name in lowered.keys() & _ENTRIES.keys():
+        if revision.lacks or name == "tools":
+            entries = msgspec.json.decode(lowered[name])
+            lowered[name] = [_ENTRIES[name](entry, revision) for entry in entries]
+    return wire.encode(lowered)
+
+
+_lower_list = lru_cache(maxsize=64)(_lower)
+
+
+def trimmed(entry: _Object, revision: Revision) -> _Object:
+    kept = {name: value for name, value in entry.items() if name not in revision.lacks}
+    if "annotations" in kept and "lastModified" in revision.lacks:
+        kept["annotations"].pop("lastModified", None)
+    return kept
+
+
+def _tool(tool: _Object, revision: Revision) -> _Object:
+    tool = trimmed(tool, revision)
+    if "tool annotations" in revision.lacks:
+        tool.pop("annotations", None)
+    for schema in (tool["inputSchema"], tool.get("outputSchema", {})):
+        properties = schema.get("properties", {})
+        for name, value in properties.items():
+            if isinstance(value, bool):  # these revisions want an object there
+                properties[name] = {} if value else {"not": {}}
+    return tool
+
+
+def _block(block: _Object, revision: Revision) -> _Object:
+    if block["type"] not in revision.lacks:
+        if block["type"] == "resource":
+            block["resource"] = trimmed(block["resource"], revision)
+        return trimmed(block, revision)
+    if block["type"] == "audio":
+        text = f"[Audio ({block['mimeType']}), which this client's protocol version cannot carry.]"
+    else:
+        text = f"{block['name']}: {block['uri']} {block.get('description', '')}".rstrip()
+    return {"type": "text", "text": text}
+
+
+_ENTRIES: dict[str, Callable[[_Object, Revision], _Object]] = {
+    "tools": _tool,
+    "content": _block,
+    "messages": lambda message, revision: (
+        message | {"content": _block(message["content"], revision)}
+    ),
+    **dict.fromkeys(("prompts", "resources", "resourceTemplates", "contents"), trimmed),
+}
+
+
+def lower_question(params: Raw, revision: Revision, id: str) -> _Object:
+    question: _Object = msgspec.json.decode(params)
+    if question.get("mode") == "url":
+        question["elicitationId"] = id
+    elif "requestedSchema" in question and "rich forms" in revision.lacks:
+        del question["mode"]
+        for name, field in question["requestedSchema"]["properties"].items():
+            _lower_field(name, field, revision)
+    return question
+
+
+def _lower_field(name: str, field: _Object, revision: Revision) -> None:
+    if field.get("type") == "array":
+        problem = f'The form field "{name}" takes several choices, which {revision.name} lacks.'
+        raise MCPError(INTERNAL_ERROR, f"{problem} Use a newer client.")
+    if field.get("type") != "boolean":
+        field.pop("default", None)
+    if choices := field.pop("oneOf", None):
+        field["enum"] = [choice["const"] for choice in choices]
+        field["enumNames"] = [choice["title"] for choice in choices]

@@ -1,0 +1,53 @@
+"""Newline framing, in memory that does not grow with an overlong line."""
+
+import re
+
+from msgspec import Struct
+
+from tercet.protocol.wire import RequestId
+
+_KEPT = 256
+_ID = rb'"id"\s*:\s*(?:(-?[0-9]{1,19})|"([ !#-\[\]-~]*)")'
+_ID_FIRST = rb'\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + rb"\s*,"
+_ID_LAST = rb",\s*" + _ID + rb'\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*\Z'
+
+
+class Overlong(Struct):
+    """A line that was dropped, with its id if that stood at either end."""
+
+    id: RequestId | None
+
+
+class Lines:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._parts: list[bytes] = []
+        self._size = 0
+
+    def feed(self, chunk: bytes) -> list[bytes | Overlong]:
+        """The lines that `chunk` completes, without their newlines."""
+        *ends, rest = chunk.split(b"\n")
+        lines: list[bytes | Overlong] = []
+        for end in ends:
+            is_whole = not self._size and len(end) <= self._limit
+            lines.append(end if is_whole else self._complete(end))
+        if rest:
+            self._keep(rest)
+        return lines
+
+    def _keep(self, part: bytes) -> None:
+        self._parts.append(part)
+        self._size += len(part)
+        if self._size > self._limit:
+            head = b"".join(piece[:_KEPT] for piece in self._parts[:_KEPT])[:_KEPT]
+            tail = b"".join(piece[-_KEPT:] for piece in self._parts[-_KEPT:])[-_KEPT:]
+            self._parts = [head, tail]
+
+    def _complete(self, end: bytes) -> bytes | Overlong:
+        self._keep(end)
+        parts, size = self._parts, self._size
+        self._parts, self._size = [], 0
+        if size <= self._limit:
+            return b"".join(parts)
+        found = re.match(_ID_FIRST, parts[0]) or re.search(_ID_LAST, parts[1])
+        return Overlong(found and (int(found[1]) if found[1] else found[2].decode()))

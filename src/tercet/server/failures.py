@@ -1,0 +1,65 @@
+"""Decides what a caller is told when the author's code fails."""
+
+import asyncio
+import logging
+import os
+from typing import TYPE_CHECKING
+
+from tercet.protocol.errors import MCPError, ToolError
+
+if TYPE_CHECKING:
+    from tercet.server.context import Context
+
+logger = logging.getLogger("tercet")
+
+
+class RoundEnded(BaseException):
+    """The handler asked a question that has no answer yet, and will run again with one.
+
+    It is no `Exception`, so that it gets past the handler's own error handling.
+    """
+
+    def __bool__(self) -> bool:
+        return False  # `gather(return_exceptions=True)` hands it back where a yes would be
+
+
+def explain(
+    error: BaseException,
+    ctx: "Context",
+    label: str,
+    exposed: tuple[type[BaseException], ...],
+) -> BaseException:
+    """The exception to raise in place of `error`: one whose text is safe to send."""
+    leaves = _leaves(error)
+    for leaf in leaves:
+        if isinstance(leaf, RoundEnded | GeneratorExit | KeyboardInterrupt) or _is_our_cancel(leaf):
+            return leaf
+    if all(isinstance(leaf, ToolError | MCPError) for leaf in leaves):
+        return leaves[0]
+    if all(isinstance(leaf, exposed) for leaf in leaves):
+        return ToolError("\n".join(str(leaf) or type(leaf).__name__ for leaf in leaves))
+    return ToolError(report(error, ctx, f"{label} failed unexpectedly."))
+
+
+def report(error: BaseException, ctx: "Context", summary: str) -> str:
+    """Log an error under a new incident id, and return `summary` with that id."""
+    ctx.incident = os.urandom(6).hex()
+    logger.error("Incident %s: %s", ctx.incident, summary, exc_info=error)
+    return f"{summary} The server's log has the details, under incident {ctx.incident}."
+
+
+def sendable(text: str) -> str:
+    """Text that UTF-8 can carry: a lone surrogate, as from an odd file name, is spelt out."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for inner in error.exceptions for leaf in _leaves(inner)]
+    return [error]
+
+
+def _is_our_cancel(error: BaseException) -> bool:
+    # A handler that awaits some cancelled future raises the same error, and is owed a reply.
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0

@@ -1,0 +1,222 @@
+"""Resources: data that the user brings in, at a fixed URI or under a template."""
+
+import binascii
+import re
+from collections.abc import Callable, Iterable, Mapping
+from types import NoneType
+from typing import Any, get_args
+
+import msgspec
+from msgspec import Raw, Struct
+
+from tercet.protocol import wire
+from tercet.protocol.content import (
+    Annotations,
+    Audio,
+    BlobResourceContents,
+    Image,
+    ResourceLink,
+    TextResourceContents,
+    to_base64,
+)
+from tercet.protocol.errors import DefinitionError, ResourceNotFoundError, quoted
+from tercet.server.context import Context
+from tercet.server.failures import sendable
+from tercet.server.handler import Handler
+from tercet.server.items import Home, Item, ItemOptions
+from tercet.server.results import split_content, wrong_type
+from tercet.server.settings import NO_CACHE, Cache
+from tercet.signatures.arguments import Arguments
+from tercet.signatures.function import name_of
+from tercet.signatures.values import Codec
+
+_TEXT, _BINARY, _JSON = "text/plain", "application/octet-stream", "application/json"
+_READY_MADE = (TextResourceContents, BlobResourceContents)
+_ABSOLUTE_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:\S*")
+
+
+class ResourceOptions(ItemOptions, total=False):
+    name: str | None
+    title: str | None
+    description: str | None
+    mime_type: str | None
+    size: int | None
+    annotations: Annotations | None
+    cache: Cache
+    listed: Callable[..., Any]
+    """For a template: returns the few URIs or `ResourceLink`s to put in the resource list."""
+
+
+class Resource(Item):
+    kind = "resource"
+    option_names = ResourceOptions.__optional_keys__ | {"uri"}
+
+    def __init__(self, fn: Callable[..., Any], options: Mapping[str, Any], home: Home) -> None:
+        uri = options["uri"]
+        super().__init__(fn, uri, options, home)
+        if not _ABSOLUTE_URI.fullmatch(uri):
+            raise DefinitionError(
+                f'{self.label}: a URI has a scheme and no spaces. Write it like "notes://today".'
+            )
+        self.name = home.prefix + (self.typed("name", str) or name_of(fn) or uri)
+        self.arguments = Arguments(self.handler.signature)
+        self._cache = self.typed("cache", Cache, NO_CACHE)
+        self._hints = wire.encode(self._cache.hints(varies=bool(self.scopes)))[1:-1]
+
+        returns = self.handler.signature.returns
+        self._mime_type = self.typed("mime_type", str) or _usual_mime_type(returns)
+        is_ready_made = any(t in _READY_MADE for t in _named_types(returns))
+        self._codec = Codec(Any if is_ready_made else split_content(returns)[1], label=self.label)
+        self._may_be_text = self._mime_type != _JSON or "mime_type" in options
+
+        self.lister: Handler | None = None
+        address = {"uri": uri, "size": self.typed("size", int)}
+        if "{" in uri or "}" in uri:
+            self._become_template()
+            address = {"uriTemplate": uri}
+        else:
+            self._check_variables((), ())
+        self.publish(
+            name=self.name,
+            **address,
+            mimeType=self._mime_type,
+            annotations=self.typed("annotations", Annotations),
+        )
+
+    def decode(self, ctx: Context, given: Mapping[str, str]) -> dict[str, Any]:
+        return self.arguments.from_strings(given)
+
+    async def execute(self, ctx: Context, arguments: dict[str, Any]) -> bytes:
+        uri = ctx._params.uri or self.key
+        try:
+            value = await self.handler.call(ctx, arguments)
+        except ResourceNotFoundError as error:
+            error.data = error.data or {"uri": uri}
+            raise
+        if value is None:
+            raise not_found(uri)
+        try:
+            contents = wire.encode(self._contents(uri, value))
+        except Exception as error:
+            raise self.wrong_result(ctx, error) from None
+        # What the user's answers shaped is theirs alone.
+        hints = self._hints if ctx._rounds_so_far is None else b'"ttlMs":0,"cacheScope":"private"'
+        return b'%b%b,"contents":%b}' % (ctx._runtime.stamp, hints, contents)
+
+    async def curated(self, ctx: Context) -> list[tuple[str, bytes]]:
+        """The entries that a template adds to the resource list, each under its URI."""
+        assert self.lister is not None
+        ctx._item = self
+        found: Iterable[str | ResourceLink] = await self.lister.call(ctx, {})
+        entries = []
+        for link in found:
+            if isinstance(link, str):
+                link = ResourceLink(link, link, description=self.description)
+            entry = wire.present(mimeType=self._mime_type) | msgspec.to_builtins(link)
+            del entry["type"]
+            entries.append((link.uri, wire.encode(entry)))
+        return entries
+
+    def _contents(self, uri: str, value: Any) -> list[Any]:
+        mime_type = self._mime_type
+        if isinstance(value, str) and self._may_be_text:
+            return [TextResourceContents(uri, sendable(str.__str__(value)), mime_type or _TEXT)]
+        if isinstance(value, bytes | bytearray | memoryview):
+            return [BlobResourceContents(uri, to_base64(bytes(value)), mime_type or _BINARY)]
+        if isinstance(value, Image | Audio):
+            return [BlobResourceContents(uri, to_base64(value.read()), value.mime_type)]
+        if isinstance(value, _READY_MADE):
+            return [value]
+        if isinstance(value, list) and value and isinstance(value[0], _READY_MADE):
+            for part in value:
+                if not isinstance(part, _READY_MADE):
+                    raise wrong_type("only resource contents in the list", part)
+            return value
+        return [TextResourceContents(uri, self._codec.encode(value).decode(), mime_type or _JSON)]
+
+    def _become_template(self) -> None:
+        from tercet.protocol.uritemplate import UriTemplate
+
+        self.kind = "template"
+        try:
+            self.template = UriTemplate(self.key)
+        except ValueError as error:
+            raise DefinitionError(f"{self.label}: {error}") from None
+        self._check_variables(self.template.names, self.template.optional)
+        if listed := self.options.get("listed"):
+            label = f"The listed= function of {self.label}"
+            self.lister = Handler(listed, label, self.home.expose_errors, in_thread=self.in_thread)
+
+    def _check_variables(self, names: tuple[str, ...], optional: Iterable[str]) -> None:
+        parameters = self.handler.signature.parameters
+        for name in names:
+            if name not in parameters:
+                raise DefinitionError(
+                    f'{self.label}: the function has no parameter for {{{name}}}. Add "{name}".'
+                )
+        for name, parameter in parameters.items():
+            if parameter.required and name not in names:
+                raise DefinitionError(
+                    f'{self.label}: nothing supplies the parameter "{name}". '
+                    f"Put {{{name}}} in the URI, or give it a default."
+                )
+            if parameter.required and name in optional:
+                raise DefinitionError(
+                    f'{self.label}: a URI may leave out "{name}". Give the parameter a default.'
+                )
+        if not names and self.options.get("listed"):
+            raise DefinitionError(f"{self.label}: listed= is for templates. Remove it.")
+
+
+class Contents(Struct):
+    """One part of a resource, as `ctx.read_resource` gives it."""
+
+    content: str | bytes
+    mime_type: str | None
+    uri: str
+
+
+def not_found(uri: str) -> ResourceNotFoundError:
+    error = ResourceNotFoundError(f"Resource not found: {quoted(uri)}.")
+    error.data = {"uri": uri}
+    return error
+
+
+async def read_parts(ctx: Context, uri: str) -> list[Raw]:
+    """Read a resource on behalf of another request, by the path that a client's read takes."""
+    result = await ctx._ask_own_server("resources/read", uri=uri)
+    return msgspec.json.decode(wire.members(result)["contents"], type=list[Raw])
+
+
+async def read_contents(ctx: Context, uri: str) -> list[Contents]:
+    parts = [msgspec.json.decode(part) for part in await read_parts(ctx, uri)]
+    return [
+        Contents(
+            part["text"] if "text" in part else binascii.a2b_base64(part["blob"]),
+            part.get("mimeType"),
+            part["uri"],
+        )
+        for part in parts
+    ]
+
+
+def _named_types(annotation: Any) -> list[Any]:
+    return [annotation, *(t for inner in get_args(annotation) for t in _named_types(inner))]
+
+
+def _usual_mime_type(returns: Any) -> str | None:
+    """The MIME type that an annotation implies, if it implies just one."""
+    members = get_args(returns) if NoneType in get_args(returns) else (returns,)
+    kinds = {_kind(member) for member in members if member is not NoneType}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _kind(annotation: Any) -> str | None:
+    if annotation in (str, bytes):
+        return _TEXT if annotation is str else _BINARY
+    undecided = (Any, object, Image, Audio, bytes, *_READY_MADE)
+    named = _named_types(annotation)
+    is_container = isinstance(getattr(annotation, "__origin__", annotation), type)
+    if annotation in undecided or any(t in _READY_MADE for t in named):
+        return None
+    return _JSON if is_container and not hasattr(annotation, "__metadata__") else None

@@ -1,0 +1,172 @@
+"""Turns what a tool returns into a result. Each of the two channels is complete alone."""
+
+from collections.abc import Callable, Iterable
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from msgspec import Raw
+
+from tercet.protocol.content import CONTENT_TYPES, CallToolResult, TextContent, to_block
+from tercet.protocol.errors import DefinitionError
+from tercet.protocol.wire import encode
+from tercet.server.context import Context
+from tercet.server.failures import sendable
+from tercet.signatures.faults import ResultError
+from tercet.signatures.values import Codec
+
+_TEXT = b'%b"content":[{"type":"text","text":%b}]}'
+_ERROR = b'%b"content":[{"type":"text","text":%b}],"isError":true}'
+_OBJECT = b'%b"content":[{"type":"text","text":%b}],"structuredContent":%b}'
+_WRAPPED = b'%b"content":[{"type":"text","text":%b}],"structuredContent":{"result":%b}}'
+
+_BYTES = (bytes, bytearray, memoryview)
+_CONTENT = (*CONTENT_TYPES, *_BYTES, CallToolResult)
+
+
+def tool_error(ctx: Context, error: Exception) -> bytes:
+    ctx.outcome = "tool_error"
+    return _ERROR % (ctx._runtime.stamp, encode(sendable(str(error)) or "The tool failed."))
+
+
+def wrong_type(expected: str, value: object) -> ResultError:
+    return ResultError([((), f"expected {expected}, got {type(value).__name__}.")])
+
+
+class Results:
+    """Chooses an encoding once, from the return annotation."""
+
+    encode: Callable[[Context, Any], bytes]
+
+    def __init__(
+        self, returns: Any, label: str, schema: dict[str, Any] | None, structured: bool | None
+    ) -> None:
+        self.schema = schema
+        """The tool's `outputSchema`."""
+        self._structured = structured is not False
+        self._template = _OBJECT
+        content, data = split_content(returns)
+        if schema is not None:
+            if schema.get("type") != "object" or not self._structured:
+                raise DefinitionError(
+                    f'{label}: output_schema= needs "type": "object" at its root, or older clients '
+                    "reject the whole tool list, and cannot go with structured_output=False."
+                )
+            self._codec = Codec(data if data is not NoneType else Any, label=label, schema=schema)
+            self.encode = self._checked_or_whole
+        elif returns is str and not structured:
+            self.encode = self._text
+        elif returns in (None, NoneType):
+            self.encode = self._nothing
+        elif content or returns in (Any, object):
+            self._codec = Codec(data, label=label)
+            self._any = Codec(Any, label=label)
+            self.encode = self._by_value
+        else:
+            self._codec = Codec(returns, label=label)
+            self.encode = self._checked
+            if self._structured:
+                self.schema = self._codec.schema
+                if self.schema.get("type") != "object":
+                    self.schema, self._template = _wrapped(self.schema), _WRAPPED
+
+    def _text(self, ctx: Context, value: Any) -> bytes:
+        if not isinstance(value, str):
+            raise wrong_type("a string", value)
+        return _TEXT % (ctx._runtime.stamp, encode(sendable(str.__str__(value))))
+
+    def _nothing(self, ctx: Context, value: Any) -> bytes:
+        if value is not None:
+            raise wrong_type("None", value)
+        return ctx._runtime.stamp + b'"content":[]}'
+
+    def _checked(self, ctx: Context, value: Any) -> bytes:
+        data = self._codec.encode(value)
+        if self._structured:
+            return self._template % (ctx._runtime.stamp, encode(data.decode()), data)
+        return _TEXT % (ctx._runtime.stamp, encode(data.decode()))
+
+    def _checked_or_whole(self, ctx: Context, value: Any) -> bytes:
+        if isinstance(value, CallToolResult):
+            return self._whole(ctx, value, self._codec)
+        return self._checked(ctx, value)
+
+    def _by_value(self, ctx: Context, value: Any) -> bytes:
+        if isinstance(value, str):
+            return self._text(ctx, value)
+        if value is None:
+            return self._nothing(ctx, value)
+        if isinstance(value, CallToolResult):
+            return self._whole(ctx, value, self._any)
+        if isinstance(value, _CONTENT):
+            value = [value]
+        if isinstance(value, list | tuple) and any(isinstance(v, _CONTENT) for v in value):
+            return ctx._runtime.result(content=self._blocks(value, self._codec))
+        data = self._codec.encode(value)
+        if not self._structured:
+            return _TEXT % (ctx._runtime.stamp, encode(data.decode()))
+        template = _OBJECT if data[:1] == b"{" else _WRAPPED
+        return template % (ctx._runtime.stamp, encode(data.decode()), data)
+
+    def _whole(self, ctx: Context, result: CallToolResult, codec: Codec) -> bytes:
+        members: dict[str, Any] = {"content": self._blocks(result.content, codec)}
+        if result.is_error:
+            ctx.outcome, members["isError"] = "tool_error", True
+        # Some clients hold structured content to the schema even on an error, so that gets none.
+        if (not result.is_error) if self.schema else result.structured_content is not None:
+            data = codec.encode(result.structured_content)
+            members["structuredContent"] = Raw(data) if data[:1] == b"{" else {"result": Raw(data)}
+            members["content"] = members["content"] or [TextContent(data.decode())]
+        return ctx._runtime.result(result.meta, **members)
+
+    def _blocks(self, values: Iterable[Any], codec: Codec) -> list[Any]:
+        blocks = []
+        for value in values:
+            if isinstance(value, _BYTES):
+                value = bytes(value)
+            elif isinstance(value, str):
+                value = sendable(value)
+            elif not isinstance(value, CONTENT_TYPES):
+                value = codec.encode(value).decode()
+            blocks.append(to_block(value))
+        return blocks
+
+
+def split_content(annotation: Any) -> tuple[bool, Any]:
+    """Whether an annotation admits content blocks, and the type of what else it admits."""
+    members = _members(annotation)
+    data = [m for m in members if not _is_content(m)]
+    if len(data) == len(members):
+        return False, annotation
+    # An empty list holds no block to be known by, so it is left to the codec.
+    return True, Any if Any in data else Union[(*data, list[None], NoneType)]
+
+
+def _members(annotation: Any) -> list[Any]:
+    """A union's members. A sequence that holds content counts as its own members."""
+    annotation = getattr(annotation, "__value__", annotation)  # a `type` statement's alias
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return [member for argument in arguments for member in _members(argument)]
+    if origin is Annotated and any(map(_is_content, inner := _members(arguments[0]))):
+        return inner
+    if isinstance(origin, type) and (issubclass(list, origin) or origin is tuple):
+        inner = [m for a in arguments if a is not ... for m in _flat_members(a)]
+        if any(map(_is_content, inner)):
+            return inner
+    return [annotation]
+
+
+def _flat_members(annotation: Any) -> list[Any]:
+    # One level only, since an alias may hold itself.
+    is_union = get_origin(annotation) in (Union, UnionType)
+    return list(get_args(annotation)) if is_union else [annotation]
+
+
+def _is_content(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, _CONTENT)
+
+
+def _wrapped(schema: dict[str, Any]) -> dict[str, Any]:
+    inner = {key: value for key, value in schema.items() if key != "$defs"}
+    outer = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
+    return outer | ({"$defs": schema["$defs"]} if "$defs" in schema else {})

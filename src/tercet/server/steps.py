@@ -1,0 +1,99 @@
+"""`ctx.once`: a step that runs in one round of a call, however many rounds there are."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tercet.protocol.errors import ToolError
+from tercet.server.awaitables import Pending, on_loop
+from tercet.server.context import Context
+from tercet.server.failures import RoundEnded
+from tercet.signatures.function import Signature
+from tercet.signatures.values import Codec
+from tercet.state.ledger import Claim
+
+_FAILED = b""  # no JSON is empty
+
+
+class Step:
+    """Every round gets the value as it comes back from the store, so all rounds see the same."""
+
+    def __init__(self, ctx: Context, key: str, fn: Callable[[], Any]) -> None:
+        self._ctx = ctx
+        self._key = key
+        self._fn = fn
+        self._label = f'Step "{key}"'
+        self._claim: Claim | None = None
+        is_typed = "return" in getattr(getattr(fn, "func", fn), "__annotations__", ())
+        returns = (
+            Signature(fn, label=self._label, context_type=Context).returns if is_typed else Any
+        )
+        self._codec = Codec(returns, label=self._label)
+
+    def run(self) -> Pending[Any]:
+        if asyncio._get_running_loop() is None and not inspect.iscoroutinefunction(self._fn):
+            return self._run_in_this_thread()  # type: ignore[no-any-return]
+        return on_loop(self._ctx._runtime.loop, self._run())
+
+    def _run_in_this_thread(self) -> Any:
+        """A sync handler's step shares its thread, and so its connections."""
+        loop = self._ctx._runtime.loop
+        stored: Any = on_loop(loop, self._begin())
+        if stored is None:
+            try:
+                value = self._fn()
+                if inspect.iscoroutine(value):
+                    value = on_loop(loop, value)
+                stored = self._codec.encode(value)
+            except BaseException as error:
+                on_loop(loop, self._fail(error))
+                raise
+            on_loop(loop, self._finish(stored))
+        return self._value(stored)
+
+    async def _run(self) -> Any:
+        ctx = self._ctx
+        stored = await self._begin()
+        if stored is None:
+            try:
+                in_thread = ctx._item is None or ctx._item.in_thread
+                if in_thread and not inspect.iscoroutinefunction(self._fn):
+                    value = await ctx._runtime.threads.run(self._fn)
+                else:
+                    value = self._fn()
+                stored = self._codec.encode(await value if inspect.isawaitable(value) else value)
+            except BaseException as error:
+                await self._fail(error)
+                raise
+            await self._finish(stored)
+        return self._value(stored)
+
+    async def _begin(self) -> bytes | None:
+        """The step's stored result, or None if it is ours to run."""
+        ctx, rounds = self._ctx, self._ctx._rounds
+        if self._key in rounds.steps:
+            return rounds.steps[self._key]
+        name = f"step/{rounds.id}/{self._key}"
+        entry = await ctx._runtime.state.claim(ctx.caller.owner, name, ttl=rounds.record_ttl)
+        if not isinstance(entry, Claim):
+            return entry.result
+        self._claim = entry
+        return None
+
+    async def _finish(self, stored: bytes) -> None:
+        assert self._claim is not None
+        self._ctx._rounds.steps[self._key] = stored
+        await self._claim.record(stored)
+
+    async def _fail(self, error: BaseException) -> None:
+        # A step that failed may have had half its effect, so it is not run again either.
+        await self._finish(_FAILED)
+        if isinstance(error, RoundEnded):
+            self._ctx._rounds.unanswered.clear()
+            raise RuntimeError(f"{self._label} asked a question. Ask before or after the step.")
+
+    def _value(self, stored: bytes) -> Any:
+        if stored == _FAILED:
+            raise ToolError(f"{self._label} failed earlier in this call, and is not repeated.")
+        return self._codec.decode(stored)

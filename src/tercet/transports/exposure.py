@@ -1,0 +1,142 @@
+"""Who may reach a server over HTTP, and as whom."""
+
+import ipaddress
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from tercet.auth.caller import ANONYMOUS, LOCAL_USER, Caller, NoAuth
+from tercet.protocol.errors import DefinitionError, Refusal, quoted
+from tercet.server.registry import Registry
+from tercet.transports.exchange import Exchange, Headers, Scope
+
+_FORWARDING = frozenset(
+    b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-real-ip"
+    b" cf-connecting-ip true-client-ip x-original-forwarded-for".split()
+)
+_TO_SHARE = "To serve other machines, give the server auth=JWTAuth(...), or auth=NoAuth()."
+
+# The same owner as the local user. A scoped tool added later is refused, not given away.
+_UNSCOPED_LOCAL_USER = Caller(LOCAL_USER.subject, issuer=LOCAL_USER.issuer)
+
+
+class Exposure:
+    def __init__(self, registry: Registry, *, dev: bool) -> None:
+        self._registry = registry
+        self._dev = dev
+        settings = registry.settings
+        self._auth = None if dev else settings.auth
+        self.public_url = settings.public_url or os.environ.get("TERCET_PUBLIC_URL") or None
+        self.is_loopback_only = self._auth is None
+        self._local_user = LOCAL_USER if dev else _UNSCOPED_LOCAL_USER
+        self._origins = {_origin(url) for url in settings.allowed_origins}
+        if self.public_url:
+            self._origins.add(_origin(self.public_url))
+        self.check()
+        self.gate = None
+        if self._auth is not None and not isinstance(self._auth, NoAuth):
+            from tercet.auth.gate import Gate
+
+            self.gate = Gate(self._auth, public_url=self.public_url, scopes=registry.scopes)
+
+    def check(self) -> None:
+        """Refuse to start a server that would be more open than its author meant."""
+        registry, settings = self._registry, self._registry.settings
+        server, scopes = f'Server "{settings.name}"', registry.scopes()
+        for member in registry.family():
+            if member.settings.local_only:
+                raise DefinitionError(
+                    f'Server "{member.settings.name}" is local_only, so it is never served over '
+                    "HTTP. Serve it over stdio."
+                )
+        if self._auth is None and not self._dev and (scopes or self.public_url):
+            raise DefinitionError(
+                f"{server} has {'scopes' if scopes else 'a public URL'} but no auth=, and a proxy "
+                "on this machine would make anyone look local. Give it auth=JWTAuth(...), or try "
+                "it on loopback with `tercet run --http --dev`."
+            )
+        if isinstance(self._auth, NoAuth) and scopes:
+            raise DefinitionError(
+                f"{server} has scopes, which nobody can hold under NoAuth. "
+                "Give it auth=JWTAuth(...) or APIKeys(...), or remove the scopes."
+            )
+        keeps_state = any(item.keyed or item.confirm or item.task for item in registry) or any(
+            member.declares_handles for member in registry.family()
+        )
+        if self._auth and keeps_state and not (settings.store or os.environ.get("TERCET_STORE")):
+            raise DefinitionError(
+                f"{server} is shared and keeps state, so it must name its store: a second copy "
+                "would otherwise get an empty one, and repeat work. Set TERCET_STORE or store= to "
+                "redis://host for many machines, or to sqlite:////path/to/file.db for one."
+            )
+
+    def check_address(self, host: str) -> None:
+        if self.is_loopback_only and not _is_loopback(host):
+            why = "--dev serves" if self._dev else "A server with no auth= is served on"
+            raise DefinitionError(f"{why} loopback only, and {host} is not that. {_TO_SHARE}")
+
+    def admit(self, scope: Scope, exchange: Exchange) -> None:
+        """Raise the refusal, or settle whatever can be settled without a token."""
+        headers = exchange.headers
+        peer = (scope.get("client") or ("",))[0]
+        if self.is_loopback_only:
+            if not (_is_local(peer, headers.get(b"host")) and _FORWARDING.isdisjoint(headers)):
+                raise Refusal(
+                    403, f"This server answers only direct requests to localhost. {_TO_SHARE}"
+                )
+            exchange.caller = self._local_user
+        else:
+            exchange.caller, exchange.account = ANONYMOUS, f"peer {peer}"
+        if b"origin" in headers:
+            exchange.extra_headers = self._cross_origin(headers)
+
+    def _cross_origin(self, headers: Mapping[bytes, bytes]) -> Headers:
+        sent = headers[b"origin"]
+        origin, host = sent.decode("latin-1").lower(), headers.get(b"host")
+        # Another port is another program, and a name that is not loopback may have been rebound.
+        is_own = _is_local("::1", host) and _is_same_port(origin, (host or b"").decode())
+        if origin not in self._origins and not is_own:
+            raise Refusal(
+                403, f"The origin {quoted(origin)} is not allowed. List it in allowed_origins=."
+            )
+        return (
+            (b"access-control-allow-origin", sent),
+            (b"access-control-expose-headers", b"mcp-session-id, www-authenticate, retry-after"),
+            (b"vary", b"origin"),
+        )
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url.lower())
+    if not parts.scheme or not parts.netloc or "*" in url:
+        raise DefinitionError(
+            f'"{url}" is not an origin or a URL. Write it in full, like "https://app.example.com".'
+        )
+    usual_port = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
+    return f"{parts.scheme}://{parts.netloc.removesuffix(usual_port)}"
+
+
+def _is_same_port(origin: str, host: str) -> bool:
+    scheme, _, authority = origin.partition("://")
+    is_local = scheme in ("http", "https") and _is_local("::1", authority.encode("latin-1"))
+    return is_local and _split(authority)[1] == _split(host)[1]
+
+
+def _split(authority: str) -> tuple[str, str]:
+    name, colon, port = authority.rpartition(":")
+    return (name, port) if colon and port.isdecimal() else (authority, "")
+
+
+@lru_cache(maxsize=64)
+def _is_local(peer: str, host: bytes | None) -> bool:
+    name = _split((host or b"").decode("latin-1"))[0]
+    return _is_loopback(peer) and _is_loopback(name.removeprefix("[").removesuffix("]"))
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower() == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

@@ -1,0 +1,259 @@
+"""Streamable HTTP, as a raw ASGI application."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from msgspec import UNSET
+
+from tercet.protocol import wire
+from tercet.protocol.errors import HEADER_MISMATCH, MCPError, Refusal
+from tercet.protocol.headers import NAME_FIELD, agrees
+from tercet.protocol.revisions import LEGACY, MODERN
+from tercet.server.context import Context
+from tercet.server.dispatch import dispatcher
+from tercet.server.failures import logger
+from tercet.server.items import InsufficientScope
+from tercet.server.runtime import Runtime
+from tercet.transports.exchange import Exchange, Receive, Scope, Send, Sweeper
+from tercet.transports.exposure import Exposure
+
+if TYPE_CHECKING:
+    from tercet.transports.http_legacy import LegacyEndpoint
+
+_VERSION = b"mcp-protocol-version"
+_LEGACY_VERSIONS = {None, *(version.encode() for version in LEGACY)}
+
+
+class HttpApp:
+    def __init__(self, runtime: Runtime, *, path: str = "/mcp", dev: bool = False) -> None:
+        self.exposure = exposure = Exposure(runtime.registry, dev=dev)
+        self.name = runtime.settings.name
+        self._runtime = runtime
+        self.limits = runtime.settings.limits
+        self._gate = exposure.gate
+        self._handle = dispatcher(runtime, log_calls=self._gate is not None)
+        self._sweeper = Sweeper()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        # With and without the slash, since clients do not follow a redirect with their POST.
+        self.path = "/" + path.strip("/")
+        paths = [self.path, *([urlsplit(exposure.public_url).path] if exposure.public_url else [])]
+        self._paths = {path.rstrip("/") + slash for path in paths for slash in ("", "/")}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._other_protocol(scope, receive, send)
+        exchange = Exchange(scope["headers"], receive, send, self.limits)
+        sweeper, id = self._sweeper, None
+        try:
+            self.exposure.admit(scope, exchange)
+            if self._loop is not asyncio.get_running_loop() or not self._runtime.is_running:
+                await self._start_late()  # a mounted app is sent no lifespan events
+            is_usual = scope["method"] == "POST" and scope["path"] in self._paths
+            if not is_usual and await self._serve_aside(scope, exchange):
+                return None
+            if gate := self._gate:
+                token = exchange.headers.get(b"authorization")
+                exchange.caller = gate.known(token) or await gate.authenticate(token)
+                exchange.account = exchange.caller.owner
+            sweeper.young.add(exchange)
+            if not sweeper.is_armed:
+                sweeper.arm()
+            if not is_usual and scope["method"] != "POST":
+                return await self._legacy.serve_without_body(scope["method"], exchange)
+
+            data = await self._read(exchange)
+            try:
+                message = wire.parse(data, self.limits.depth)
+            except wire.BadMessage as error:
+                id = error.id
+                return await self._legacy.serve_unusual(exchange, data, error)
+            method, params = message.method, message.params or wire.Params()
+            if method is None or message.id is UNSET:
+                await self._legacy.note(exchange, message, data)
+                return await exchange.reply(202, b"")
+            id = message.id
+            version, headers = params.meta.version if params.meta else None, exchange.headers
+            if (version is None or version in LEGACY) and (
+                method == "initialize" or headers.get(_VERSION) in _LEGACY_VERSIONS
+            ):
+                _check_mirrors(headers, method, params, data, required=False)
+                result = await self._legacy.serve(exchange, id, method, params, data)
+            else:
+                if version is not None and headers.get(_VERSION) != version.encode():
+                    raise _mismatch(headers, "MCP-Protocol-Version", "the version in _meta")
+                if version == MODERN:
+                    _check_mirrors(headers, method, params, data, required=True)
+                result = await self._handle(
+                    Context(self._runtime, exchange, id, method, params, data)
+                )
+            if exchange.cancelled:  # and the handler carried on regardless
+                raise asyncio.CancelledError
+            await exchange.reply(200, wire.response(id, result))
+        except MCPError as error:
+            await self._refuse(exchange, id, error)
+        except asyncio.CancelledError:
+            if not exchange.cancelled or exchange.task is None or exchange.task.uncancel():
+                raise
+            if exchange.is_overdue:
+                await self._refuse(exchange, None, exchange.overdue())
+            else:
+                await exchange.reply(202, b"")
+        finally:
+            sweeper.young.discard(exchange)
+            if exchange.is_swept:
+                sweeper.old.discard(exchange)
+                exchange.end()
+        return None
+
+    async def _read(self, exchange: Exchange) -> bytes:
+        kind = exchange.headers.get(b"content-type", b"application/json")
+        if kind != b"application/json" and not kind.lower().startswith(b"application/json"):
+            raise Refusal(415, "Send the header Content-Type: application/json.")
+        # A body that is still arriving takes memory, so it counts as a call in flight.
+        self._runtime.calls.take(exchange.account)
+        try:
+            data = await exchange.read()
+        finally:
+            self._runtime.calls.give_back(exchange.account)
+        exchange.begin_work()
+        return data
+
+    async def _refuse(self, exchange: Exchange, id: wire.RequestId | None, error: MCPError) -> None:
+        headers = dict(error.headers) if isinstance(error, Refusal) else {}
+        if isinstance(error, InsufficientScope) and self._gate is not None:
+            headers["www-authenticate"] = self._gate.challenge_for(error.scopes)
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+        await exchange.reply(error.status, wire.error_response(id, error), encoded)
+
+    async def _serve_aside(self, scope: Scope, exchange: Exchange) -> bool:
+        """Answer what needs no token, and say whether the request was that."""
+        path, root, method = scope["path"], scope.get("root_path", ""), scope["method"]
+        inner = path.removeprefix(root)
+        is_metadata = self._gate is not None and self._gate.is_metadata_path(path)
+        if method == "OPTIONS":
+            wanted = exchange.headers.get(b"access-control-request-headers", b"")
+            allowed = (
+                (b"access-control-allow-methods", b"GET, POST, DELETE"),
+                (b"access-control-allow-headers", wanted),
+                (b"access-control-max-age", b"600"),
+            )
+            await exchange.reply(204, b"", allowed if exchange.extra_headers else ())
+        elif method in ("GET", "HEAD") and self._gate is not None and is_metadata:
+            await exchange.reply(200, self._gate.metadata() or b"")
+        elif method in ("GET", "HEAD") and inner in self._health_paths:
+            status, word = (503, "stopping") if self._runtime.is_stopping else (200, "ok")
+            await exchange.reply(status, wire.encode({"status": word}))
+        elif path in self._paths or inner in self._paths or (root and inner in ("", "/")):
+            return False
+        else:
+            raise Refusal(404, f"There is nothing here. The MCP endpoint is {root}{self.path}.")
+        return True
+
+    @cached_property
+    def _health_paths(self) -> set[str]:
+        return {"/health", *(f"{path.rpartition('/')[0]}/health" for path in self._paths)}
+
+    @cached_property
+    def _legacy(self) -> "LegacyEndpoint":
+        from tercet.transports.http_legacy import LegacyEndpoint
+
+        return LegacyEndpoint(self._runtime, self._handle)
+
+    # Starting and stopping
+
+    async def _other_protocol(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            return await send({"type": "websocket.close"})
+        for phase, step in (("startup", self.start), ("shutdown", self.stop)):
+            await receive()
+            try:
+                await step()
+            except Exception:
+                import traceback
+
+                return await send(
+                    {"type": f"lifespan.{phase}.failed", "message": traceback.format_exc()}
+                )
+            await send({"type": f"lifespan.{phase}.complete"})
+        return None
+
+    async def start(self) -> None:
+        self.exposure.check()
+        await self._runtime.start()
+        if self._loop is not self._runtime.loop:
+            self._loop, self._sweeper.is_armed = self._runtime.loop, False
+            self._end_streams_on_signal()
+
+    async def _start_late(self) -> None:
+        try:
+            await self.start()
+        except Exception:
+            logger.exception("The server could not start.")
+            message = "The server could not start. Its log has the details."
+            raise Refusal(503, message, retry_after=5) from None
+
+    async def stop(self) -> None:
+        """Let what is in flight finish, within the limit, and then leave the lifespans."""
+        runtime, exchanges = self._runtime, self._sweeper.young | self._sweeper.old
+        runtime.wind_down()
+        tasks = {exchange.task for exchange in exchanges if exchange.task is not None}
+        await runtime.finish(tasks, runtime.stop_by - runtime.loop.time())
+        await runtime.abandon(tasks)
+        await runtime.stop()
+        if self._gate is not None:
+            await self._gate.close()
+
+    def _end_streams_on_signal(self) -> None:
+        """An ASGI server says that it is stopping only once every response has ended."""
+        if threading.current_thread() is not threading.main_thread():
+            return
+        runtime, loop = self._runtime, self._runtime.loop
+
+        def chain(number: signal.Signals) -> None:
+            previous = signal.getsignal(number)
+            if not callable(previous) or previous is signal.default_int_handler:
+                return
+
+            def handler(*arguments: object) -> None:
+                if not loop.is_closed():
+                    loop.call_soon_threadsafe(runtime.wind_down)
+                previous(*arguments)  # type: ignore[arg-type]
+
+            signal.signal(number, handler)
+
+        if callable(signal.getsignal(signal.SIGTERM)):  # so a server, not a test, is in charge
+            chain(signal.SIGINT)
+            chain(signal.SIGTERM)
+
+
+def _check_mirrors(
+    headers: Mapping[bytes, bytes], method: str, params: wire.Params, data: bytes, *, required: bool
+) -> None:
+    """A proxy may route by these headers, so they must say what the body says."""
+    sent = headers.get(b"mcp-method")
+    if sent != method.encode() and (required or sent is not None):
+        raise _mismatch(headers, "Mcp-Method", "the method")
+    field = NAME_FIELD.get(method)
+    if field is None:
+        return
+    if field == "taskId":
+        name = wire.read_params(data, dict).get(field)
+    else:
+        name = params.name if field == "name" else params.uri
+    sent = headers.get(b"mcp-name")
+    if sent is None:
+        if not required or name is None:
+            return
+    elif agrees(sent, name):
+        return
+    raise _mismatch(headers, "Mcp-Name", f"params.{field}")
+
+
+def _mismatch(headers: Mapping[bytes, bytes], name: str, source: str) -> MCPError:
+    problem = "does not match" if name.lower().encode() in headers else "is missing. It must repeat"
+    return MCPError(HEADER_MISMATCH, f"The {name} header {problem} {source}.")

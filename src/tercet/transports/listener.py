@@ -1,0 +1,124 @@
+"""Puts the ASGI application on a port, in one process or several."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import uvicorn
+
+from tercet.protocol.errors import DefinitionError
+from tercet.transports.http import HttpApp
+from tercet.transports.process import run_to_end
+
+IDLE_CONNECTION_SECONDS = 75
+"""Longer than a balancer keeps one, so that it never sends down a connection we are closing."""
+LAME_DUCK_SECONDS = 1
+"""How long a shared server goes on taking requests once told to stop, while balancers notice."""
+
+
+def serve(
+    app: HttpApp,
+    rebuild: Callable[[], HttpApp] | None,
+    *,
+    host: str,
+    port: int,
+    workers: int,
+    tls_cert: str | None,
+    tls_key: str | None,
+) -> None:
+    """`rebuild` must pickle: it makes the same application in each worker, if there are several."""
+    app.exposure.check_address(host)
+    is_shared = not app.exposure.is_loopback_only
+    options: dict[str, Any] = {
+        "ssl_certfile": tls_cert,
+        "ssl_keyfile": tls_key,
+        "interface": "asgi3",
+        "lifespan": "on",
+        "ws": "none",
+        "log_level": "warning",
+        "access_log": False,
+        "server_header": False,
+        # Only limits by peer address need the address behind a proxy.
+        "proxy_headers": is_shared and app.exposure.gate is None,
+        "timeout_keep_alive": IDLE_CONNECTION_SECONDS,
+        "timeout_lame_duck": LAME_DUCK_SECONDS if is_shared else 0,
+        "timeout_graceful_shutdown": app.limits.stop_seconds,
+    }
+    config = uvicorn.Config(app, **options)
+    try:
+        config.load()
+    except OSError as error:
+        raise DefinitionError(f"The TLS certificate or key cannot be used: {error}") from None
+    with _listen(host, port) as listener:
+        scheme, name = "https" if tls_cert else "http", f"[{host}]" if ":" in host else host
+        url = f"{scheme}://{name}:{listener.getsockname()[1]}{app.path}"
+        print(f"Serving {app.name} at {url}", file=sys.stderr, flush=True)
+        if rebuild is None:
+            _serve_here(config, listener)
+        else:
+            from uvicorn.supervisors import Multiprocess
+
+            config = uvicorn.Config(_Worker(rebuild), factory=True, workers=workers, **options)
+            supervisor = Multiprocess(config, sockets=[listener])
+            supervisor.run()
+            if any(
+                worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes
+            ):
+                sys.exit(2)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, OverflowError) as error:
+        raise DefinitionError(f"Cannot listen on {host}:{port}: {error}. Try another.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _serve_here(config: uvicorn.Config, listener: socket.socket) -> None:
+    _allow_many_connections()
+    if threading.current_thread() is threading.main_thread():
+        # uvicorn raises a signal again once it has stopped for it. A graceful stop is no failure.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+    server = uvicorn.Server(config)
+    new_loop = config.get_loop_factory() or asyncio.new_event_loop
+    try:
+        run_to_end(new_loop(), server.serve([listener]))
+    except SystemExit:
+        sys.exit(2)  # start-up failed, and uvicorn has said why
+
+
+class _Worker:
+    def __init__(self, rebuild: Callable[[], HttpApp]) -> None:
+        self._rebuild = rebuild
+
+    def __call__(self) -> HttpApp:
+        _allow_many_connections()
+        threading.Thread(target=_stop_if_orphaned, daemon=True).start()
+        return self._rebuild()
+
+
+def _stop_if_orphaned() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 descriptors would come long before the limit on streams."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,229 @@
+"""One client on a two-way stream of lines: stdio, or a test in the same process."""
+
+import asyncio
+import codecs
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import UNSET
+
+from tercet.auth.caller import LOCAL_USER, Caller
+from tercet.protocol import wire
+from tercet.protocol.errors import MCPError
+from tercet.protocol.lines import Overlong
+from tercet.protocol.revisions import LEGACY, SUBSCRIPTION_KEY
+from tercet.server.channel import Channel
+from tercet.server.context import Context
+from tercet.server.dispatch import LISTEN, dispatcher
+from tercet.server.runtime import Runtime
+from tercet.transports.messages import answer_batch, batch, cancelled_id, too_large
+
+if TYPE_CHECKING:
+    from tercet.legacy.adapter import Adapter
+    from tercet.legacy.session import Session
+
+_LOCAL_PATIENCE = 1.0
+
+
+class Outlet(Protocol):
+    backlog: int
+
+    def write(self, message: bytes) -> None: ...
+
+
+class _Request(Channel):
+    task: asyncio.Task[None]
+    is_open = True
+
+    def __init__(self, pipe: "Pipe", id: wire.RequestId | None) -> None:
+        self.id = id
+        self.caller = pipe.caller
+        self.account = pipe.account
+        self._outlet = pipe.outlet
+
+    def send(self, message: bytes) -> None:
+        if self.is_open:
+            self._outlet.write(message)
+
+    @property
+    def backlog(self) -> int:
+        return self._outlet.backlog
+
+
+class Pipe:
+    """Each message picks its own era, since a host may probe and then shake hands on one pipe."""
+
+    def __init__(self, runtime: Runtime, outlet: Outlet, caller: Caller | None = None) -> None:
+        self.outlet = outlet
+        self.caller = caller or LOCAL_USER
+        self.account = caller.owner if caller else None
+        self.requests: set[_Request] = set()
+        self.on_finished: Callable[[], None] | None = None
+        self._runtime = runtime
+        self._limits = runtime.settings.limits
+        self._handle = dispatcher(runtime)
+        self._session: Session | None = None
+
+    def feed(self, line: bytes | Overlong) -> None:
+        if isinstance(line, Overlong):
+            return self.outlet.write(wire.error_response(line.id, too_large(self._limits)))
+        try:
+            message = wire.parse(line, self._limits.depth)
+        except wire.BadMessage as error:
+            return self._feed_unusual(line, error)
+        if message.method is None or message.id is UNSET:
+            return self._note(message, line)
+        request = _Request(self, message.id)
+        request.task = self._runtime.loop.create_task(self._answer(request, message, line))
+        self.requests.add(request)
+        return None
+
+    def tasks(self) -> set[asyncio.Task[None]]:
+        return {request.task for request in self.requests}
+
+    def hang_up(self) -> None:
+        """No more will come, so nothing should wait for it."""
+        if self._session is not None:
+            if "relay" in vars(self._legacy):
+                self._legacy.relay.hang_up()
+            if self._session.following is not None:
+                self._session.following.close()
+                self._session.following = None
+
+    def cancel(self, request: _Request) -> None:
+        if request.is_open:
+            request.is_open, request.cancelled = False, True
+            request.task.cancel()
+            request.task.add_done_callback(lambda _: self._finish(request))  # if it never began
+
+    async def _answer(self, request: _Request, message: wire.Message, line: bytes) -> None:
+        id, method, params = request.id, message.method, message.params or wire.Params()
+        assert id is not None and method is not None
+        try:
+            version = params.meta.version if params.meta else None
+            if (version is None or version in LEGACY) and (
+                session := self._session_for(method, line)
+            ):
+                result = await self._legacy.serve(session, request, id, method, params, line)
+            else:
+                result = await self._handle(
+                    Context(self._runtime, request, id, method, params, line)
+                )
+            request.send(wire.response(id, result))
+            if method == LISTEN:
+                ending = {"requestId": id, "_meta": {SUBSCRIPTION_KEY: id}}
+                request.send(wire.notification("notifications/cancelled", ending))
+        except MCPError as error:
+            request.send(wire.error_response(id, error))
+        finally:
+            self._finish(request)
+
+    def _finish(self, request: _Request) -> None:
+        request.is_open = False
+        self.requests.discard(request)
+        if self.on_finished is not None:
+            self.on_finished()
+
+    def _note(self, message: wire.Message, line: bytes) -> None:
+        if message.method is None:
+            if self._session is not None and self._session.pipe is not None:
+                topic = self._session.topic("answer", self._session.pipe, message.id)
+                self._legacy.relay.post_here(topic, line)
+        elif (id := cancelled_id(message, line)) is not None:
+            for request in [request for request in self.requests if request.id == id]:
+                self.cancel(request)
+
+    def _feed_unusual(self, line: bytes, error: wire.BadMessage) -> None:
+        if line.startswith(codecs.BOM_UTF8):  # PowerShell begins what it pipes with one
+            return self.feed(line.removeprefix(codecs.BOM_UTF8))
+        members = None
+        if self._session is not None and self._session.revision.has_batches:
+            try:
+                members = batch(line, self._limits)
+            except wire.BadMessage as problem:
+                error = problem
+        if members is not None:
+            request = _Request(self, None)
+            request.task = self._runtime.loop.create_task(self._answer_batch(request, members))
+            self.requests.add(request)
+        elif error.answerable and line.strip():
+            self.outlet.write(wire.error_response(error.id, error))
+        return None
+
+    async def _answer_batch(self, request: _Request, members: list[bytes]) -> None:
+        async def answer(message: wire.Message, data: bytes) -> bytes | None:
+            if message.method is None or message.id is UNSET:
+                self._note(message, data)
+                return None
+            assert self._session is not None
+            params, channel = message.params or wire.Params(), _Request(self, message.id)
+            try:
+                return await self._legacy.serve(
+                    self._session, channel, message.id, message.method, params, data
+                )
+            finally:
+                channel.is_open = False
+
+        try:
+            if replies := await answer_batch(members, self._limits, answer):
+                request.send(replies)
+        finally:
+            self._finish(request)
+
+    def _session_for(self, method: str, line: bytes) -> "Session | None":
+        if method == "initialize" or (method == "ping" and self._session is None):
+            from tercet.legacy.revisions import NEWEST
+            from tercet.legacy.session import Session
+
+            if method == "ping":  # the one request allowed ahead of the handshake
+                return Session(NEWEST)
+            session = Session.begin(line)
+            self.hang_up()
+            self._session, session.pipe = session, _Request(self, None)
+        return self._session
+
+    @cached_property
+    def _legacy(self) -> "Adapter":
+        from tercet.legacy.adapter import Adapter
+
+        return Adapter(self._runtime, self._handle)
+
+
+class _Callback:
+    backlog = 0
+
+    def __init__(self, receive: Callable[[bytes], None]) -> None:
+        self._receive = receive
+
+    def write(self, message: bytes) -> None:
+        self._receive(message)
+
+
+@asynccontextmanager
+async def connect(
+    runtime: Runtime, receive: Callable[[bytes], None], caller: Caller | None
+) -> AsyncIterator[Callable[[bytes], None]]:
+    """A pipe whose other end is in this process."""
+    limit = runtime.settings.limits.message_bytes
+    async with runtime.serving(scratch=True, patience=_LOCAL_PATIENCE):
+        pipe = Pipe(runtime, _Callback(receive), caller)
+
+        def send(line: bytes) -> None:
+            if len(line) <= limit:
+                return pipe.feed(line)
+            from tercet.protocol.lines import Lines
+
+            return pipe.feed(Lines(limit).feed(line + b"\n")[0])
+
+        try:
+            yield send
+        finally:
+            pipe.hang_up()
+            for request in list(pipe.requests):
+                pipe.cancel(request)
+            if tasks := pipe.tasks():
+                await asyncio.wait(tasks, timeout=_LOCAL_PATIENCE)
+                for task in tasks:
+                    task.cancel()
