@@ -142,8 +142,9 @@ class Endpoint:
             writer.transport.abort()
 
     async def close(self) -> None:
-        while self._idle:
-            self._idle.pop()[2].transport.abort()
+        for _, _, writer in self._idle:
+            writer.transport.abort()
+        self._idle.clear()
         await asyncio.sleep(0)  # sockets close on the loop's next turn
 
     def _reuse(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:

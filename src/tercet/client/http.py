@@ -106,7 +106,7 @@ class HttpLink(Link):
                 return  # with no handshake, hanging up is how a request is cancelled
         if sent.method == "notifications/initialized":
             self._ready.clear()
-            self._spawn(self._finish_handshake(message, sent))
+            self._standing = self._spawn(self._stand_by(message, sent, self._standing))
         else:
             task = self._spawn(self._post(message, sent))
             if sent.method and sent.id is not None:
@@ -252,34 +252,32 @@ class HttpLink(Link):
                     with contextlib.suppress(ValueError):
                         self._mirrors[tool["name"]] = mirrored(tool["inputSchema"])
 
-    async def _finish_handshake(self, message: bytes, sent: _Outline) -> None:
-        """Holds later messages back, as a pipe would, until the server can send what they cause."""
-        try:
-            with contextlib.suppress(OSError):
-                await self._exchange(message, sent)
-                if self._standing:
-                    self._standing.cancel()
-                    self._report_gap()
-                self._standing = self._spawn(self._stand_by())
-                async with asyncio.timeout(_COURTESY_SECONDS):
-                    await self._ready.wait()
-        finally:
-            self._ready.set()
+    async def _stand_by(
+        self, initialized: bytes, sent: _Outline, previous: asyncio.Task[None] | None
+    ) -> None:
+        """Ends the handshake, then keeps open the stream on which the server speaks unasked.
 
-    async def _stand_by(self) -> None:
-        """Keeps open the stream on which a handshake-era server speaks unasked."""
-        events = EventStream()
+        Later messages wait for that stream, or what they cause the server to say could be lost.
+        """
+        if previous:
+            previous.cancel()
+        with contextlib.suppress(OSError):
+            await self._exchange(initialized, sent)
+        asyncio.get_running_loop().call_later(_COURTESY_SECONDS, self._ready.set)
+        events, has_gap = EventStream(), previous is not None
         while True:
-            with contextlib.suppress(OSError, ClientError):
+            try:
                 reply = await self._get(events)
+                if has_gap or (events.last_id and not reply):
+                    self._report_gap()  # only now, so that whoever listens again misses no more
                 self._ready.set()
                 if not reply:
-                    break
+                    return
                 await self._read_events(reply, events, _Outline())
-            if not events.last_id:
+            except (OSError, ClientError):
                 self._report_gap()
+            has_gap = not events.last_id
             await asyncio.sleep(events.retry_seconds)
-        self._report_gap()
 
     def _report_gap(self) -> None:
         if self.on_gap:

@@ -12,16 +12,18 @@ from typing import Any
 
 from tercet.client.errors import ClientError, Disconnected
 from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lines, Link, Lose, Receive
+from tercet.client.text import plain
 from tercet.protocol.errors import quoted
 
 GRACE = 2.0
 """Seconds that a child gets to leave: once after its input ends, and again after SIGTERM."""
 
 _MAX_LOG_LINE = 2**16
+_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 
 def _print_to_stderr(line: str) -> None:
-    print(line, file=sys.stderr)
+    print(plain(line), file=sys.stderr)
 
 
 class ProcessLink(Link, asyncio.SubprocessProtocol):
@@ -75,12 +77,24 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
         try:
             self._input.close()
             if not await self._leaves():
-                self._stop(force=False)
+                self.signal(signal.SIGTERM)
                 await self._leaves()
         finally:
             if not self._gone.is_set():
                 self._finish()
                 await self._leaves()
+
+    def signal(self, number: int) -> None:
+        """Signal the child and its own children. On Windows every signal ends them."""
+        if self._gone.is_set():  # its id may be another process's by now
+            return
+        pid = self._process.get_pid()
+        if sys.platform == "win32":
+            if self._process.get_returncode() is None:
+                subprocess.run(["taskkill", "/T", "/F", "/PID", str(pid)], capture_output=True)
+        else:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, number)
 
     def connection_made(self, transport: Any) -> None:
         self._process: asyncio.SubprocessTransport = transport
@@ -145,17 +159,8 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
             self._deadline = self._loop.call_later(GRACE, self._finish)
 
     def _finish(self) -> None:
-        self._stop(force=True)
+        self.signal(_KILL)
         if self._input.get_write_buffer_size():
             self._input.abort()
         if self._process.get_returncode() is not None:  # or it would race asyncio to reap it
             self._process.close()
-
-    def _stop(self, *, force: bool) -> None:
-        pid = self._process.get_pid()
-        if sys.platform == "win32":
-            if self._process.get_returncode() is None:
-                subprocess.run(["taskkill", "/T", "/F", "/PID", str(pid)], capture_output=True)
-        else:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(pid, signal.SIGKILL if force else signal.SIGTERM)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from tercet.client.errors import ClientError
 from tercet.client.links import Link
 from tercet.protocol import wire
-from tercet.protocol.errors import INTERNAL_ERROR, MCPError, quoted
+from tercet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, MCPError, quoted
 from tercet.protocol.revisions import SUBSCRIPTION_KEY
 from tercet.protocol.wire import RequestId
 
@@ -28,7 +28,8 @@ CALLS = frozenset({"tools/call", "resources/read", "prompts/get"})
 """The requests that run a handler, and so may take long and ask questions."""
 
 MAX_DEPTH = 200
-_MAX_CALLBACKS = 1000
+_MAX_CALLBACKS = 50_000
+_LISTEN = "subscriptions/listen"
 
 logger = logging.getLogger("tercet.client")
 
@@ -68,6 +69,10 @@ class Pending(Struct):
     def fail(self, error: BaseException) -> None:
         if not self.reply.done():
             self.reply.set_exception(error)
+
+    def fail_with(self, callback: asyncio.Future[Any]) -> None:
+        if not self.reply.done() and not callback.cancelled() and (error := callback.exception()):
+            self.fail(error)
 
 
 def shaped(value: object, shape: type[T], what: str) -> T:
@@ -207,10 +212,12 @@ class Session:
             pending.fail(failure)
 
     def _settle(self, message: _Incoming, data: bytes) -> None:
-        if message.id is None:  # the server could not read a request: with luck, the only one
+        if message.id is None:
             self._stray = data[:300]
-            waiting = [each for each in self._pending.values() if each.patience < math.inf]
-            message.id = waiting[0].id if len(waiting) == 1 and message.error else None
+            # The server could not read a request. If only one is waiting, it was that one.
+            if message.error and message.error.code in (PARSE_ERROR, INVALID_REQUEST):
+                waiting = [p.id for p in self._pending.values() if p.method != _LISTEN]
+                message.id = waiting[0] if len(waiting) == 1 else None
         pending = self._pending.pop(message.id, None)
         if not pending or pending.reply.done():
             return
@@ -239,7 +246,7 @@ class Session:
             pending.deadline = self._loop.time() + pending.patience
             try:
                 if inspect.isawaitable(outcome := pending.notify(method, params)):
-                    self._run(outcome)
+                    self._run(outcome).add_done_callback(pending.fail_with)
             except Exception as error:
                 pending.fail(error)
 
@@ -249,14 +256,14 @@ class Session:
             return
         if question := self._questions.pop(id, None):
             question.cancel()
-        elif (pending := self._pending.get(id)) and pending.method == "subscriptions/listen":
+        elif (pending := self._pending.get(id)) and pending.method == _LISTEN:
             self._settle(_Incoming("2.0", id, result={}), b"")
 
     def _run(self, work: Awaitable[T]) -> asyncio.Future[T]:
         task = asyncio.ensure_future(work)
         self._callbacks.add(task)
         task.add_done_callback(self._callbacks.discard)
-        if len(self._callbacks) > _MAX_CALLBACKS + len(self._pending) * 10:
+        if len(self._callbacks) > _MAX_CALLBACKS:
             self._lose(None, ClientError("The server sends faster than it can be answered."))
         return task
 
