@@ -58,6 +58,7 @@ def test_a_malformed_header_is_refused(raw):
         (b"true", 1, False),
         (b"42.0", "42", False),
         (b"[]", [], False),
+        (b"=?base64?YQ==?=", "=?base64?YQ==?=", False),
     ],
 )
 def test_only_numbers_compare_as_numbers(raw, value, expected):

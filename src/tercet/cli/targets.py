@@ -194,7 +194,7 @@ class _TargetCommand(click.Command):
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         params = super().get_params(ctx)
-        return params[1:] if _COMMAND in ctx.meta else params
+        return [p for p in params if p.name != "target" or _COMMAND not in ctx.meta]
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         pieces = super().collect_usage_pieces(ctx)

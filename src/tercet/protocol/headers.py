@@ -32,7 +32,7 @@ def encode_value(value: str | int | bool) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     text = str(value)
-    if text.isascii() and text.isprintable() and text == text.strip() and not _is_wrapped(text):
+    if _is_plain(text):
         return text
     return _PREFIX + binascii.b2a_base64(text.encode(), newline=False).decode() + _SUFFIX
 
@@ -49,6 +49,8 @@ def decode_value(raw: bytes) -> str:
 
 def agrees(raw: bytes, value: object) -> bool:
     """Whether a header says the same as a value from the body. Numbers compare as numbers."""
+    if isinstance(value, str) and _is_plain(value) and raw == value.encode():
+        return True  # the usual case, on every call over HTTP
     try:
         text = decode_value(raw)
     except ValueError:
@@ -115,6 +117,11 @@ def _annotated(root: object) -> Iterator[tuple[dict[str, Any], tuple[str, ...] |
                     pending.extend((child, None) for child in value.values())
                 elif keyword not in _DATA and isinstance(value, dict | list):
                     pending.append((value, None))
+
+
+def _is_plain(text: str) -> bool:
+    is_safe = text.isascii() and text.isprintable() and text == text.strip()
+    return is_safe and ("?" not in text or not _is_wrapped(text))
 
 
 def _is_wrapped(text: str) -> bool:

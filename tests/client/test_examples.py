@@ -1,0 +1,29 @@
+import os
+import subprocess
+import sys
+import sysconfig
+
+from tests.support import ROOT
+
+EXAMPLES = ROOT / "docs" / "examples"
+
+
+def python(*words):
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    env = {**os.environ, "PATH": path}
+    done = subprocess.run(
+        [sys.executable, *words], cwd=EXAMPLES, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_usage_example_runs():
+    assert python("client_usage.py").splitlines() == [
+        *["add_note", "clear_notes", "count_down", "{'result': 1}"],
+        *["1 of 2: 1 to go", "2 of 2: 0 to go", "notes://mine changed"],
+    ]
+
+
+def test_the_example_tests_pass():
+    assert "4 passed" in python("-m", "pytest", "-p", "no:cacheprovider", "client_tests.py")
