@@ -23,10 +23,10 @@ from benchmarks.report import amount, markdown, summarise
 from benchmarks.rows import BASELINE, CONTENDERS, Row, tables
 
 # Rounds, and the seconds of load in each. A round trip is sampled for half as long.
-PACE = {"headline": (5, 0.8), "wide": (3, 0.3)}
+PACE = {"headline": (5, 0.7), "wide": (3, 0.25)}
 QUICK = (1, 0.1)
 # A contender that needs longer than this for one sample gets only that one.
-SLOW_SECONDS = 4
+SLOW_SECONDS = 2
 GIVE_UP_SECONDS = 90
 
 

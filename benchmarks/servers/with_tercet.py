@@ -15,7 +15,7 @@ if FEATURE == "jwt":
     options["auth"] = JWTAuth(issuer=ISSUER, jwks_url=f"{ISSUER}/jwks.json")
     options["public_url"] = AUDIENCE
     # One caller makes every call, so the limit is raised out of reach. It still counts.
-    options["limits"] = Limits(rate="100000000/minute")
+    options["limits"] = Limits(calls_per_second=1_000_000)
 
 mcp = MCPServer("bench", **options)
 register(mcp, Context)
