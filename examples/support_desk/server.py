@@ -198,11 +198,14 @@ async def close_ticket(ticket_id: TicketId, desk: MyDesk, ctx: Context) -> str:
 class Draft:
     ticket_id: int
     text: str
+    sent_as: Reply | None = None
 
 
 @dataclass
-class SavedDraft(Draft):
+class SavedDraft:
     draft_id: str
+    ticket_id: int
+    text: str
 
 
 DraftId = Annotated[str, "The draft_id that start_draft returned."]
@@ -217,7 +220,7 @@ async def start_draft(ticket_id: TicketId, text: Text, desk: MyDesk) -> SavedDra
         text: The reply's first paragraph.
     """
     await existing(desk, ticket_id)
-    return SavedDraft(ticket_id, text, await drafts.create(Draft(ticket_id, text)))
+    return SavedDraft(await drafts.create(Draft(ticket_id, text)), ticket_id, text)
 
 
 @mcp.tool(destructive=False, open_world=False, scopes=WRITE)
@@ -229,16 +232,17 @@ async def extend_draft(draft_id: DraftId, text: Text) -> SavedDraft:
     """
     async with drafts.edit(draft_id) as draft:
         draft.text += f"\n\n{text}"
-    return SavedDraft(draft.ticket_id, draft.text, draft_id)
+    return SavedDraft(draft_id, draft.ticket_id, draft.text)
 
 
 @mcp.tool(idempotency_key=True, destructive=False, scopes=WRITE)
 async def send_draft(draft_id: DraftId, desk: MyDesk, ctx: Context) -> Reply:
     """Send a finished draft to the customer as a reply on its ticket, and discard the draft."""
-    draft = await drafts.get(draft_id)
-    reply = await reply_to_ticket(draft.ticket_id, draft.text, desk, ctx)
+    async with drafts.edit(draft_id) as draft:  # edits take turns, so two sends make one reply
+        if not draft.sent_as:
+            draft.sent_as = await reply_to_ticket(draft.ticket_id, draft.text, desk, ctx)
     await drafts.delete(draft_id)
-    return reply
+    return draft.sent_as
 
 
 # A long job: a task for clients that know tasks, and a call with progress for the rest.
