@@ -1,0 +1,30 @@
+"""What every client must see on its tour of the two examples."""
+
+TOUR = {
+    "server": "support",
+    "tools": [
+        "close_ticket",
+        "escalate_ticket",
+        "extend_draft",
+        "find_tickets",
+        "reply_to_ticket",
+        "review_backlog",
+        "send_draft",
+        "start_draft",
+    ],
+    "resources": ["support://policy", "support://queue", "support://tickets/5"],
+    "templates": ["support://customers/{customer_id}", "support://tickets/{ticket_id}"],
+    "found": [1, 6],
+    "bad argument is a tool error": True,
+    "prompt": ["resource", "resource", "text"],
+    "completions": ["5"],
+    "update": "support://tickets/1",
+    "replies after a retry": ["We are on it."],
+    "questions": ["Escalate ticket 2 to the on-call engineer?"] * 2,
+    "escalations after no, then yes": [0, 1],
+    "draft": "Hello.\n\nIt is mended.",
+    "progress": [1, 2, 3, 4, 5, 6],
+    "review": {"reviewed": 6, "unanswered": [2, 5], "needs_escalation": [5]},
+    "forecast": "Tonight: Clear, with a low around 41.\nSunday: Sunny, with a high near 60.",
+    "failure of the service is a tool error": True,
+}
