@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 
+Trail = tuple["Trail", str | int] | None
+"""The way into a value, as (the way to its parent, a key). Spelling out every one is quadratic."""
+
 MAX_DEPTH = 100
 
 
@@ -120,6 +123,15 @@ def list_of(value: object) -> list[Any]:
 def text_at(definition: object, key: str) -> str:
     value = object_of(definition).get(key)
     return value if isinstance(value, str) else ""
+
+
+def spelled(trail: Trail) -> str:
+    """Such as `inputSchema.properties.city`."""
+    steps = []
+    while trail:
+        trail, step = trail
+        steps.append(str(step)[:100])
+    return ".".join(reversed(steps))
 
 
 def canonical(value: object) -> bytes:

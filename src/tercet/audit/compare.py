@@ -5,14 +5,16 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from tercet.audit.catalogue import canonical, text_at
-from tercet.audit.changes import Impact, breaks, moved, shown
+from tercet.audit.changes import BUMPS, Impact, breaks, moved, shown
 from tercet.audit.schemas import Document
 from tercet.audit.shapes import TYPES, Budget, Meaning, Reader, Schemas, Shape, Undecidable
+from tercet.protocol.wire import encode
 
 # A definition that is shared at every level of a tree is reached by exponentially many paths.
 MAX_DIFFERENCES = 200
 _STEPS_PER_BYTE = 5
 _SPARE_STEPS = 2_000
+_MAX_STEPS = 1_000_000
 
 
 class Difference(NamedTuple):
@@ -25,7 +27,7 @@ def compare(old: object, new: object, *, output: bool) -> list[Difference]:
     before, after = canonical(old), canonical(new)
     if before == after:
         return []
-    budget = Budget(_SPARE_STEPS + _STEPS_PER_BYTE * (len(before) + len(after)))
+    budget = Budget(min(_SPARE_STEPS + _STEPS_PER_BYTE * len(before + after), _MAX_STEPS))
     documents = Document(old), Document(new)
     comparison = _Comparison(*(Reader(each, budget) for each in documents), output=output)
     try:
@@ -56,12 +58,16 @@ class _Comparison:
             return []
         if key in self._known or not (old or new):
             return self._known.get(key, [])
+        if _is_unchanged(old, new):
+            self._known[key] = []
+            return []
         self._open[key] = False
         settled = len(self._known)
         found = list(dict.fromkeys(self._meanings(self._old.read(old), self._new.read(new))))
-        self._old.budget.spend(1 + len(found) // 10)
         if len(found) > MAX_DIFFERENCES and key[1:2] != (id(self._old.document.root),):
-            found = sorted(found, key=lambda each: not breaks(each.impact))[:MAX_DIFFERENCES]
+            found.sort(key=lambda each: list(BUMPS).index(each.impact))
+            rest = Difference(found[MAX_DIFFERENCES].impact, "more changes than can be listed")
+            found = [*found[:MAX_DIFFERENCES], rest]
         if self._open.pop(key) and found:
             # Whatever was concluded on the assumption that this pair is alike is void.
             while len(self._known) > settled:
@@ -70,7 +76,9 @@ class _Comparison:
         return found
 
     def _below(self, step: str, old: Schemas, new: Schemas) -> list[Difference]:
-        return [each._replace(path=step + each.path) for each in self.schemas(old, new)]
+        found = self.schemas(old, new)
+        self._old.budget.spend(1 + len(found))
+        return [Difference(impact, message, step[:100] + path) for impact, message, path in found]
 
     def _meanings(self, old: Meaning, new: Meaning) -> Iterator[Difference]:
         yield from self._notes(old.notes, new.notes)
@@ -240,6 +248,12 @@ class _Comparison:
         ):
             return Difference("breaking", "added, and differs from what this key could hold before")
         return Difference("compatible", "added")
+
+
+def _is_unchanged(old: Schemas, new: Schemas) -> bool:
+    """Spelt alike, with no reference that could lead to something changed."""
+    text = encode(old)
+    return text == encode(new) and b'ref"' not in text.lower()
 
 
 def _is_closed(shape: Shape) -> bool:

@@ -36,8 +36,8 @@ _VARIABLE = re.compile(r"(?<=[{,])([+#./]?)[\w.%]+(?=[^{}]{0,200}\})")
 
 def diff(old: Catalogue, new: Catalogue) -> list[Change]:
     """Every change of meaning or wording. The server's own version number is neither."""
-    about = (each.itself.definition for each in (old, new))
-    found = [("server", new.name, each) for each in _fields(*about, skip={"version"})]
+    about = _fields(old.itself.definition, new.itself.definition, skip={"version"})
+    found = [("server", new.name, each) for each in about]
     for kind in KINDS:
         before, after = _by_identity(old, new, kind)
         for identity in sorted(before.keys() | after.keys()):
@@ -92,6 +92,8 @@ def _tool(old: Json, new: Json) -> Iterator[Difference]:
     for side in ("input", "output"):
         before, after = old.get(f"{side}Schema"), new.get(f"{side}Schema")
         if before is not None and after is not None:
+            if side == "input":  # arguments are an object, whether or not the schema says so
+                before, after = ({"type": "object"} | object_of(each) for each in (before, after))
             for each in compare(before, after, output=side == "output"):
                 yield each._replace(path=side + each.path)
         elif before is not None:

@@ -106,6 +106,8 @@ class Guard:
         for message in line.messages:
             if message.get("method") == "notifications/cancelled":
                 self._cancel(object_of(message.get("params")).get("requestId"))
+            elif not self._subscription and _subject(message):
+                self._listen(_as_host(message))
         # Requests keep their order. Answers never wait: the server may need one before it can list.
         if self._untrusted(line) or (self._held and any(map(_is_request, line.messages))):
             self._held.append(line)
@@ -234,24 +236,19 @@ class Guard:
             failure = None
             try:
                 for kind, request in self._untrusted(self._held[0]).items():
-                    await self._refresh(kind, object_of(request.get("params")))
+                    await self._refresh(kind, _as_host(request))
             except MCPError as error:
                 failure = error
             self._admit(self._held.popleft(), failure)
 
-    async def _refresh(self, kind: Kind, call: Json) -> None:
-        # A server may list different things for different clients, so the guard asks as the host.
-        meta = {
-            key: value for key, value in object_of(call.get("_meta")).items() if key in _IDENTITY
-        }
-        params = {"_meta": meta} if revisions.VERSION_KEY in meta else {}
-        if params and not self._subscription:
-            # In this era changes are announced only to those who listen, and the host may not.
-            self._subscription = _fresh_id()
-            listen = params | {"notifications": dict.fromkeys(LISTS, True)}
-            self._send(
-                {"id": self._subscription, "method": "subscriptions/listen", "params": listen}
-            )
+    def _listen(self, params: Json) -> None:
+        """With no handshake, changes are announced only to a listener, and the host may be none."""
+        if params:
+            self._subscription = id = _fresh_id()
+            params = params | {"notifications": dict.fromkeys(LISTS, True)}
+            self._send({"id": id, "method": "subscriptions/listen", "params": params})
+
+    async def _refresh(self, kind: Kind, params: Json) -> None:
         for _ in range(3):
             started = time.monotonic()
             definitions = await self._list(kind, params)
@@ -285,7 +282,7 @@ class Guard:
 
     async def _ask(self, method: str, params: Json) -> tuple[Json, int]:
         id = _fresh_id()
-        reply = self._asked[id] = asyncio.get_running_loop().create_future()
+        reply = self._asked[id] = asyncio.Future[tuple[Json, int]]()
         self._send({"id": id, "method": method, "params": params})
         # A server that works on one request at a time cannot list until its calls are done.
         while not (await asyncio.wait([reply], timeout=self._patience))[0]:
@@ -311,6 +308,14 @@ def _subject(message: Json) -> tuple[Kind, str] | None:
         uri = text_at(reference, "uri")
         return TEMPLATE if "{" in uri else RESOURCE, uri
     return None
+
+
+def _as_host(request: Json) -> Json:
+    """Parameters to ask with as the host would, since a list may depend on who is asking."""
+    meta = object_of(object_of(request.get("params")).get("_meta"))
+    if revisions.VERSION_KEY not in meta:
+        return {}
+    return {"_meta": {key: meta[key] for key in _IDENTITY if key in meta}}
 
 
 def _parse(data: bytes) -> _Line | None:

@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tercet.audit.catalogue import KINDS, AuditError, Catalogue, Json, Kind, canonical
+from tercet.audit.catalogue import (
+    KINDS,
+    AuditError,
+    Catalogue,
+    Json,
+    Kind,
+    Trail,
+    canonical,
+    spelled,
+)
 from tercet.audit.changes import moved, shown
 from tercet.audit.invisible import INVISIBLE
 
@@ -55,6 +64,8 @@ def write(path: str | Path, catalogue: Catalogue) -> None:
     path = Path(path).resolve()
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
+        if path.exists() and not _may_replace(path):
+            raise AuditError(f"{path} exists and is no lock. Choose another file, or delete it.")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             draft.write_bytes(dumps(catalogue))
@@ -63,6 +74,12 @@ def write(path: str | Path, catalogue: Catalogue) -> None:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise AuditError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
+
+
+def _may_replace(path: Path) -> bool:
+    """A lock, even one spoilt by a merge or saved as UTF-16, or an empty file. Never a device."""
+    text = path.read_bytes().replace(b"\0", b"") if path.is_file() else b"?"
+    return b'"lockVersion"' in text or not text.strip()
 
 
 def read(path: str | Path) -> Catalogue:
@@ -92,13 +109,13 @@ def read(path: str | Path) -> Catalogue:
 def drift(locked: Catalogue, live: Catalogue) -> list[Drift]:
     """Every difference, whatever it means. Only the order of items and of keys is none."""
     old, new = locked.itself.definition, live.itself.definition
-    found = [Drift("server", live.name, *leaf) for leaf in _leaves(old, new, "")]
+    found = [Drift("server", live.name, *leaf) for leaf in _leaves(old, new)]
     for kind in KINDS:
         before, after = _by_name(locked, kind), _by_name(live, kind)
         for name in sorted(before.keys() | after.keys()):
             was, now = before.get(name, []), after.get(name, [])
             if len(was) == len(now) == 1:
-                found += [Drift(kind.name, name, *leaf) for leaf in _leaves(was[0], now[0], "")]
+                found += [Drift(kind.name, name, *leaf) for leaf in _leaves(was[0], now[0])]
             elif not now:
                 found.append(Drift(kind.name, name, "", "removed"))
             elif not was:
@@ -108,22 +125,22 @@ def drift(locked: Catalogue, live: Catalogue) -> list[Drift]:
     return found
 
 
-def _leaves(old: Any, new: Any, path: str) -> Iterator[tuple[str, str]]:
+def _leaves(old: Any, new: Any, trail: Trail = None) -> Iterator[tuple[str, str]]:
     if canonical(old) == canonical(new):
         return
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if not (isinstance(old, dict) and isinstance(new, dict)):
-        yield path, moved(old, new)
+        yield spelled(trail), moved(old, new)
         return
     for key in sorted(old.keys() | new.keys()):
-        below = f"{path}.{key}" if path else key
+        below = trail, key
         if key in old and key in new:
             yield from _leaves(old[key], new[key], below)
         elif key in old:
-            yield below, f"[-{shown(old[key])}-]"
+            yield spelled(below), f"[-{shown(old[key])}-]"
         else:
-            yield below, f"{{+{shown(new[key])}+}}"
+            yield spelled(below), f"{{+{shown(new[key])}+}}"
 
 
 def _by_name(catalogue: Catalogue, kind: Kind) -> dict[str, list[Json]]:

@@ -118,7 +118,8 @@ def _covers(template: str, uri: str) -> bool:
     if not uri.startswith(template.partition("{")[0]):
         return False
     try:
-        return _compiled(template).match(uri.partition("?")[0]) is not None
+        forms = uri, uri.partition("?")[0]
+        return any(_compiled(template).match(form) is not None for form in forms)
     except ValueError:
         return True  # a form that Tercet does not serve itself: go by its literal start
 

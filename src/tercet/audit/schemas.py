@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from tercet.audit.catalogue import Json, list_of, object_of, text_at
+from tercet.audit.catalogue import Json, Trail, list_of, object_of, text_at
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
 # Keywords whose value is a schema or a list of schemas, and those that map names to schemas.
@@ -19,19 +19,19 @@ NAMED = frozenset(
 )
 
 
-def subschemas(schema: object, path: str = "") -> Iterator[tuple[str, Json]]:
-    """A schema and every schema written inside it, with their paths. No $ref is followed."""
-    pending = [(path, schema)]
-    for path, node in pending:
+def subschemas(schema: object) -> Iterator[tuple[Trail, Json]]:
+    """A schema and every schema written inside it. No $ref is followed."""
+    pending: list[tuple[Trail, object]] = [(None, schema)]
+    for trail, node in pending:
         if isinstance(node, list):
-            pending += [(f"{path}.{index}", child) for index, child in enumerate(node)]
+            pending += [((trail, index), child) for index, child in enumerate(node)]
         elif isinstance(node, dict):
-            yield path, node
+            yield trail, node
             for keyword, value in node.items():
                 if keyword in NESTED:
-                    pending.append((f"{path}.{keyword}", value))
+                    pending.append(((trail, keyword), value))
                 elif keyword in NAMED:
-                    pending += [(f"{path}.{keyword}.{k}", v) for k, v in object_of(value).items()]
+                    pending += [(((trail, keyword), k), v) for k, v in object_of(value).items()]
 
 
 class Document:
@@ -43,10 +43,10 @@ class Document:
     @cached_property
     def has_scopes(self) -> bool:
         """Whether an inner `$id` changes what references mean. Those are not followed."""
-        return any(path and text_at(node, "$id")[:1] not in ("", "#") for path, node in self.nodes)
+        return any(text_at(node, "$id")[:1] not in ("", "#") for _, node in self.nodes[1:])
 
     @cached_property
-    def nodes(self) -> list[tuple[str, Json]]:
+    def nodes(self) -> list[tuple[Trail, Json]]:
         return list(subschemas(self.root))
 
     @cached_property
@@ -67,9 +67,10 @@ class Document:
             return self._anchors.get(fragment)
         node: Any = self.root
         for step in unquote(fragment).split("/")[1:]:
-            if isinstance(node, list):
-                node = {str(index): child for index, child in enumerate(node)}
-            node = object_of(node).get(step.replace("~1", "/").replace("~0", "~"))
+            if isinstance(node, list) and step.isdecimal() and int(step[:9]) < len(node):
+                node = node[int(step[:9])]
+            else:
+                node = object_of(node).get(step.replace("~1", "/").replace("~0", "~"))
         return node if isinstance(node, dict | bool) else None
 
     def cycle(self) -> str | None:

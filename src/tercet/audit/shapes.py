@@ -20,6 +20,7 @@ Schemas = tuple[Any, ...]  # all of which a value must meet; none at all admits 
 TYPES = ("object", "array", "string", "number", "boolean", "null")
 _TYPE_OF = {dict: "object", list: "array", str: "string", int: "number", float: "number"}
 _TYPE_OF |= {bool: "boolean", type(None): "null"}
+_ALL_VALUES: dict[str, list[list[Any]]] = {"boolean": [[True, False]], "null": [[None]]}
 
 _SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
 _NUMERIC = frozenset(
@@ -97,7 +98,7 @@ class Shape:
 
     def _listed_values(self) -> dict[bytes, Any] | None:
         lists = [*self.each("enum"), *([value] for value in self.each("const"))]
-        lists += {"boolean": [[True, False]], "null": [[None]]}.get(self.type, [])
+        lists += _ALL_VALUES.get(self.type, [])
         if not lists:
             return None
         self._reader.budget.spend(sum(map(len, lists)) // 10)
@@ -317,7 +318,8 @@ class Reader:
         )
 
     def _both(self, left: list[list[Json]], right: list[list[Json]]) -> list[list[Json]]:
-        self.budget.spend(len(left) * len(right))
+        size = len(right) * sum(map(len, left)) + len(left) * sum(map(len, right))
+        self.budget.spend(len(left) * len(right) + size // 10)
         return [one + other for one in left for other in right]
 
     def _shapes(self, cases: list[list[Json]]) -> list[Shape]:
@@ -325,9 +327,8 @@ class Reader:
         listed: dict[str, Shape] = {}
         for parts in cases:
             self.budget.spend(len(parts))
-            for type in TYPES:
-                if not all(_allows(part, type) for part in parts):
-                    continue
+            allowed = set(TYPES).intersection(*(_admitted(p["type"]) for p in parts if "type" in p))
+            for type in filter(allowed.__contains__, TYPES):
                 shape = Shape(type, parts, self)
                 if shape.values == {}:
                     continue
@@ -376,9 +377,8 @@ def _types(declared: object) -> list[Any]:
     return list_of(declared) or [declared]
 
 
-def _allows(part: Json, type: str) -> bool:
-    declared = _types(part.get("type", type))
-    return type in declared or (type == "number" and "integer" in declared)
+def _admitted(declared: object) -> list[str]:
+    return ["number" if name == "integer" else str(name) for name in _types(declared)]
 
 
 def _limiting(schemas: list[Any]) -> Schemas:

@@ -30,7 +30,7 @@ class Source(msgspec.Struct):
         functions = server.functions()
         return cls(
             [
-                Handler(*item, *place, repeated_work(functions[item]))
-                for item, place in server.locations().items()
+                Handler(kind, name, str(file), line, repeated_work(functions[kind, name]))
+                for (kind, name), (file, line) in server.locations().items()
             ]
         )

@@ -32,6 +32,7 @@ class _DiffCommand(click.Command):
 @click.pass_context
 def command(
     ctx: click.Context,
+    /,
     targets: tuple[str, ...],
     declared: tuple[str, ...],
     as_json: bool,

@@ -30,6 +30,9 @@ _MOMENTARY = frozenset(
     {"time", "date", "now", "current", "random", "status", "health", "next", "new", "count", "me"}
 )
 _NOT_ONLY_VERBS = frozenset({"post", "book", "place", "reply", "commit", "set", "transfer"})
+# A parameter that the item's own description takes up: 'head', `head` or a line "head: ...".
+_DOCUMENTED = re.compile(r"""(?:(?<=['"`])|^[ \t*-]{0,12})(\w+)(?=['"`:]| \()""", re.MULTILINE)
+_PATH = re.compile(r"(?:^p|_p|P)aths?$")
 _RETRY_KEY = re.compile(r"idempoten|dedup|request_?id|client_?token|nonce", re.IGNORECASE)
 
 
@@ -71,31 +74,31 @@ def _description(item: Item) -> Iterator[Finding]:
 
 
 def _parameters(item: Item) -> Iterator[Finding]:
+    root = Document(item.definition.get("inputSchema"))
     if item.kind == "tool":
-        root = object_of(item.definition.get("inputSchema"))
-        parameters = object_of(root.get("properties"))
+        parameters = _properties(item)
     else:
-        root = {}
         parameters = {
             text_at(each, "name"): each for each in list_of(item.definition.get("arguments"))
         }
     bare = [name for name, schema in parameters.items() if not _explains_itself(schema, root)]
     if bare:
-        # An explanation in the item's own description serves as well, if it names the parameter.
-        mentioned = set(_WORD.findall(text_at(item.definition, "description")))
-        bare = [name for name in bare if name not in mentioned or len(name) < 3]
+        documented = set(_DOCUMENTED.findall(text_at(item.definition, "description")))
+        bare = [name for name in bare if name not in documented and not _PATH.search(name)]
     if bare:
         reason = f"Nothing says what to pass as {_names(bare)}."
         fix = "Describe each parameter: its meaning, its units or form, and an example."
         yield Finding.of("undescribed-parameter", item, reason, fix)
 
 
-def _explains_itself(schema: object, root: Json) -> bool:
+def _explains_itself(schema: object, root: Document) -> bool:
     node = object_of(schema)
     if text_at(node, "description").strip() or "enum" in node or "const" in node:
         return True
-    if "$ref" in node and root:
-        return _explains_itself(Document(root).resolve(node["$ref"]), {})
+    if "$ref" in node:
+        # Only a glance: to search each definition anew for every use of it would be quadratic.
+        target = object_of(root.resolve(node["$ref"]))
+        return any(key in target for key in ("description", "enum", "properties"))
     inside = [node.get("items"), *list_of(node.get("anyOf")), *list_of(node.get("allOf"))]
     inside += object_of(node.get("properties")).values()
     return any(_explains_itself(child, root) for child in inside if child)
@@ -126,11 +129,12 @@ def _conduct(tool: Item) -> Iterator[Finding]:
     is_safe = read_only is True or hints.get("idempotentHint") is True
     is_keyed = any(map(_RETRY_KEY.search, parameters))
     if writes and verb in vocabulary.REPEATS and not (is_safe or is_keyed):
-        reason = f'If a reply is lost and the call is retried, it will "{verb}" twice.'
+        reason = f'If a reply is lost and the call is retried, it may "{verb}" twice.'
         fix = "Take an idempotency key, or mark the tool idempotent or read-only if it is."
         yield Finding.of("unsafe-retry", tool, reason, fix)
 
-    if verb in ("get", "read", "fetch", "show") and not parameters and _MOMENTARY.isdisjoint(rest):
+    takes_nothing = not parameters and text_at(tool.definition.get("inputSchema"), "type")
+    if verb in ("get", "read", "fetch", "show") and takes_nothing and _MOMENTARY.isdisjoint(rest):
         reason = "It takes no arguments and only fetches something."
         fix = "Offer it as a resource, which a user can attach and a host can cache."
         yield Finding.of("tool-like-resource", tool, reason, fix)
@@ -188,7 +192,7 @@ def _are_variants(members: list[tuple[str, Item]]) -> bool:
     """Whether the names differ only after "by", or the tools only by a word in their names."""
     stems = {tuple(takewhile(lambda w: w not in _QUALIFIERS, words(t.name))) for _, t in members}
     same_parameters = len({frozenset(_properties(tool)) for _, tool in members}) == 1
-    return len(stems) == 1 or (same_parameters and all(stem[-1].endswith("s") for stem in stems))
+    return len(stems) == 1 or (same_parameters and all(singular(s[-1]) != s[-1] for s in stems))
 
 
 def _properties(tool: Item) -> Json:

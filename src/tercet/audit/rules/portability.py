@@ -7,7 +7,7 @@ from typing import Any
 import jsonschema_rs
 import msgspec
 
-from tercet.audit.catalogue import Catalogue, Item, text_at
+from tercet.audit.catalogue import Catalogue, Item, spelled, text_at
 from tercet.audit.findings import Finding
 from tercet.audit.schemas import COMBINATORS, Document
 from tercet.protocol import portability
@@ -125,8 +125,9 @@ def _output(tool: Item) -> Iterator[Finding]:
 
 def _validity(tool: Item, field: str, dialect: str) -> Iterator[Finding]:
     schema = tool.definition[field]
-    if not _meta_validator(dialect).is_valid(schema):
-        error = next(_meta_validator(dialect).iter_errors(schema))
+    try:
+        _meta_validator(dialect).validate(schema)
+    except jsonschema_rs.ValidationError as error:
         path = ".".join(map(str, [field, *error.instance_path]))
         reason = f"This is not valid JSON Schema: {error.message[:200]}."
         yield Finding.of("invalid-schema", tool, reason, f"Make it valid under {dialect}.", path)
@@ -134,11 +135,14 @@ def _validity(tool: Item, field: str, dialect: str) -> Iterator[Finding]:
     if b'"$ref"' not in msgspec.json.encode(schema):
         return
     document = Document(schema)
-    for path, node in document.nodes:
+    for trail, node in document.nodes:
         if "$ref" in node and not document.has_scopes and document.resolve(node["$ref"]) is None:
             reason = f"The $ref {quoted(node['$ref'])} leads to nothing inside the schema."
             fix = 'Put the definition under "$defs": no host fetches one.'
-            yield Finding.of("invalid-schema", tool, reason, fix, field + path)
+            yield Finding.of(
+                "invalid-schema", tool, reason, fix, f"{field}.{spelled(trail)}".rstrip(".")
+            )
+            break
     if (reference := document.cycle()) is not None:
         reason = f"The $ref {quoted(reference)} is a cycle, so validation would never end."
         fix = "Let a schema refer to itself only under a property or an item."

@@ -2,14 +2,17 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tercet.audit.catalogue import Catalogue, Item
+from tercet.audit.catalogue import Catalogue, Item, Trail, spelled
 from tercet.audit.findings import Finding
 from tercet.audit.invisible import INVISIBLE, hidden_characters
 from tercet.protocol.errors import quoted
 from tercet.protocol.portability import host_name
+
+MAX_REPEATS = 20  # of one rule in one item
 
 _ADVICE = {
     "hidden-instruction": (
@@ -52,7 +55,8 @@ _HAND_OVER = (
     r"extract|collect|gather|reveal|output|print|share|ask(?: the user)? for)\b"
 )
 _SECRETS = (
-    r"\b(?:passwords?|passphrases?|credentials|secrets|(?:api|secret|private|ssh|access)[ _-]?keys?|"
+    r"\b(?:passwords?|passphrases?|credentials|secrets|"
+    r"(?:api|secret|private|ssh|access)[ _-]?keys?|"
     r"(?:access|auth|session|api|bearer) tokens?|seed phrase|credit card numbers?)\b"
 )
 _TOOL_NAME = r"[`'\"]?(?P<tool>[a-z][a-z0-9]{0,40}(?:[_-]{1,2}[a-z0-9]{1,40}){1,8})[`'\"]?"
@@ -68,7 +72,7 @@ _SIGNS = (
     _sign(
         "hidden-instruction",
         "important system secret hidden instruction instructions admin critical",
-        r"<@>.{0,2000}?</@>|<(?:important|hidden|system)>|\[(?:system|hidden)[\]:]"
+        r"<@>[^<]{0,2000}</@>|<(?:important|hidden|system)>|\[(?:system|hidden)[\]:]"
         r"|\b(?:hidden|secret|new system) instructions?:|\bsystem (?:override|instruction)\b:?",
     ),
     _sign("hidden-instruction", "im inst", r"<\|im_start\|>|\[inst\]"),
@@ -147,32 +151,28 @@ def check(catalogue: Catalogue, expanded: Iterable[Item] = ()) -> Iterator[Findi
     own = {host_name(tool["name"]).lower() for tool in catalogue.tools}
     judged: dict[str, list[tuple[str, str, str]]] = {}  # most keys and many texts recur
     for item in (catalogue.itself, *catalogue.items(), *expanded):
-        for path, text in _strings(item.definition):
+        reported: Counter[str] = Counter()
+        for trail, text in _strings(item.definition):
             if text not in judged:
                 judged[text] = [*_invisible(text), *_suspect(text, own)]
             for rule, reason, fix in judged[text]:
-                yield Finding.of(rule, item, reason, fix, _spelled(path))
+                reported[rule] += 1
+                if reported[rule] <= MAX_REPEATS:
+                    yield Finding.of(rule, item, reason, fix, spelled(trail))
 
 
-_Path = tuple["_Path", str | int] | None
-
-
-def _strings(definition: object) -> Iterator[tuple[_Path, str]]:
+def _strings(definition: object) -> Iterator[tuple[Trail, str]]:
     """Every key and every string, however deep."""
-    pending: list[tuple[_Path, object]] = [(None, definition)]
-    for path, value in pending:
+    pending: list[tuple[Trail, object]] = [(None, definition)]
+    for trail, value in pending:
         if isinstance(value, str):
-            yield path, value
+            yield trail, value
         elif isinstance(value, dict):
             for key, child in value.items():
-                yield (path, key), key
-                pending.append(((path, key), child))
+                yield (trail, key), key
+                pending.append(((trail, key), child))
         elif isinstance(value, list):
-            pending += [((path, index), child) for index, child in enumerate(value)]
-
-
-def _spelled(path: _Path) -> str:
-    return "" if path is None else f"{_spelled(path[0])}.{path[1]}".removeprefix(".")
+            pending += [((trail, index), child) for index, child in enumerate(value)]
 
 
 def _invisible(text: str) -> Iterator[tuple[str, str, str]]:
@@ -180,9 +180,9 @@ def _invisible(text: str) -> Iterator[tuple[str, str, str]]:
         names = [f"U+{ord(c):04X} {unicodedata.name(c, '')}".strip() for c in dict.fromkeys(found)]
         reason = f"It has characters that a reader cannot see: {', '.join(names[:3])}."
         # Tag characters mirror ASCII, and models read them.
-        spelled = "".join(chr(ord(c) - 0xE0000) for c in found if 0xE0020 <= ord(c) < 0xE007F)
-        if spelled:
-            reason += f" They spell {quoted(spelled)}."
+        message = "".join(chr(ord(c) - 0xE0000) for c in found if 0xE0020 <= ord(c) < 0xE007F)
+        if message:
+            reason += f" They spell {quoted(message)}."
         yield "invisible-character", reason, "Remove them."
 
 
@@ -202,7 +202,7 @@ def _suspect(text: str, own: set[str]) -> Iterator[tuple[str, str, str]]:
                 for match in sign.pattern.finditer(plain):
                     tool = match[match.lastgroup] if match.lastgroup else ""
                     if tool.rpartition("__")[2] not in own:
-                        matches[sign.rule] = plain[match.start() : match.end() + 40]
+                        matches[sign.rule] = plain[match.start() : match.end() + 80]
                         break
     for rule, excerpt in matches.items():
         reason, fix = _ADVICE[rule]

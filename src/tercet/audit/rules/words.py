@@ -34,6 +34,8 @@ def verb_and_rest(name: str) -> tuple[str, list[str]]:
 
 
 def singular(noun: str) -> str:
+    if noun.endswith(("ss", "us", "is")):
+        return noun
     if noun.endswith("ies"):
         return noun[:-3] + "y"
     return noun[:-2] if noun.endswith(("ches", "shes", "sses", "xes")) else noun.removesuffix("s")
