@@ -1,0 +1,107 @@
+"""Tercet as a user gets it: installed in a new environment, away from the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from tests.support import ROOT, Service, free_port, program
+
+SERVER = '''
+import tercet
+
+mcp = tercet.MCPServer("one-file")
+
+
+@mcp.tool
+def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@mcp.resource("about://home")
+def home() -> str:
+    """Where Tercet was imported from."""
+    return tercet.__file__
+
+
+if __name__ == "__main__":
+    mcp.run()
+'''
+
+
+def run(*command, cwd=None):
+    done = subprocess.run([str(part) for part in command], cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A git repository of the files that a release is built from, as they are now."""
+    folder = tmp_path_factory.mktemp("repository")
+    shutil.copytree(ROOT / "src", folder / "src")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    git = [program("git"), "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    run(*git, "init", cwd=folder)
+    run(*git, "add", ".", cwd=folder)
+    run(*git, "commit", "--no-gpg-sign", "--message", "Release", cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    """The wheel, built by way of the source distribution."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, repository)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    source = {
+        path.relative_to(ROOT / "src").as_posix()
+        for path in (ROOT / "src" / "tercet").rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    assert {name for name in names if ".dist-info/" not in name} == source
+    assert "tercet/py.typed" in names
+    assert {".html", ".css", ".js"} <= {Path(name).suffix for name in names if "workbench/" in name}
+    assert any(name.endswith("licenses/LICENSE") for name in names)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+async def test_a_new_installation_serves_a_one_file_server(source, request, repository, tmp_path):
+    home = tmp_path / "environment"
+    venv.create(home, symlinks=sys.platform != "win32")
+    scripts = Path(sysconfig.get_path("scripts", "venv", {"base": home}))
+    python, tercet = shutil.which("python", path=scripts), scripts / "tercet"
+    wanted = request.getfixturevalue("wheel") if source == "wheel" else f"git+{repository.as_uri()}"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", wanted)
+    (tmp_path / "server.py").write_text(SERVER)
+
+    port = free_port()
+    pipe = StdioServerParameters(command=python, args=["server.py"], cwd=tmp_path)
+    with Service(
+        [tercet, "run", "server.py", "--http", "--port", port], port, cwd=tmp_path
+    ) as http:
+        for target in (pipe, http.url):
+            async with Client(target) as client:
+                result = await client.call_tool("add", {"a": 2, "b": 3})
+                imported = (await client.read_resource("about://home")).contents[0].text
+            assert result.structured_content == {"result": 5}
+            assert Path(imported).resolve().is_relative_to(home.resolve())
+
+    # With only the declared dependencies, every command loads, and a reporting one works.
+    run(tercet, "--help", cwd=tmp_path)
+    catalogue = json.loads(run(tercet, "inspect", "server.py", "--json", cwd=tmp_path))
+    assert [tool["name"] for tool in catalogue["tools"]] == ["add"]
