@@ -1,3 +1,4 @@
+import functools
 import time
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from tercet.auth.gate import Gate
 from tests.auth.gates import URL
 from tests.auth.issuer import Issuer
+from tests.support import ROOT, free_port, serving
 
 
 @pytest.fixture
@@ -37,3 +39,20 @@ def advance(monkeypatch):
         monkeypatch.setattr(time, "monotonic", lambda: steady() + seconds)
 
     return advance
+
+
+@pytest.fixture(scope="package")
+def vault(tmp_path_factory):
+    """The server in vault.py, with `.token(**claims)` and a second issuer that it trusts."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/mcp"
+    with Issuer() as issuer, Issuer() as other:
+        env = {
+            "VAULT_ISSUERS": f"{issuer.url} {other.url}",
+            "TERCET_PUBLIC_URL": url,
+            "TERCET_STORE": f"sqlite:///{tmp_path_factory.mktemp('vault') / 'store.db'}",
+        }
+        with serving(ROOT / "tests/auth/vault.py", env=env, port=port) as server:
+            server.issuer, server.other_issuer = issuer, other
+            server.token = functools.partial(issuer.token, url)
+            yield server

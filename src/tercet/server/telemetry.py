@@ -4,18 +4,14 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-from tercet.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, Refusal
-
-if TYPE_CHECKING:
-    from tercet.server.context import Context
-
-Handle = Callable[["Context"], Awaitable[bytes]]
+from tercet.protocol.errors import INTERNAL_ERROR, MCPError, Refusal
+from tercet.server.context import Context
+from tercet.server.dispatch import ROUTES, Route
 
 MAX_TEXT = 200
 """How much of a peer's own text, such as a request id, goes into a line or a span."""
@@ -24,14 +20,14 @@ BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 _TARGET_ATTRIBUTE = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
 
 
-def observed(handle: Handle, *, server_name: str, log: bool, trace: bool) -> Handle:
+def observed(handle: Route, *, server_name: str, log: bool, trace: bool) -> Route:
     """Wrap `handle` in what was asked for. With nothing asked for, a call costs nothing more."""
     if log:
         handle = _logged(handle, server_name)
     return _traced(handle) if trace else handle
 
 
-def _ending(ctx: "Context", error: BaseException | None) -> tuple[str, int | None]:
+def _ending(ctx: Context, error: BaseException | None) -> tuple[str, int | None]:
     """A call's outcome, and its JSON-RPC error code if it has one."""
     if error is None:
         return ctx.outcome, None
@@ -52,12 +48,12 @@ class _Line(msgspec.Struct, omit_defaults=True):
     incident: str | None = None
 
 
-def _logged(handle: Handle, server_name: str) -> Handle:
+def _logged(handle: Route, server_name: str) -> Route:
     logger = logging.getLogger("tercet.calls")
     if logger.level == logging.NOTSET:
         logger.setLevel(logging.INFO)
 
-    def write(ctx: "Context", started: float, error: BaseException | None) -> None:
+    def write(ctx: Context, started: float, error: BaseException | None) -> None:
         if not logger.isEnabledFor(logging.INFO):
             return
         outcome, code = _ending(ctx, error)
@@ -83,7 +79,7 @@ def _logged(handle: Handle, server_name: str) -> Handle:
         except (OSError, ValueError):
             logger.disabled = True  # Nobody reads the log any more; the call still succeeded.
 
-    async def logged(ctx: "Context") -> bytes:
+    async def logged(ctx: Context) -> bytes:
         started = time.perf_counter()
         try:
             result = await handle(ctx)
@@ -96,7 +92,7 @@ def _logged(handle: Handle, server_name: str) -> Handle:
     return logged
 
 
-def _traced(handle: Handle) -> Handle:
+def _traced(handle: Route) -> Route:
     from opentelemetry import metrics, propagate, trace
 
     tracer = trace.get_tracer("tercet")
@@ -107,9 +103,7 @@ def _traced(handle: Handle) -> Handle:
         explicit_bucket_boundaries_advisory=BUCKETS,
     )
 
-    def finish(
-        ctx: "Context", span: trace.Span, started: float, error: BaseException | None
-    ) -> None:
+    def finish(ctx: Context, span: trace.Span, started: float, error: BaseException | None) -> None:
         attributes = _attributes(ctx, error)
         duration.record(time.perf_counter() - started, attributes)
         if not span.is_recording():
@@ -127,7 +121,7 @@ def _traced(handle: Handle) -> Handle:
         if "error.type" in attributes:
             span.set_status(trace.StatusCode.ERROR)
 
-    async def traced(ctx: "Context") -> bytes:
+    async def traced(ctx: Context) -> bytes:
         parent, links = None, []
         if isinstance(ctx.traceparent, str):
             state = ctx.tracestate if isinstance(ctx.tracestate, str) else ""
@@ -156,11 +150,11 @@ def _traced(handle: Handle) -> Handle:
     return traced
 
 
-def _attributes(ctx: "Context", error: BaseException | None) -> dict[str, Any]:
+def _attributes(ctx: Context, error: BaseException | None) -> dict[str, Any]:
     """The attributes that spans and metrics share. A peer cannot add to their values."""
     outcome, code = _ending(ctx, error)
     attributes = {
-        "mcp.method.name": "_OTHER" if code == METHOD_NOT_FOUND else ctx.method,
+        "mcp.method.name": ctx.method if ctx._route or ctx.method in ROUTES else "_OTHER",
         "mcp.protocol.version": ctx.protocol_version,
         "network.transport": ctx.transport,
     }
