@@ -183,6 +183,12 @@ def test_a_number_is_repaired_only_if_no_digit_is_lost(take):
         take(int).decode(b'{"x":5.0000000000000000001}')
 
 
+def test_a_pattern_ends_where_the_string_ends(take):
+    decoder = take(list[Annotated[str, Meta(pattern=r"^[A-Z$]{2}\$?$")]])
+    assert send(decoder, x=["CA", "C$$"]) == {"x": ["CA", "C$$"]}
+    assert refusal(decoder, x=["CA\n"]).startswith("x[0]: ")
+
+
 def test_a_decimal_keeps_every_digit():
     digits = "0.12345678901234567890123"
     assert taking(Decimal).decode(b'{"x":%b}' % digits.encode()) == {"x": Decimal(digits)}

@@ -103,6 +103,7 @@ class Description:
         if any(map(_is_for_pydantic, notes)):
             raise NeedsPydantic
         annotate(schema, notes)
+        self.lenient |= "$" in schema.get("pattern", "")  # msgspec lets a final newline past it
         return schema
 
     def _bare(self, base: Any) -> Schema:

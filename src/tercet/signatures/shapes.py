@@ -125,8 +125,8 @@ class Shape:
         keywords = {keyword for table in LIMITS.values() for keyword in table.values()}
         limits = {key: value for key, value in self.schema.items() if key in keywords}
         is_ours = self.shapes.generated and UNCHECKED not in self.schema
-        if "pattern" in limits and not (is_ours and _compiles(limits["pattern"])):
-            del limits["pattern"]
+        if (pattern := limits.pop("pattern", None)) and is_ours and _compiles(pattern):
+            limits["pattern"] = _ending_exactly(pattern)
         return limits
 
     @functools.cached_property
@@ -157,6 +157,13 @@ def _compiles(pattern: str) -> bool:
     except (re.error, FutureWarning):
         return False
     return True
+
+
+def _ending_exactly(pattern: str) -> str:
+    """Python's `$` also matches before a final newline. JSON Schema's does not."""
+    tokens = re.findall(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", pattern, re.DOTALL)
+    is_multiline = re.compile(pattern).flags & re.MULTILINE
+    return pattern if is_multiline else "".join(r"\Z" if t == "$" else t for t in tokens)
 
 
 class _Mirror:

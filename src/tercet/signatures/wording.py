@@ -56,7 +56,7 @@ def expected(shape: Shape) -> str:
     else:
         kinds = shape.kinds - {"integer"} if "number" in shape.kinds else shape.kinds
         noun = " or ".join(words for kind, words in KINDS.items() if kind in kinds)
-    limits = [words.format(shape.limits[k]) for k, words in _LIMITS.items() if k in shape.limits]
+    limits = [words.format(shape.schema[k]) for k, words in _LIMITS.items() if k in shape.limits]
     return f"{noun} ({', '.join(limits)})" if limits else noun
 
 
