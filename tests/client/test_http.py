@@ -122,6 +122,7 @@ async def test_a_redirect_is_named_and_not_followed():
     ("response", "words"),
     [
         (http(401, b'{"error": "invalid_token"}'), "HTTP 401. It needs a valid token"),
+        (http(403, b'{"error": {"code": "Denied", "message": "No"}}'), "HTTP 403"),
         (http(404, b"Not Found"), "ends in /mcp"),
         (http(500, f"Cannot parse {TOKEN}".encode()), r"HTTP 500.*Cannot parse \[token\]"),
         (http(200, b"<html>Sign in</html>"), "no MCP reply.*Sign in"),

@@ -123,6 +123,7 @@ async def test_a_silent_call_times_out_is_cancelled_and_names_what_was_printed(m
     ("tool", "words"),
     [
         ("deep", "nests deeper than 200"),
+        ("rather-deep", "nests deeper than 200"),
         ("cut-off", "invalid message"),
         ("not-an-object", "invalid message"),
         ("bad-content", "invalid tool result"),

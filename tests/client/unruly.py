@@ -81,6 +81,8 @@ def call(id, name, params):
                 write(b"x" * 2**20)
         case "deep":
             write(head + b'{"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}}\n")
+        case "rather-deep":
+            write(head + b'{"x":' + b'[{"y":' * 150 + b"1" + b"}]" * 150 + b"}}\n")
         case "cut-off":
             write(head + b'{"content":\n')
         case "not-an-object":

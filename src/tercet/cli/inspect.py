@@ -113,9 +113,11 @@ def _in_full(item: Item) -> Iterator[str]:
     if description := text_at(item.definition, "description"):
         yield _indented(description, 2)
     for depth, signature, description in _parameters(item):
-        yield " " * (4 + 2 * depth) + click.style(one_line(signature), bold=True)
+        if not depth:
+            yield ""
+        yield " " * (2 + 2 * depth) + click.style(one_line(signature), bold=True)
         if description:
-            yield _indented(description, 6 + 2 * depth)
+            yield _indented(description, 4 + 2 * depth)
 
 
 def _traits(item: Item) -> str:

@@ -17,7 +17,7 @@ import click
 
 from tercet.cli import terminal
 from tercet.client.client import Client, is_url, split_command
-from tercet.client.errors import ClientError
+from tercet.client.errors import ClientError, Disconnected
 from tercet.client.opening import ERAS
 from tercet.protocol.errors import MCPError, quoted
 
@@ -104,6 +104,8 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run(interruptible())
     except MCPError as error:
         raise CannotRun(f"{error.message} (JSON-RPC error {error.code})") from error
+    except Disconnected as error:  # its log is on the screen already
+        raise CannotRun(error.summary) from error
     except ClientError as error:
         raise CannotRun(str(error)) from error
     except (KeyboardInterrupt, asyncio.CancelledError):
@@ -165,7 +167,7 @@ def target_command(name: str, **settings: Any) -> Callable[[Callable[..., Any]],
                 if given.get("as_json"):
                     cause = failure.__cause__
                     known = cause.to_wire() if isinstance(cause, MCPError) else {}
-                    terminal.print_json({"error": known or {"message": failure.message}})
+                    terminal.print_json({"error": known or {"message": str(cause or failure)}})
                 raise
 
         settings.setdefault("epilog", f"TARGET is {FORMS}")

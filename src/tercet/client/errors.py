@@ -8,6 +8,10 @@ class ClientError(Exception):
 class Disconnected(ClientError):
     """The server's process has gone."""
 
+    def __init__(self, summary: str, last_logged: str) -> None:
+        super().__init__(f"{summary} It last logged {last_logged}." if last_logged else summary)
+        self.summary = summary
+
 
 class HTTPError(ClientError):
     """An HTTP reply that held no JSON-RPC message."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import os
 import re
 from collections.abc import Coroutine, Mapping
@@ -41,6 +42,7 @@ class _Params(Struct, gc=False):
 
 
 class _Outline(Struct, gc=False):
+    jsonrpc: str | None = None
     id: RequestId | None = None
     method: str | None = None
     params: _Params | None = None
@@ -187,16 +189,16 @@ class HttpLink(Link):
                 raise ClientError(f"The server ended its reply to {sent.method} with no result.")
 
     async def _read_body(self, reply: Reply) -> bytes:
-        body = bytearray()
+        body = io.BytesIO()
         try:
             while chunk := await reply.read():
-                body += chunk
-                if len(body) > MAX_MESSAGE:
+                body.write(chunk)
+                if body.tell() > MAX_MESSAGE:
                     raise ClientError(TOO_LARGE)
         finally:
             self._endpoint.release(reply)
         # JSON has line breaks only between values, and a pipe cannot carry them.
-        return bytes(body).replace(b"\n", b" ").replace(b"\r", b" ")
+        return body.getvalue().replace(b"\n", b" ").replace(b"\r", b" ")
 
     def _take_body(self, reply: Reply, body: bytes, sent: _Outline) -> None:
         status = reply.status
@@ -207,8 +209,9 @@ class HttpLink(Link):
         received = _outline(body)
         if received.error and received.id != sent.id:  # turned away before its id was read
             body = wire.encode({"jsonrpc": "2.0", "id": sent.id, "error": received.error})
-        if b'"jsonrpc"' in body and (status == 200 or _is_rpc_error(received.error)):
-            self._deliver(body, sent)
+            received.id = sent.id
+        if received.jsonrpc and (received.error or (status == 200 and received.result)):
+            self._deliver(body, received, sent)
         if sent.id in self._requests:
             if 300 <= status < 400:
                 place = quoted(reply.header(b"location").partition("?")[0])
@@ -222,7 +225,7 @@ class HttpLink(Link):
         try:
             while chunk := await reply.read():
                 for message in events.feed(chunk):
-                    self._deliver(message, sent)
+                    self._deliver(message, _outline(message), sent)
                 if sent.id is not None and sent.id not in self._requests:
                     async with asyncio.timeout(_COURTESY_SECONDS):
                         await reply.read()  # its end, after which the connection can be reused
@@ -233,8 +236,7 @@ class HttpLink(Link):
         finally:
             self._endpoint.release(reply)
 
-    def _deliver(self, message: bytes, sent: _Outline) -> None:
-        received = _outline(message)
+    def _deliver(self, message: bytes, received: _Outline, sent: _Outline) -> None:
         if received.id is not None and received.method is None:
             self._requests.pop(received.id, None)
             if received.result and sent.method in ("initialize", "tools/list"):
@@ -303,7 +305,3 @@ class HttpLink(Link):
 def _is_stream(reply: Reply) -> bool:
     kind = reply.headers.get(b"content-type", b"").lower()
     return reply.status == 200 and kind.startswith(b"text/event-stream")
-
-
-def _is_rpc_error(error: Raw) -> bool:
-    return wire.is_object(error) and b'"code"' in bytes(error)

@@ -129,8 +129,8 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
         if self._usable:
             status = self._process.get_returncode() or 0
             how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
-            logged = f" It last logged {quoted(self._last_logged)}." if self._last_logged else ""
-            self._lose(None, Disconnected(f"The server {how}.{logged}"))
+            logged = self._last_logged and quoted(self._last_logged)
+            self._lose(None, Disconnected(f"The server {how}.", logged))
 
     def _pass_on_log(self, data: bytes) -> None:
         if len(self._log.unfinished) > _MAX_LOG_LINE:

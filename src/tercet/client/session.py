@@ -1,6 +1,7 @@
 """JSON-RPC over a link: each reply, notification and question finds who is waiting for it."""
 
 import asyncio
+import gc
 import inspect
 import itertools
 import logging
@@ -81,6 +82,14 @@ def shaped(value: object, shape: type[T], what: str) -> T:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         raise ClientError(f"The server sent an invalid {what}: {error}.") from None
+
+
+def _limit_depth(level: list[Any]) -> None:
+    """Refuses what would overflow the stack of any code that walks it."""
+    for _ in range(MAX_DEPTH):
+        if not (level := gc.get_referents(*level)):  # the next level down, at the speed of C
+            return
+    raise RecursionError
 
 
 def _refuse_nan(params: Mapping[str, Any]) -> None:
@@ -178,11 +187,14 @@ class Session:
 
     def _receive(self, data: bytes) -> None:
         try:
-            if len(data) > MAX_DEPTH and wire.is_nested_beyond(data, MAX_DEPTH):
-                raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
             message = _decode(data)
-        except (ValueError, RecursionError) as error:
-            self._reject(data, error)
+            if len(data) > 2 * MAX_DEPTH:
+                _limit_depth([message.params, message.result, message.error and message.error.data])
+        except ValueError as error:
+            self._reject(data, str(error))
+            return
+        except RecursionError:
+            self._reject(data, f"it nests deeper than {MAX_DEPTH} levels")
             return
         if self._on_wire:
             self._on_wire("received", data)
@@ -194,14 +206,14 @@ class Session:
             question = self._run(self._respond(message.id, message.method, message.params or {}))
             self._questions[message.id] = question
 
-    def _reject(self, data: bytes, error: Exception) -> None:
+    def _reject(self, data: bytes, problem: str) -> None:
         is_message = data.lstrip().startswith(b"{") and b'"jsonrpc"' in data
         if self._on_wire:
             self._on_wire("received" if is_message else "noise", data)
         if not is_message:
             self._stray = data[:300]
             return
-        failure = ClientError(f"The server sent an invalid message: {error}.")
+        failure = ClientError(f"The server sent an invalid message: {problem}.")
         try:
             members = wire.members(data)
             is_reply = "method" not in members
