@@ -144,6 +144,11 @@ def test_a_crash_answers_the_call_and_ends_the_guard(server):
     assert "exited with status 3" in reply["error"]["message"]
 
 
+def test_a_huge_message_is_refused_and_the_next_is_served(server):
+    _, [refusal, pong] = piped(server, request(1, "ping", text="x" * 2**26), request(2, "ping"))
+    assert (refusal["id"], "64 MiB" in refusal["error"]["message"], pong["id"]) == (1, True, 2)
+
+
 def test_a_list_that_never_ends_refuses_the_call(server):
     server.become(endless=True, page=0)
     _, [reply] = piped(server, request(1, "tools/call", name="convert"))

@@ -38,6 +38,10 @@ async def order(ctx: Context) -> None:
     """Buy what is in the basket."""
     await charge_card()
     await ctx.confirm("Ship it?")
+
+@mcp.tool(confirm="Send it?")
+def send_invoice() -> None:
+    """Bill the customer."""
 '''
 
 

@@ -110,6 +110,8 @@ def _cost(catalogue: Catalogue, budget: int | None) -> Iterator[Finding]:
 def _located(findings: list[Finding], source: Source) -> Iterator[Finding]:
     places = {(each.kind, each.name): (each.file, each.line) for each in source.handlers}
     for finding in findings:
+        if finding.rule == "unsafe-retry" and finding.name in source.confirmed_tools:
+            continue  # a confirmed call runs once, however often it is sent
         file, line = places.get((finding.kind, finding.name), (None, None))
         yield replace(finding, file=file, line=line)
 

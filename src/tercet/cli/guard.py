@@ -20,8 +20,11 @@ from tercet.cli.reviewing import explained
 from tercet.cli.targets import connection_options, run
 from tercet.client.client import is_url
 from tercet.client.errors import ClientError, SessionEnded
-from tercet.client.links import Lines, Link
+from tercet.client.links import MAX_MESSAGE, Link
 from tercet.client.process import ProcessLink
+from tercet.protocol.errors import INVALID_REQUEST, MCPError
+from tercet.protocol.lines import Lines, Overlong
+from tercet.protocol.wire import error_response
 
 _FINISH_SECONDS = 30  # for calls in flight when the host's input ends
 _LEAVE_SECONDS = 0.3  # a host that signals will kill the guard half a second later
@@ -87,6 +90,13 @@ async def _relay(
         except OSError:
             end()  # the host has gone
 
+    def from_host(line: bytes | Overlong) -> None:
+        if isinstance(line, Overlong):
+            problem = f"tercet guard: the message is over {MAX_MESSAGE >> 20} MiB. Send less."
+            to_host(error_response(line.id, MCPError(INVALID_REQUEST, problem)))
+        elif line.strip():
+            guard.from_host(line)
+
     def lose(id: object, failure: ClientError) -> None:
         guard.lose(id, str(failure))
         if id is None or isinstance(failure, SessionEnded):
@@ -114,7 +124,7 @@ async def _relay(
         if sys.platform != "win32":
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 loop.add_signal_handler(number, interrupt, number)
-        reading = (loop, guard.from_host, input_ended.set)
+        reading = (loop, from_host, input_ended.set)
         threading.Thread(target=_read_input, args=reading, daemon=True).start()
         if failure := await ended:
             raise failure
@@ -125,17 +135,22 @@ async def _relay(
 
 
 def _read_input(
-    loop: asyncio.AbstractEventLoop, receive: Callable[[bytes], None], end: Callable[[], None]
+    loop: asyncio.AbstractEventLoop,
+    receive: Callable[[bytes | Overlong], None],
+    end: Callable[[], None],
 ) -> None:
     """On a thread, so that it works on any kind of stdin and goes on while stdout is full."""
-    lines = Lines()
+    lines = Lines(MAX_MESSAGE)
+
+    def pass_on(chunk: bytes) -> None:
+        for line in lines.feed(chunk):
+            loop.call_soon_threadsafe(receive, line)
+
     with contextlib.suppress(RuntimeError):  # the loop has closed
         with contextlib.suppress(OSError):
             while chunk := os.read(0, 2**16):
-                for line in filter(bytes.strip, lines.feed(chunk)):
-                    loop.call_soon_threadsafe(receive, line)
-        if lines.unfinished.strip():
-            loop.call_soon_threadsafe(receive, bytes(lines.unfinished))
+                pass_on(chunk)
+        pass_on(b"\n")
         loop.call_soon_threadsafe(end)
 
 
