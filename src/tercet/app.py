@@ -190,7 +190,7 @@ class MCPServer:
         codec = Codec(kind, label=f'Handles of "{name}"')
         self._registry.declares_handles = True
         return Handles(
-            name, ttl=seconds(ttl), encode=codec.encode, decode=codec.decode, locate=_caller_state
+            name, ttl=seconds(ttl), encode=codec.store, decode=codec.decode, locate=_caller_state
         )
 
     async def notify_resource_updated(self, uri: str) -> None:

@@ -15,7 +15,7 @@ def over_stdio(target: str) -> None:
     from tercet.transports import descriptors
 
     descriptors.claim()  # before the author's code can print
-    _server(target).run()
+    server_at(target).run()
 
 
 def over_http(target: str, *, dev: bool, no_auth: bool, workers: int, **address: Any) -> None:
@@ -34,7 +34,7 @@ def over_http(target: str, *, dev: bool, no_auth: bool, workers: int, **address:
 def _app(target: str, dev: bool, no_auth: bool) -> HttpApp:
     from tercet.auth.caller import NoAuth
 
-    server = _server(target)
+    server = server_at(target)
     if no_auth:
         settings = server._registry.settings
         if settings.auth is not None and not isinstance(settings.auth, NoAuth):
@@ -43,7 +43,7 @@ def _app(target: str, dev: bool, no_auth: bool) -> HttpApp:
     return server.asgi_app(dev=dev)
 
 
-def _server(target: str) -> MCPServer:
+def server_at(target: str) -> MCPServer:
     from tercet.cli.loading import LoadError, load
 
     try:

@@ -22,14 +22,15 @@ class Lines:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._parts: list[bytes] = []
-        self._size = 0
+        self.size = 0
+        """How long the unfinished line is so far."""
 
     def feed(self, chunk: bytes) -> list[bytes | Overlong]:
         """The lines that `chunk` completes, without their newlines."""
         *ends, rest = chunk.split(b"\n")
         lines: list[bytes | Overlong] = []
         for end in ends:
-            is_whole = not self._size and len(end) <= self._limit
+            is_whole = not self.size and len(end) <= self._limit
             lines.append(end if is_whole else self._complete(end))
         if rest:
             self._keep(rest)
@@ -37,16 +38,16 @@ class Lines:
 
     def _keep(self, part: bytes) -> None:
         self._parts.append(part)
-        self._size += len(part)
-        if self._size > self._limit:
+        self.size += len(part)
+        if self.size > self._limit:
             head = b"".join(piece[:_KEPT] for piece in self._parts[:_KEPT])[:_KEPT]
             tail = b"".join(piece[-_KEPT:] for piece in self._parts[-_KEPT:])[-_KEPT:]
             self._parts = [head, tail]
 
     def _complete(self, end: bytes) -> bytes | Overlong:
         self._keep(end)
-        parts, size = self._parts, self._size
-        self._parts, self._size = [], 0
+        parts, size = self._parts, self.size
+        self._parts, self.size = [], 0
         if size <= self._limit:
             return b"".join(parts)
         found = re.match(_ID_FIRST, parts[0]) or re.search(_ID_LAST, parts[1])

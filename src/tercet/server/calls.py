@@ -98,23 +98,17 @@ class _Call:
                 "apart and another might choose the same key. Send a new random UUID."
             )
         rounds.record_ttl = KEY_SECONDS
-        name = f"key/{self._item.key}/{key}"
         entry: Claim | Record | None = None
-        if not self._is_confirmed:
-            # What was done already needs no second yes, and a no leaves the key unused.
-            with self._plain_errors():
-                state = self._ctx._runtime.state
-                entry = await state.recorded(self._owner, name, fingerprint=rounds.fingerprint)
-            if entry is None:
-                await self._confirm()
-        entry = entry or await self._claim(name, KEY_SECONDS)
-        if isinstance(entry, Claim):
-            return await self._run_under(entry, keep_if_asked=True)
-        if call_id := _read(entry).continued_as:
-            rounds.id = call_id
-            entry = await self._claim(f"call/{call_id}", KEY_SECONDS)
+        if not rounds.has_left_key:
+            entry = await self._claim_key(f"key/{self._item.key}/{key}")
             if isinstance(entry, Claim):
-                return await self._run_under(entry, keep_if_asked=False)
+                return await self._run_under(entry, keep_if_asked=True)
+            if call_id := _read(entry).continued_as:
+                rounds.id, rounds.has_left_key = call_id, True
+        if entry is None or rounds.has_left_key:
+            entry = await self._claim(f"call/{rounds.id}", KEY_SECONDS)
+        if isinstance(entry, Claim):
+            return await self._run_under(entry, keep_if_asked=False)
         if time.time() - entry.at > REPLAY_SECONDS:
             when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(entry.at))
             raise ToolError(
@@ -122,6 +116,16 @@ class _Call:
                 "again. To repeat the action, send a new key."
             )
         return await self._replay(entry)
+
+    async def _claim_key(self, name: str) -> Claim | Record:
+        if not self._is_confirmed:
+            # What was done already needs no second yes, and a no leaves the key unused.
+            state, fingerprint = self._ctx._runtime.state, self._ctx._rounds.fingerprint
+            with self._plain_errors():
+                if record := await state.recorded(self._owner, name, fingerprint=fingerprint):
+                    return record
+            await self._confirm()
+        return await self._claim(name, KEY_SECONDS)
 
     async def _confirm(self) -> None:
         if self._is_confirmed:
@@ -164,7 +168,7 @@ class _Call:
         except Mismatch:
             raise ToolError(
                 f"This {KEY_ARGUMENT} was already used with other arguments, so nothing was done. "
-                "Send a new key for a new action, or the same arguments to retry."
+                "To retry that call, send exactly its arguments. For a new action, send a new key."
             ) from None
 
     async def _run_under(self, claim: Claim, *, keep_if_asked: bool) -> bytes:
@@ -173,6 +177,7 @@ class _Call:
             result = await self.run()
         except RoundEnded:
             if keep_if_asked:
+                ctx._rounds.has_left_key = True
                 await _settle(claim, _Outcome(continued_as=ctx._rounds.id))
             else:
                 await claim.release()

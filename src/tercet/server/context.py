@@ -242,14 +242,19 @@ class Context:
         return on_loop(self._runtime.loop, self._rounds.answer_all(questions))
 
     @overload
-    def once(self, key: str, fn: Callable[[], Awaitable[T]]) -> Pending[T]: ...
+    def once(
+        self, key: str, fn: Callable[[], Awaitable[T]], *, returns: Any = None
+    ) -> Pending[T]: ...
     @overload
-    def once(self, key: str, fn: Callable[[], T]) -> Pending[T]: ...
-    def once(self, key: str, fn: Callable[[], Any]) -> Pending[Any]:
-        """Run a step in one round only. Later rounds get its stored result."""
+    def once(self, key: str, fn: Callable[[], T], *, returns: Any = None) -> Pending[T]: ...
+    def once(self, key: str, fn: Callable[[], Any], *, returns: Any = None) -> Pending[Any]:
+        """Run a step in one round only. Later rounds get its stored result.
+
+        The result's type is `returns`, or else `fn`'s annotation, or else the value's own.
+        """
         from tercet.server.steps import Step
 
-        return Step(self, key, fn).run()
+        return Step(self, key, fn, returns).run()
 
     def start_task(self) -> Pending[None]:
         """Answer the client with a task, and carry on as that task, if the client has tasks."""

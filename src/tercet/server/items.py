@@ -135,6 +135,11 @@ class Item:
         """The function's arguments, from what the request gave."""
         raise NotImplementedError
 
+    def meaning(self, ctx: Context) -> dict[str, Any]:
+        """The arguments in a form that is the same for any two requests that mean the same."""
+        sent = ctx.arguments.items()
+        return {key: value for key, value in sent if key not in self.home.ignore_arguments}
+
     async def execute(self, ctx: Context, arguments: dict[str, Any]) -> bytes:
         """Call the function and encode its result."""
         raise NotImplementedError
@@ -149,7 +154,7 @@ class Item:
 
     def wrong_result(self, ctx: Context, error: Exception) -> ToolError:
         """Only a `ResultError` is known to quote none of the value."""
-        detail = f": {error}" if isinstance(error, ResultError) else "."
+        detail = f": {str(error).rstrip('.')}." if isinstance(error, ResultError) else "."
         summary = f"{self.label} ran, but returned a result that cannot be sent{detail}"
         return ToolError(report(error, ctx, summary))
 

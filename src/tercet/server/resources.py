@@ -4,7 +4,7 @@ import binascii
 import re
 from collections.abc import Callable, Iterable, Mapping
 from types import NoneType
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 from msgspec import Raw, Struct
@@ -19,12 +19,18 @@ from tercet.protocol.content import (
     TextResourceContents,
     to_base64,
 )
-from tercet.protocol.errors import DefinitionError, ResourceNotFoundError, quoted
+from tercet.protocol.errors import (
+    INVALID_PARAMS,
+    DefinitionError,
+    MCPError,
+    ResourceNotFoundError,
+    quoted,
+)
 from tercet.server.context import Context
 from tercet.server.failures import sendable
 from tercet.server.handler import Handler
 from tercet.server.items import Home, Item, ItemOptions
-from tercet.server.results import split_content, wrong_type
+from tercet.server.results import is_content, members_of, without_content, wrong_type
 from tercet.server.settings import NO_CACHE, Cache
 from tercet.signatures.arguments import Arguments
 from tercet.signatures.function import name_of
@@ -65,9 +71,7 @@ class Resource(Item):
 
         returns = self.handler.signature.returns
         self._mime_type = self.typed("mime_type", str) or _usual_mime_type(returns)
-        is_ready_made = any(t in _READY_MADE for t in _named_types(returns))
-        self._codec = Codec(Any if is_ready_made else split_content(returns)[1], label=self.label)
-        self._may_be_text = self._mime_type != _JSON or "mime_type" in options
+        self._codec = Codec(without_content(returns), label=self.label)
 
         self.lister: Handler | None = None
         address = {"uri": uri, "size": self.typed("size", int)}
@@ -119,7 +123,7 @@ class Resource(Item):
 
     def _contents(self, uri: str, value: Any) -> list[Any]:
         mime_type = self._mime_type
-        if isinstance(value, str) and self._may_be_text:
+        if isinstance(value, str):
             return [TextResourceContents(uri, sendable(str.__str__(value)), mime_type or _TEXT)]
         if isinstance(value, bytes | bytearray | memoryview):
             return [BlobResourceContents(uri, to_base64(bytes(value)), mime_type or _BINARY)]
@@ -189,7 +193,12 @@ async def read_parts(ctx: Context, uri: str) -> list[Raw]:
 
 
 async def read_contents(ctx: Context, uri: str) -> list[Contents]:
-    parts = [msgspec.json.decode(part) for part in await read_parts(ctx, uri)]
+    try:
+        parts = [msgspec.json.decode(part) for part in await read_parts(ctx, uri)]
+    except MCPError as error:
+        if error.code == INVALID_PARAMS:  # a URI that fits no template names nothing either
+            raise ResourceNotFoundError(error.message) from None
+        raise
     return [
         Contents(
             part["text"] if "text" in part else binascii.a2b_base64(part["blob"]),
@@ -200,23 +209,16 @@ async def read_contents(ctx: Context, uri: str) -> list[Contents]:
     ]
 
 
-def _named_types(annotation: Any) -> list[Any]:
-    return [annotation, *(t for inner in get_args(annotation) for t in _named_types(inner))]
-
-
 def _usual_mime_type(returns: Any) -> str | None:
     """The MIME type that an annotation implies, if it implies just one."""
-    members = get_args(returns) if NoneType in get_args(returns) else (returns,)
-    kinds = {_kind(member) for member in members if member is not NoneType}
+    kinds = {_mime_type_of(member) for member in members_of(returns) if member is not NoneType}
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def _kind(annotation: Any) -> str | None:
-    if annotation in (str, bytes):
-        return _TEXT if annotation is str else _BINARY
-    undecided = (Any, object, Image, Audio, bytes, *_READY_MADE)
-    named = _named_types(annotation)
-    is_container = isinstance(getattr(annotation, "__origin__", annotation), type)
-    if annotation in undecided or any(t in _READY_MADE for t in named):
-        return None
-    return _JSON if is_container and not hasattr(annotation, "__metadata__") else None
+def _mime_type_of(member: Any) -> str | None:
+    member = get_args(member)[0] if get_origin(member) is Annotated else member
+    if member is str or (get_origin(member) is Literal and isinstance(get_args(member)[0], str)):
+        return _TEXT
+    if member is bytes:
+        return _BINARY
+    return None if member in (Any, object) or is_content(member) else _JSON

@@ -6,7 +6,14 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from msgspec import Raw
 
-from tercet.protocol.content import CONTENT_TYPES, CallToolResult, TextContent, to_block
+from tercet.protocol.content import (
+    CONTENT_TYPES,
+    BlobResourceContents,
+    CallToolResult,
+    TextContent,
+    TextResourceContents,
+    to_block,
+)
 from tercet.protocol.errors import DefinitionError
 from tercet.protocol.wire import encode
 from tercet.server.context import Context
@@ -21,6 +28,7 @@ _WRAPPED = b'%b"content":[{"type":"text","text":%b}],"structuredContent":{"resul
 
 _BYTES = (bytes, bytearray, memoryview)
 _CONTENT = (*CONTENT_TYPES, *_BYTES, CallToolResult)
+_READY = (*_CONTENT, TextResourceContents, BlobResourceContents)
 
 
 def tool_error(ctx: Context, error: Exception) -> bytes:
@@ -44,20 +52,22 @@ class Results:
         """The tool's `outputSchema`."""
         self._structured = structured is not False
         self._template = _OBJECT
-        content, data = split_content(returns)
+        members, data = members_of(returns), without_content(returns)
+        # Such a list is blocks even when it happens to be empty, or to hold only text.
+        self._lists_are_blocks = any(is_content(m) and _parts(m) for m in members)
         if schema is not None:
             if schema.get("type") != "object" or not self._structured:
                 raise DefinitionError(
                     f'{label}: output_schema= needs "type": "object" at its root, or older clients '
                     "reject the whole tool list, and cannot go with structured_output=False."
                 )
-            self._codec = Codec(data if data is not NoneType else Any, label=label, schema=schema)
+            self._codec = Codec(Any if data is NoneType else data, label=label, schema=schema)
             self.encode = self._checked_or_whole
         elif returns is str and not structured:
             self.encode = self._text
         elif returns in (None, NoneType):
             self.encode = self._nothing
-        elif content or returns in (Any, object):
+        elif any(map(is_content, members)) or returns in (Any, object):
             self._codec = Codec(data, label=label)
             self._any = Codec(Any, label=label)
             self.encode = self._by_value
@@ -99,7 +109,9 @@ class Results:
             return self._whole(ctx, value, self._any)
         if isinstance(value, _CONTENT):
             value = [value]
-        if isinstance(value, list | tuple) and any(isinstance(v, _CONTENT) for v in value):
+        if isinstance(value, list | tuple) and (
+            self._lists_are_blocks or any(isinstance(part, _CONTENT) for part in value)
+        ):
             return ctx._runtime.result(content=self._blocks(value, self._codec))
         data = self._codec.encode(value)
         if not self._structured:
@@ -131,39 +143,39 @@ class Results:
         return blocks
 
 
-def split_content(annotation: Any) -> tuple[bool, Any]:
-    """Whether an annotation admits content blocks, and the type of what else it admits."""
-    members = _members(annotation)
-    data = [m for m in members if not _is_content(m)]
-    if len(data) == len(members):
-        return False, annotation
-    # An empty list holds no block to be known by, so it is left to the codec.
-    return True, Any if Any in data else Union[(*data, list[None], NoneType)]
-
-
-def _members(annotation: Any) -> list[Any]:
-    """A union's members. A sequence that holds content counts as its own members."""
+def members_of(annotation: Any) -> list[Any]:
+    """A union's members, or else the annotation alone."""
     annotation = getattr(annotation, "__value__", annotation)  # a `type` statement's alias
-    origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin in (Union, UnionType):
-        return [member for argument in arguments for member in _members(argument)]
-    if origin is Annotated and any(map(_is_content, inner := _members(arguments[0]))):
-        return inner
-    if isinstance(origin, type) and (issubclass(list, origin) or origin is tuple):
-        inner = [m for a in arguments if a is not ... for m in _flat_members(a)]
-        if any(map(_is_content, inner)):
-            return inner
+    if get_origin(annotation) in (Union, UnionType):
+        return [member for argument in get_args(annotation) for member in members_of(argument)]
     return [annotation]
 
 
-def _flat_members(annotation: Any) -> list[Any]:
-    # One level only, since an alias may hold itself.
-    is_union = get_origin(annotation) in (Union, UnionType)
-    return list(get_args(annotation)) if is_union else [annotation]
+def is_content(member: Any) -> bool:
+    """Whether a type is sent as blocks and not as JSON: media, a block, or a list with some."""
+    if get_origin(member) is Annotated:
+        return any(map(is_content, members_of(get_args(member)[0])))
+    return any(isinstance(t, type) and issubclass(t, _READY) for t in _parts(member) or [member])
 
 
-def _is_content(annotation: Any) -> bool:
-    return isinstance(annotation, type) and issubclass(annotation, _CONTENT)
+def without_content(annotation: Any) -> Any:
+    """The type of what an annotation admits beside content."""
+    members = members_of(annotation)
+    if not any(map(is_content, members)):
+        return annotation
+    parts = [part for m in members for part in ((is_content(m) and _parts(m)) or [m])]
+    data = [part for part in parts if not is_content(part)]
+    return Any if Any in data else Union[(*data, NoneType)]
+
+
+def _parts(member: Any) -> list[Any]:
+    """The types that a sequence holds."""
+    origin = get_origin(member)
+    if origin is tuple or (isinstance(origin, type) and issubclass(list, origin)):
+        return [
+            part for inner in get_args(member) if inner is not ... for part in members_of(inner)
+        ]
+    return []
 
 
 def _wrapped(schema: dict[str, Any]) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class _Sealed(Struct):
     asked: list[str]
     answers: dict[str, Raw]
     is_counted: bool
+    has_left_key: bool
 
 
 class Rounds:
@@ -45,6 +46,8 @@ class Rounds:
         """What is stored under the id must outlive every state that carries the id."""
         self.is_counted = False
         """Whether the tool's rate limit has been charged, which happens once for all rounds."""
+        self.has_left_key = False
+        """Whether a keyed body stopped to ask, after which the id is what guards it."""
         self.steps: dict[str, bytes] = {}
         self.unanswered: dict[str, dict[str, Any]] = {}
         self._deadline = time.time() + LIFETIME
@@ -56,10 +59,9 @@ class Rounds:
     @cached_property
     def fingerprint(self) -> bytes:
         """Stands for the method, its target and the arguments, however they were spelt."""
-        ctx = self._ctx
-        ignored = ctx._item.home.ignore_arguments if ctx._item else ()
-        arguments = {name: value for name, value in ctx.arguments.items() if name not in ignored}
-        return hashlib.sha256(_canonical([ctx.method, ctx.name, arguments])).digest()
+        ctx, item = self._ctx, self._ctx._item
+        assert item is not None
+        return hashlib.sha256(_canonical([ctx.method, ctx.name, item.meaning(ctx)])).digest()
 
     async def resume(self, token: str) -> None:
         from tercet.state.errors import SealError
@@ -69,14 +71,20 @@ class Rounds:
         except SealError as error:
             raise MCPError(INVALID_PARAMS, str(error)) from None
         sealed = msgspec.json.decode(payload, type=_Sealed)
-        self.id, self._deadline, self.is_counted = sealed.id, sealed.deadline, sealed.is_counted
+        self.id, self._deadline = sealed.id, sealed.deadline
+        self.is_counted, self.has_left_key = sealed.is_counted, sealed.has_left_key
         self._asked, self._answers = sealed.asked, sealed.answers
 
     async def end(self) -> bytes:
         """The result that puts the unanswered questions to the client."""
         runtime = self._ctx._runtime
         sealed = _Sealed(
-            self.id, self._deadline, list(self.unanswered), self._answers, self.is_counted
+            self.id,
+            self._deadline,
+            list(self.unanswered),
+            self._answers,
+            self.is_counted,
+            self.has_left_key,
         )
         ttl = self._deadline - time.time()
         token = await runtime.state.seal(wire.encode(sealed), bound_to=self._binding, ttl=ttl)

@@ -10,6 +10,7 @@ from tercet.server.awaitables import Pending, on_loop
 from tercet.server.context import Context
 from tercet.server.failures import RoundEnded
 from tercet.signatures.function import Signature
+from tercet.signatures.untyped import SelfDescribing
 from tercet.signatures.values import Codec
 from tercet.state.ledger import Claim
 
@@ -19,17 +20,19 @@ _FAILED = b""  # no JSON is empty
 class Step:
     """Every round gets the value as it comes back from the store, so all rounds see the same."""
 
-    def __init__(self, ctx: Context, key: str, fn: Callable[[], Any]) -> None:
+    def __init__(self, ctx: Context, key: str, fn: Callable[[], Any], returns: Any) -> None:
         self._ctx = ctx
         self._key = key
         self._fn = fn
         self._label = f'Step "{key}"'
         self._claim: Claim | None = None
-        is_typed = "return" in getattr(getattr(fn, "func", fn), "__annotations__", ())
-        returns = (
-            Signature(fn, label=self._label, context_type=Context).returns if is_typed else Any
+        if returns is None and "return" in getattr(getattr(fn, "func", fn), "__annotations__", ()):
+            returns = Signature(fn, label=self._label, context_type=Context).returns
+        self._codec = (
+            SelfDescribing(self._label)
+            if returns in (None, Any)
+            else Codec(returns, label=self._label)
         )
-        self._codec = Codec(returns, label=self._label)
 
     def run(self) -> Pending[Any]:
         if asyncio._get_running_loop() is None and not inspect.iscoroutinefunction(self._fn):
@@ -45,7 +48,7 @@ class Step:
                 value = self._fn()
                 if inspect.iscoroutine(value):
                     value = on_loop(loop, value)
-                stored = self._codec.encode(value)
+                stored = self._codec.store(value)
             except BaseException as error:
                 on_loop(loop, self._fail(error))
                 raise
@@ -53,6 +56,15 @@ class Step:
         return self._value(stored)
 
     async def _run(self) -> Any:
+        # A question beside it in a task group cancels it, and half a step cannot be repeated.
+        whole = self._ctx._runtime.spawn(self._run_whole())
+        try:
+            return await asyncio.shield(whole)
+        except asyncio.CancelledError:
+            await asyncio.wait([whole])
+            raise
+
+    async def _run_whole(self) -> Any:
         ctx = self._ctx
         stored = await self._begin()
         if stored is None:
@@ -62,7 +74,7 @@ class Step:
                     value = await ctx._runtime.threads.run(self._fn)
                 else:
                     value = self._fn()
-                stored = self._codec.encode(await value if inspect.isawaitable(value) else value)
+                stored = self._codec.store(await value if inspect.isawaitable(value) else value)
             except BaseException as error:
                 await self._fail(error)
                 raise

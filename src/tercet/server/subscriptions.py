@@ -68,6 +68,7 @@ async def check_may_follow(ctx: Context, uri: str) -> None:
     if not found:
         raise not_found(uri)
     if ctx._channel.account is not None:
+        ctx._runtime.pace.spend(ctx._channel.account)
         try:
             await read_parts(ctx, uri)  # row-level checks live in the handler
         except RoundEnded:
@@ -90,8 +91,9 @@ async def granted(ctx: Context, uris: Iterable[str]) -> list[str]:
             try:
                 await check_may_follow(ctx, uri)
                 allowed.append(uri)
-            except (MCPError, ToolError):
-                continue
+            except (MCPError, ToolError) as error:
+                if isinstance(error, Refusal) and "retry-after" in error.headers:
+                    raise  # "not now" is not "not yours"
     finally:
         calls.give_back(account)
     return allowed

@@ -37,6 +37,7 @@ _HINTS = {
     "idempotent": "idempotentHint",
     "open_world": "openWorldHint",
 }
+_SCALARS = (str, int, float, bool, type(None))
 _PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 
 
@@ -104,6 +105,18 @@ class Tool(Item):
 
     def decode(self, ctx: Context, given: None) -> dict[str, Any]:
         return self.arguments.decode(ctx._params.arguments)
+
+    def meaning(self, ctx: Context) -> dict[str, Any]:
+        # Scalars count as repaired, and a default as left out. Anything deeper counts as sent,
+        # because its decoded form may hold a fresh timestamp or hide a secret.
+        sent, decoded = super().meaning(ctx), self.decode(ctx, None)
+        for parameter in self.handler.signature.parameters.values():
+            value = decoded.get(parameter.name)
+            if parameter.key in sent and (value is None or type(value) in (int, float, bool)):
+                sent[parameter.key] = value
+            if type(value) is type(parameter.default) in _SCALARS and value == parameter.default:
+                sent.pop(parameter.key, None)
+        return sent
 
     async def execute(self, ctx: Context, arguments: dict[str, Any]) -> bytes:
         if self.keyed and not self._wants_key:
