@@ -99,6 +99,7 @@ def select(only: str) -> dict[str, list[Row]]:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write the results here.",
 )
+@click.option("--same-core", is_flag=True, help="Put both ends of stdio on one core.")
 @click.option("--list", "list_rows", is_flag=True, help="Name the rows and stop.")
 def main(
     only: str,
@@ -107,6 +108,7 @@ def main(
     seconds: float | None,
     quick: bool,
     json_path: Path | None,
+    same_core: bool,
     list_rows: bool,
 ) -> None:
     selected, wanted = select(only), set(contenders.split(","))
@@ -125,9 +127,10 @@ def main(
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     report: Json = {"machine": machine(), "tables": {}}
+    report["machine"]["stdio"] = "on one core" if same_core else "between two cores"
     begun = perf_counter()
     with TemporaryDirectory(prefix="tercet-benchmarks-") as scratch:
-        lab = Lab(Path(scratch))
+        lab = Lab(Path(scratch), same_core)
         try:
             for table, rows in selected.items():
                 usual_rounds, usual_seconds = QUICK if quick else PACE[table]

@@ -8,7 +8,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -63,8 +64,9 @@ def free_port() -> int:
 
 
 class Lab:
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, same_core: bool = False) -> None:
         self.scratch = scratch
+        self.same_core = same_core
         self.warmed: set[object] = set()
         self.pipes: dict[tuple[str, object], Pipe] = {}
         self._ports: dict[tuple[str, Setup], tuple[subprocess.Popen[bytes], int]] = {}
@@ -140,6 +142,18 @@ class Lab:
         if setup.legacy:
             pipe.shake_hands()
         return pipe
+
+    @contextmanager
+    def placed(self, pipe: Pipe) -> Iterator[None]:
+        """Pin both ends of a pipe. Waking another core can cost more than a whole small call."""
+        for thread in os.listdir(f"/proc/{pipe.process.pid}/task"):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), CORES[:1])
+        os.sched_setaffinity(0, CORES[:1] if self.same_core else [LOAD_CORE])
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, CORES)
 
     def running_pipe(self, contender: str, key: object) -> Pipe | None:
         pipe = self.pipes.get((contender, key))

@@ -57,7 +57,8 @@ def stdio(work: Work, setup: Setup = PLAIN) -> Measure:
 
     def measure(lab: Lab, contender: str, seconds: float) -> Sample:
         pipe = lab.running_pipe(contender, setup) or lab.new_pipe(contender, setup)
-        return one_at_a_time(pipe, work, seconds / 2, lab.is_first(pipe, id(work)))
+        with lab.placed(pipe):
+            return one_at_a_time(pipe, work, seconds / 2, lab.is_first(pipe, id(work)))
 
     return measure
 

@@ -82,7 +82,8 @@ def ratio_cell(row: Json, rival: str) -> str:
     if rival not in row["ratios"]:
         return ""
     target = f" ({row['targets'][rival]:g}x)" if rival in row["targets"] else ""
-    return f"{row['ratios'][rival]:,.1f}x{target}"
+    ratio = row["ratios"][rival]
+    return f"{ratio:,.{2 if ratio < 10 else 1}f}x{target}"
 
 
 def notes_cell(row: Json) -> str:
