@@ -30,6 +30,7 @@ def envelope(method, params, request_id=1, capabilities=CAPABILITIES):
 def reply_in(response):
     if response.headers["content-type"].startswith("text/event-stream"):
         return json.loads([x for x in response.text.splitlines() if x.startswith("data:")][-1][5:])
+    assert response.headers["content-type"] == "application/json", response.text
     return response.json()
 
 
@@ -94,10 +95,10 @@ class Peer:
         assert "result" in reply, reply
         return reply["result"]
 
-    async def call(self, name, **arguments):
+    async def call(self, name, /, **arguments):
         return await self.result("tools/call", {"name": name, "arguments": arguments})
 
-    async def text(self, name, **arguments):
+    async def text(self, name, /, **arguments):
         result = await self.call(name, **arguments)
         assert not result.get("isError"), result
         return result["content"][0]["text"]
