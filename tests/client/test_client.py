@@ -9,8 +9,7 @@ import uuid
 
 import pytest
 
-from tercet import Caller, Client, MCPError
-from tercet.client.errors import ClientError
+from tercet import Caller, Client, ClientError, MCPError
 from tests.support import ROOT, TERCET, serving
 
 SERVER = str(ROOT / "tests" / "client" / "server.py")

@@ -13,8 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tercet import Client
-from tercet.client.errors import ClientError
+from tercet import Client, ClientError
 from tercet.client.sse import EventStream
 from tests.support import free_port
 

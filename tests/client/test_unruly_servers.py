@@ -9,9 +9,8 @@ import tracemalloc
 import psutil
 import pytest
 
-from tercet import Client, MCPError
+from tercet import Client, ClientError, MCPError
 from tercet.client import opening, process
-from tercet.client.errors import ClientError
 from tests.support import ROOT, eventually
 
 UNRULY = ROOT / "tests" / "client" / "unruly.py"

@@ -54,18 +54,3 @@ class MemoryLink(Link):
 
     async def close(self) -> None:
         await self._stack.aclose()
-
-
-class Lines:
-    """Cuts a stream of bytes into lines, in time linear in its length."""
-
-    def __init__(self) -> None:
-        self.unfinished = bytearray()
-
-    def feed(self, data: bytes) -> list[bytes]:
-        *lines, rest = data.split(b"\n")
-        if lines and self.unfinished:
-            lines[0] = b"".join((self.unfinished, lines[0]))
-            self.unfinished.clear()
-        self.unfinished += rest
-        return lines

@@ -11,14 +11,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tercet.client.errors import ClientError, Disconnected
-from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lines, Link, Lose, Receive
+from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Link, Lose, Receive
 from tercet.client.text import plain
 from tercet.protocol.errors import quoted
+from tercet.protocol.lines import Lines, Overlong
 
 GRACE = 2.0
 """Seconds that a child gets to leave: once after its input ends, and again after SIGTERM."""
 
-_MAX_LOG_LINE = 2**16
+_MAX_LOG_LINE = 2**20
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 
@@ -49,7 +50,7 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
 
     async def open(self, receive: Receive, lose: Lose) -> None:
         self._receive, self._lose = receive, lose
-        self._output, self._log = Lines(), Lines()
+        self._output, self._log = Lines(MAX_MESSAGE), Lines(_MAX_LOG_LINE)
         self._last_logged = ""
         self._usable = True
         self._loop = asyncio.get_running_loop()
@@ -104,15 +105,16 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
         if fd == 2:
             self._pass_on_log(data)
         elif self._usable:
-            if len(self._output.unfinished) + max(data.find(b"\n"), 0) > MAX_MESSAGE:
-                self._fail(ClientError(TOO_LARGE))
-                return
             for line in self._output.feed(data):
-                if line and not line.isspace():
+                if isinstance(line, Overlong):
+                    self._fail(ClientError(TOO_LARGE))
+                elif line and not line.isspace():
                     self._receive(line)
+            if self._output.size > MAX_MESSAGE:  # it may never end
+                self._fail(ClientError(TOO_LARGE))
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd == 2 and self._log.unfinished:
+        if fd == 2 and self._log.size:
             self._pass_on_log(b"\n")
         elif fd == 1:
             self.pipe_data_received(1, b"\n")
@@ -133,16 +135,15 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
             self._lose(None, Disconnected(f"The server {how}.", logged))
 
     def _pass_on_log(self, data: bytes) -> None:
-        if len(self._log.unfinished) > _MAX_LOG_LINE:
-            data += b"\n"
         for line in self._log.feed(data):
+            if isinstance(line, Overlong):
+                line = b"[a line too long to show]"
             text = line.decode(errors="replace").rstrip()
             self._last_logged = text or self._last_logged
             self._on_stderr(text)
 
     def _fail(self, error: ClientError) -> None:
         self._usable = False
-        self._output.unfinished.clear()
         self._lose(None, error)
         self._finish()
 

@@ -1,7 +1,8 @@
 """Server-sent events, from bytes to their data."""
 
 from tercet.client.errors import ClientError
-from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lines
+from tercet.client.links import MAX_MESSAGE, TOO_LARGE
+from tercet.protocol.lines import Lines, Overlong
 
 
 class EventStream:
@@ -13,7 +14,7 @@ class EventStream:
         self.restart()
 
     def restart(self) -> None:
-        self._lines = Lines()
+        self._lines = Lines(MAX_MESSAGE)
         self._data = bytearray()
         self._id = self.last_id
         self._after_return = False
@@ -23,8 +24,12 @@ class EventStream:
         if self._after_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_return = chunk.endswith(b"\r")
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         events = []
-        for line in self._lines.feed(chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")):
+        for line in self._lines.feed(chunk):
+            if isinstance(line, Overlong):
+                raise ClientError(TOO_LARGE)
             field, _, value = line.partition(b":")
             if not line:
                 self.last_id = self._id
@@ -37,6 +42,6 @@ class EventStream:
                 self._id = value.strip().decode("latin-1")
             elif field == b"retry" and value.strip().isdigit():
                 self.retry_seconds = min(max(float(value) / 1000, 0.05), 60)
-        if len(self._data) + len(self._lines.unfinished) > MAX_MESSAGE:
+        if len(self._data) + self._lines.size > MAX_MESSAGE:
             raise ClientError(TOO_LARGE)
         return events
