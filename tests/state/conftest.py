@@ -1,6 +1,11 @@
+import contextlib
+
 import pytest
 
+from tercet import Client
 from tercet.state.state import State
+from tests.state.support import DESK, Pair, agree, let_go, redis_service
+from tests.support import TERCET
 
 
 @pytest.fixture
@@ -26,3 +31,64 @@ def state(store_url, connect):
 def other(store_url, connect):
     """A second worker on the same store."""
     return connect(store_url)
+
+
+@pytest.fixture(scope="package")
+def pairs(tmp_path_factory):
+    """Started on first use, and shared by the tests that leave them running."""
+    with contextlib.ExitStack() as stack:
+        started = {}
+
+        def pair(kind):
+            if kind not in started:
+                folder = tmp_path_factory.mktemp(kind)
+                url = f"sqlite:///{folder / 'store.db'}"
+                if kind == "redis":
+                    url = stack.enter_context(redis_service(folder)).url
+                started[kind] = stack.enter_context(Pair(url))
+            return started[kind]
+
+        yield pair
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def pair(request, pairs):
+    return pairs(request.param)
+
+
+@pytest.fixture
+async def a(pair):
+    """A client of the first worker."""
+    async with pair.client(0) as client:
+        yield client
+
+
+@pytest.fixture
+async def b(pair):
+    """The same caller, on the second worker."""
+    async with pair.client(1) as client:
+        yield client
+
+
+@pytest.fixture(
+    params=[f"{way}-{era}" for way in ("stdio", "sqlite", "redis") for era in ("modern", "legacy")]
+)
+def anywhere(request, pairs, tmp_path):
+    """Makes a client in each era: on stdio, and alternating between two workers on each store."""
+    way, era = request.param.split("-")
+
+    def client(on_question=agree, **options):
+        options |= {"era": era, "on_question": on_question}
+        if way != "stdio":
+            return pairs(way).balanced(**options)
+        env = {"TERCET_STORE": f"sqlite:///{tmp_path / 'store.db'}"}
+        return Client([*TERCET, "run", DESK], env=env, **options)
+
+    return client
+
+
+@pytest.fixture
+def tag(tmp_path):
+    tag = str(tmp_path / "tag")
+    yield tag
+    let_go(tag)

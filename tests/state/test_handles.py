@@ -40,6 +40,15 @@ async def test_concurrent_edits_on_two_workers_are_all_kept(state, other):
     assert sorted(await workers[1].get(id)) == list(range(100))
 
 
+async def test_sync_handlers_can_edit_from_loops_of_their_own(state):
+    drafts = lists(state)
+    id = await drafts.create([])
+    await asyncio.gather(
+        *(asyncio.to_thread(asyncio.run, append(drafts, id, n)) for n in range(10))
+    )
+    assert sorted(await drafts.get(id)) == list(range(10))
+
+
 async def test_unknown_deleted_expired_and_foreign_handles_fail_alike(state):
     drafts = lists(state)
     expired, deleted = await lists(state, ttl=0.05).create([]), await drafts.create([])

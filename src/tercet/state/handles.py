@@ -62,7 +62,7 @@ class Handles(Generic[T]):
         self._encode = encode
         self._decode = decode
         self._locate = locate
-        self._queues: WeakValueDictionary[tuple[str, str], Queue] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[object, Queue] = WeakValueDictionary()
 
     async def create(self, value: T) -> str:
         """Keep a value for the current caller, and return its id."""
@@ -109,7 +109,7 @@ class Handles(Generic[T]):
 
     @asynccontextmanager
     async def _turn(self, owner: str, key: str) -> AsyncIterator[Queue]:
-        queue = self._queues.setdefault((owner, key), Queue())
+        queue = self._queues.setdefault((asyncio.get_running_loop(), owner, key), Queue())
         while True:
             try:
                 async with asyncio.timeout(PATIENCE):
