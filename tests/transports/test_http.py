@@ -325,7 +325,8 @@ def test_a_server_more_open_than_meant_does_not_start(options, scopes, words):
 def test_dev_serves_a_scoped_server_to_the_local_user(tmp_path):
     source = tmp_path / "scoped.py"
     source.write_text(
-        "from tercet import MCPServer\nmcp = MCPServer('x')\nmcp.tool('it', scopes=['a'])(lambda: 1)"
+        "from tercet import MCPServer\nmcp = MCPServer('x')\n"
+        "mcp.tool('it', scopes=['a'])(lambda: 1)"
     )
     with serving(source, "--dev") as server, httpx2.Client() as server.http:
         assert wire.text(post(server, wire.call("it")).json()) == "1"

@@ -12,7 +12,7 @@ from tercet.transports import descriptors
 def serve(target: str, notes: Path) -> None:
     descriptors.claim()
     from tercet.audit.source import Source
-    from tercet.cli.launch import _server as server_at
+    from tercet.cli.launch import server_at
     from tercet.protocol.wire import encode
 
     server = server_at(target)

@@ -27,6 +27,9 @@ class Lines:
 
     def feed(self, chunk: bytes) -> list[bytes | Overlong]:
         """The lines that `chunk` completes, without their newlines."""
+        if b"\n" not in chunk:  # much quicker than splitting, which shows on a long line
+            self._keep(chunk)
+            return []
         *ends, rest = chunk.split(b"\n")
         lines: list[bytes | Overlong] = []
         for end in ends:

@@ -71,6 +71,8 @@ def parse(data: bytes, max_depth: int) -> Message:
         problem = f"The message nests deeper than {max_depth} levels. Send a flatter value."
         raise BadMessage(INVALID_REQUEST, problem, _salvage_id(data))
     try:
+        if not data.isascii():
+            data.decode()  # msgspec checks only the strings that it builds
         message = _decode(data)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise _diagnose(data, error) from None
@@ -137,7 +139,7 @@ def is_nested_beyond(data: bytes, limit: int) -> bool:
 
 def read_params(data: bytes, shape: Any) -> Any:
     """Decode a whole message's `params` as `shape`, or raise the JSON-RPC error."""
-    return read(members(data).get("params", EMPTY_OBJECT), shape, "params")
+    return read(read(data, dict[str, Raw], "message").get("params", EMPTY_OBJECT), shape, "params")
 
 
 def read(data: bytes | Raw, shape: Any, what: str) -> Any:

@@ -17,16 +17,18 @@ class Slots:
         self._total = 0
         self._held: dict[str, int] = {}
 
-    def take(self, account: str | None) -> None:
-        if account is not None and self._held.get(account, 0) >= self._limit_each:
-            problem = f"You have {self._limit_each} {self._what}, the most for one caller."
-            raise Refusal(429, f"{problem} Try again when one has ended.", retry_after=1)
-        if self._total >= self._limit:
-            problem = f"The server is at its limit of {self._limit} {self._what}."
-            raise Refusal(503, f"{problem} Try again shortly.", retry_after=1)
-        self._total += 1
+    def take(self, account: str | None, count: int = 1) -> None:
         if account is not None:
-            self._held[account] = self._held.get(account, 0) + 1
+            held = self._held.get(account, 0) + count
+            if held > self._limit_each:
+                problem = f"One caller may have {self._limit_each:,} {self._what}."
+                raise Refusal(429, f"{problem} Try again when you have fewer.", retry_after=1)
+        if self._total + count > self._limit:
+            problem = f"The server is at its limit of {self._limit:,} {self._what}."
+            raise Refusal(503, f"{problem} Try again shortly.", retry_after=1)
+        self._total += count
+        if account is not None:
+            self._held[account] = held
 
     def keep(self, account: str | None) -> None:
         """Take a slot for work that is already under way, and so cannot be refused."""
@@ -34,9 +36,9 @@ class Slots:
         if account is not None:
             self._held[account] = self._held.get(account, 0) + 1
 
-    def give_back(self, account: str | None) -> None:
-        self._total -= 1
-        if account is not None and (left := self._held.pop(account) - 1):
+    def give_back(self, account: str | None, count: int = 1) -> None:
+        self._total -= count
+        if account is not None and (left := self._held.pop(account) - count):
             self._held[account] = left
 
 

@@ -32,7 +32,7 @@ def explain(
     """The exception to raise in place of `error`: one whose text is safe to send."""
     leaves = _leaves(error)
     for leaf in leaves:
-        if isinstance(leaf, RoundEnded | GeneratorExit | KeyboardInterrupt) or _is_our_cancel(leaf):
+        if isinstance(leaf, RoundEnded | GeneratorExit) or _is_our_cancel(leaf):
             return leaf
     if all(isinstance(leaf, ToolError | MCPError) for leaf in leaves):
         return leaves[0]

@@ -43,6 +43,9 @@ class Runtime:
         limits = settings.limits
         self.calls = Slots("calls in flight", limits.calls, limits.calls_per_caller)
         self.streams = Slots("open streams", limits.streams, limits.streams_per_caller)
+        buffered = max(limits.buffered_bytes, limits.message_bytes)
+        share = max(buffered // 4, limits.message_bytes)
+        self.buffers = Slots("bytes of requests in progress", buffered, share)
         self.pace = Pace(limits.calls_per_second)
         self.stamp = self.result()[:-1] + b","
         """How every complete result begins."""

@@ -28,6 +28,8 @@ class Limits(Struct, frozen=True, kw_only=True):
     depth: int = 128
     body_seconds: float = 30
     """Time to send a request's body, and to take delivery of a stalled stream."""
+    buffered_bytes: int = 512 * MIB
+    """The large requests held at once, of which one caller may have a quarter."""
     calls: int = 1_000
     calls_per_caller: int = 100
     calls_per_second: float = 200

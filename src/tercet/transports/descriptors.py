@@ -19,6 +19,6 @@ def claim() -> tuple[int, int]:
         os.dup2(null, 0)
         os.close(null)
         os.dup2(2, 1)
-        if reconfigure := getattr(sys.stdout, "reconfigure", None):
-            reconfigure(line_buffering=True, errors="backslashreplace")
+        sys.stdout.flush()
+        sys.stdout = sys.stderr  # which is flushed by the line, and can write any character
     return _claimed

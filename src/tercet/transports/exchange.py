@@ -6,7 +6,7 @@ from typing import Any
 
 from tercet.protocol.errors import Refusal
 from tercet.server.channel import Channel
-from tercet.server.settings import Limits
+from tercet.server.runtime import Runtime
 from tercet.transports.messages import too_large
 
 Scope = MutableMapping[str, Any]
@@ -30,22 +30,16 @@ class Exchange(Channel):
     transport = "tcp"
     headers: Mapping[bytes, bytes]
 
-    extra_headers: Headers = ()
-    is_reading = True
     is_overdue = False
-    is_swept = False
     cancels_on_disconnect = True
     until_cancelled: Callable[[], Coroutine[Any, Any, None]] | None = None
     """Another way in which this request can be cancelled, watched only if it runs long."""
 
-    _is_over = False
-    _is_streaming = False
     _unsent = 0
-    _timer: asyncio.TimerHandle | None = None
     _flusher: asyncio.Task[None] | None = None
     _watchers: Sequence[asyncio.Task[None]] = ()
 
-    def __init__(self, headers: Headers, receive: Receive, send: Send, limits: Limits) -> None:
+    def __init__(self, headers: Headers, receive: Receive, send: Send, runtime: Runtime) -> None:
         self.headers = found = dict(headers)
         if len(found) != len(headers):
             # Joined, so that a repeated header cannot say one thing to a proxy and another to us.
@@ -53,29 +47,45 @@ class Exchange(Channel):
             for name, value in headers:
                 values.setdefault(name, []).append(value)
             self.headers = {name: b", ".join(parts) for name, parts in values.items()}
-        self.task = asyncio.current_task()
+        self.task: asyncio.Task[Any] | None = None
+        self.extra_headers: Headers = ()
+        self.account = None
+        self.buffered = 0
+        self.is_reading = True
+        self.cancelled = self.is_swept = self._is_over = self._is_streaming = False
+        self._timer: asyncio.TimerHandle | None = None
         self._receive = receive
         self._send = send
-        self._limits = limits
+        self._runtime = runtime
 
     # The request
 
-    async def read(self) -> bytes:
-        declared, limit = self.headers.get(b"content-length", b""), self._limits.message_bytes
-        if declared.isdigit() and (len(declared) > 18 or int(declared) > limit):
-            raise too_large(self._limits)
-        parts, size = [], 0
-        while True:
-            event = await self._receive()
-            if event["type"] != "http.request":
-                self.cancel()
-                await asyncio.sleep(0)
-            parts.append(event.get("body", b""))
-            size += len(parts[-1])
-            if size > limit:
-                raise too_large(self._limits)
-            if not event.get("more_body"):
-                return b"".join(parts)
+    def check_content(self) -> None:
+        kind = self.headers.get(b"content-type", b"application/json")
+        if kind != b"application/json" and not kind.lower().startswith(b"application/json"):
+            raise Refusal(415, "Send the header Content-Type: application/json.")
+        declared, limits = self.headers.get(b"content-length", b""), self._runtime.settings.limits
+        if declared.isdigit() and (len(declared) > 18 or int(declared) > limits.message_bytes):
+            raise too_large(limits)
+
+    async def read_on(self, event: Mapping[str, Any]) -> bytes:
+        """Read a body that is large or slow, from its first event. It counts against the limits."""
+        runtime, parts = self._runtime, []
+        runtime.calls.take(self.account)
+        try:
+            while event["type"] == "http.request":
+                if part := event.get("body"):
+                    if self.buffered + len(part) > runtime.settings.limits.message_bytes:
+                        raise too_large(runtime.settings.limits)
+                    runtime.buffers.take(self.account, len(part))
+                    self.buffered += len(part)
+                    parts.append(part)
+                if not event.get("more_body"):
+                    return b"".join(parts)
+                event = await self._receive()
+        finally:
+            runtime.calls.give_back(self.account)
+        raise Refusal(400, "The client left before it had sent its request.")
 
     def begin_work(self) -> None:
         self.is_reading = False
@@ -87,7 +97,9 @@ class Exchange(Channel):
         """Called once the request has lasted a while. A quick one never pays for any of this."""
         loop = asyncio.get_running_loop()
         if self.is_reading:
-            self._timer = loop.call_later(self._limits.body_seconds, self._give_up_reading)
+            self._timer = loop.call_later(
+                self._runtime.settings.limits.body_seconds, self._give_up_reading
+            )
             return
         self._timer = loop.call_later(FIRST_BYTE_SECONDS, self._keep_alive)
         self._watchers = [loop.create_task(self._watch_for_disconnect())]
@@ -100,8 +112,8 @@ class Exchange(Channel):
             self.task.cancel()
 
     def overdue(self) -> Refusal:
-        message = f"The request's body did not arrive within {self._limits.body_seconds:g} seconds."
-        return Refusal(408, message, headers={"connection": "close"})
+        allowed = self._runtime.settings.limits.body_seconds
+        return Refusal(408, f"The request's body did not arrive within {allowed:g} seconds.")
 
     def _give_up_reading(self) -> None:
         self.is_overdue = True
@@ -138,7 +150,9 @@ class Exchange(Channel):
 
     async def reply(self, status: int, body: bytes, headers: Headers = ()) -> None:
         """End the response. The status and headers count only if no stream has begun."""
-        self.end()
+        self._is_over = True
+        if self._timer is not None:
+            self.stop_watching()
         if not self._is_streaming:
             length = (b"content-length", b"%d" % len(body))
             usual = [_JSON, length] if body else [length] if status != 204 else []
@@ -149,14 +163,14 @@ class Exchange(Channel):
             return
         last = b"event: message\ndata: %b\n\n" % body if body else b""
         try:
-            async with asyncio.timeout(self._limits.body_seconds):
+            async with asyncio.timeout(self._runtime.settings.limits.body_seconds):
                 if self._flusher is not None:
                     await self._flusher
                 await self._send({"type": "http.response.body", "body": last})
         except (TimeoutError, OSError):
             pass  # the client has stopped reading, and the server will drop the connection
 
-    def end(self) -> None:
+    def stop_watching(self) -> None:
         self._is_over = True
         if self._timer is not None:
             self._timer.cancel()

@@ -25,6 +25,7 @@ from tercet.transports.exposure import Exposure
 if TYPE_CHECKING:
     from tercet.transports.http_legacy import LegacyEndpoint
 
+_SMALL_BYTES = 8 * 1024
 _VERSION = b"mcp-protocol-version"
 _LEGACY_VERSIONS = {None, *(version.encode() for version in LEGACY)}
 
@@ -35,10 +36,13 @@ class HttpApp:
         self.name = runtime.settings.name
         self._runtime = runtime
         self.limits = runtime.settings.limits
+        self._small = min(_SMALL_BYTES, self.limits.message_bytes)
         self._gate = exposure.gate
+        self._is_serverless = False
         self._handle = dispatcher(runtime, log_calls=self._gate is not None)
         self._sweeper = Sweeper()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._signalled: asyncio.AbstractEventLoop | None = None
         # With and without the slash, since clients do not follow a redirect with their POST.
         self.path = "/" + path.strip("/")
         paths = [self.path, *([urlsplit(exposure.public_url).path] if exposure.public_url else [])]
@@ -47,12 +51,13 @@ class HttpApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._other_protocol(scope, receive, send)
-        exchange = Exchange(scope["headers"], receive, send, self.limits)
-        sweeper, id = self._sweeper, None
+        runtime, sweeper, id = self._runtime, self._sweeper, None
+        exchange = Exchange(scope["headers"], receive, send, runtime)
         try:
             self.exposure.admit(scope, exchange)
-            if self._loop is not asyncio.get_running_loop() or not self._runtime.is_running:
-                await self._start_late()  # a mounted app is sent no lifespan events
+            exchange.task = task = asyncio.current_task()
+            if task is None or self._loop is not task.get_loop() or not runtime.is_running:
+                await self._before_first_request(scope)
             is_usual = scope["method"] == "POST" and scope["path"] in self._paths
             if not is_usual and await self._serve_aside(scope, exchange):
                 return None
@@ -66,7 +71,12 @@ class HttpApp:
             if not is_usual and scope["method"] != "POST":
                 return await self._legacy.serve_without_body(scope["method"], exchange)
 
-            data = await self._read(exchange)
+            exchange.check_content()
+            event = await receive()
+            data = event.get("body")
+            if not data or event.get("more_body") or len(data) > self._small:
+                data = await exchange.read_on(event)
+            exchange.begin_work()
             try:
                 message = wire.parse(data, self.limits.depth)
             except wire.BadMessage as error:
@@ -88,9 +98,7 @@ class HttpApp:
                     raise _mismatch(headers, "MCP-Protocol-Version", "the version in _meta")
                 if version == MODERN:
                     _check_mirrors(headers, method, params, data, required=True)
-                result = await self._handle(
-                    Context(self._runtime, exchange, id, method, params, data)
-                )
+                result = await self._handle(Context(runtime, exchange, id, method, params, data))
             if exchange.cancelled:  # and the handler carried on regardless
                 raise asyncio.CancelledError
             await exchange.reply(200, wire.response(id, result))
@@ -107,21 +115,10 @@ class HttpApp:
             sweeper.young.discard(exchange)
             if exchange.is_swept:
                 sweeper.old.discard(exchange)
-                exchange.end()
+                exchange.stop_watching()
+            if exchange.buffered:
+                runtime.buffers.give_back(exchange.account, exchange.buffered)
         return None
-
-    async def _read(self, exchange: Exchange) -> bytes:
-        kind = exchange.headers.get(b"content-type", b"application/json")
-        if kind != b"application/json" and not kind.lower().startswith(b"application/json"):
-            raise Refusal(415, "Send the header Content-Type: application/json.")
-        # A body that is still arriving takes memory, so it counts as a call in flight.
-        self._runtime.calls.take(exchange.account)
-        try:
-            data = await exchange.read()
-        finally:
-            self._runtime.calls.give_back(exchange.account)
-        exchange.begin_work()
-        return data
 
     async def _refuse(self, exchange: Exchange, id: wire.RequestId | None, error: MCPError) -> None:
         headers = dict(error.headers) if isinstance(error, Refusal) else {}
@@ -183,22 +180,27 @@ class HttpApp:
         return None
 
     async def start(self) -> None:
-        self.exposure.check()
+        if not self._runtime.is_running:
+            self.exposure.check()
         await self._runtime.start()
-        if self._loop is not self._runtime.loop:
-            self._loop, self._sweeper.is_armed = self._runtime.loop, False
-            self._end_streams_on_signal()
+        self._end_streams_on_signal()
 
-    async def _start_late(self) -> None:
+    async def _before_first_request(self, scope: Scope) -> None:
+        # A Lambda adapter plays a whole lifespan around every request, in one warm process.
+        self._is_serverless = "aws.event" in scope
         try:
-            await self.start()
+            await self.start()  # a mounted app is sent no lifespan events
         except Exception:
             logger.exception("The server could not start.")
             message = "The server could not start. Its log has the details."
             raise Refusal(503, message, retry_after=5) from None
+        if self._loop is not self._runtime.loop:
+            self._loop, self._sweeper.is_armed = self._runtime.loop, False
 
     async def stop(self) -> None:
         """Let what is in flight finish, within the limit, and then leave the lifespans."""
+        if self._is_serverless:
+            return
         runtime, exchanges = self._runtime, self._sweeper.young | self._sweeper.old
         runtime.wind_down()
         tasks = {exchange.task for exchange in exchanges if exchange.task is not None}
@@ -210,9 +212,10 @@ class HttpApp:
 
     def _end_streams_on_signal(self) -> None:
         """An ASGI server says that it is stopping only once every response has ended."""
-        if threading.current_thread() is not threading.main_thread():
-            return
         runtime, loop = self._runtime, self._runtime.loop
+        if threading.current_thread() is not threading.main_thread() or self._signalled is loop:
+            return
+        self._signalled = loop
 
         def chain(number: signal.Signals) -> None:
             previous = signal.getsignal(number)

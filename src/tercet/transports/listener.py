@@ -13,11 +13,10 @@ from typing import Any
 import uvicorn
 
 from tercet.protocol.errors import DefinitionError
+from tercet.transports.connection import Connection
 from tercet.transports.http import HttpApp
 from tercet.transports.process import run_to_end
 
-IDLE_CONNECTION_SECONDS = 75
-"""Longer than a balancer keeps one, so that it never sends down a connection we are closing."""
 LAME_DUCK_SECONDS = 1
 """How long a shared server goes on taking requests once told to stop, while balancers notice."""
 
@@ -40,13 +39,13 @@ def serve(
         "ssl_keyfile": tls_key,
         "interface": "asgi3",
         "lifespan": "on",
+        "http": Connection,
         "ws": "none",
         "log_level": "warning",
         "access_log": False,
         "server_header": False,
         # Only limits by peer address need the address behind a proxy.
         "proxy_headers": is_shared and app.exposure.gate is None,
-        "timeout_keep_alive": IDLE_CONNECTION_SECONDS,
         "timeout_lame_duck": LAME_DUCK_SECONDS if is_shared else 0,
         "timeout_graceful_shutdown": app.limits.stop_seconds,
     }
@@ -54,7 +53,10 @@ def serve(
     try:
         config.load()
     except OSError as error:
-        raise DefinitionError(f"The TLS certificate or key cannot be used: {error}") from None
+        raise DefinitionError(
+            f"Cannot serve TLS with the certificate {tls_cert} and the key {tls_key or 'in it'}: "
+            f"{error}. Give a PEM chain and its matching, unencrypted PEM key."
+        ) from None
     with _listen(host, port) as listener:
         scheme, name = "https" if tls_cert else "http", f"[{host}]" if ":" in host else host
         url = f"{scheme}://{name}:{listener.getsockname()[1]}{app.path}"

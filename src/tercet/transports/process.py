@@ -16,8 +16,8 @@ def run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None])
         while not task.done():
             try:
                 loop.run_until_complete(task)
-            except SystemExit:
-                # asyncio lets this out of any task. The handler that awaits that one gets it too.
+            except (SystemExit, KeyboardInterrupt):
+                # asyncio lets these out of any task. The handler that awaits it gets them too.
                 continue
         task.result()
     finally:

@@ -21,10 +21,10 @@ STUCK_SECONDS = 5.0
 
 def serve(runtime: Runtime) -> None:
     source, sink = descriptors.claim()
-    run_to_end(asyncio.new_event_loop(), _Stdio(runtime).run(source, sink))
+    run_to_end(asyncio.new_event_loop(), Stdio(runtime).run(source, sink))
 
 
-class _Stdio:
+class Stdio:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._limits = runtime.settings.limits
