@@ -108,6 +108,8 @@ class Database:
         if self._is_blank(db):
             if (mode := self.path.stat().st_mode) & 0o077:
                 self.path.chmod(mode & 0o700)
+            # Entries are small, and a commit copies each page that it touches to the log.
+            db.execute("PRAGMA page_size = 1024")
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             db.execute("BEGIN IMMEDIATE")
             if self._is_blank(db):
@@ -118,6 +120,7 @@ class Database:
         # In WAL mode a commit has then reached the operating system, and survives a killed process.
         db.execute("PRAGMA synchronous = NORMAL")
         db.execute("PRAGMA secure_delete = ON")
+        db.execute("PRAGMA wal_autocheckpoint = 4000")
 
     def _is_blank(self, db: sqlite3.Connection) -> bool:
         tables, application, version = db.execute(
@@ -177,7 +180,7 @@ class SQLiteStore:
             _check_format(db)
             removed = max(_purge(db, table, time.time()) for table in ("entries", "events"))
             if removed:
-                db.executescript(f"PRAGMA incremental_vacuum({PAGE * 10})")
+                db.executescript(f"PRAGMA incremental_vacuum({PAGE * 40})")
             if 0 < removed < PAGE:
                 # The log still holds copies. Empty it, unless that means waiting for a reader.
                 db.execute("PRAGMA busy_timeout = 0")
