@@ -152,3 +152,14 @@ async def reaches(client, task, status):
         return found["status"] == status and found
 
     return await until(state)
+
+
+async def give_up(client, request, tag):
+    """Cancel `request` while its body is running, then let the body go on."""
+    hold(tag)
+    attempt = asyncio.create_task(request)
+    await until(lambda: effects(tag))
+    attempt.cancel()
+    await asyncio.wait([attempt])
+    await client.call_tool("ping")
+    let_go(tag)

@@ -6,7 +6,15 @@ from pathlib import Path
 import pytest
 
 from tercet import MCPError
-from tests.state.support import BOB, agree, answered, call, effects, hold, let_go, text, until
+from tests.state.support import (
+    BOB,
+    agree,
+    answered,
+    call,
+    effects,
+    give_up,
+    text,
+)
 
 DONE = ["ran", "finished"]
 
@@ -156,12 +164,6 @@ async def test_state_is_bound_to_its_caller_tool_and_arguments(pair, a, b, tag):
 async def test_a_confirmed_body_runs_to_its_end_when_the_client_goes(a, b, tag):
     first = call("escalate", tag=tag)
     retry = answered(first, await a.request("tools/call", first))
-    hold(tag)
-    attempt = asyncio.create_task(a.request("tools/call", retry))
-    await until(lambda: effects(tag))
-    attempt.cancel()
-    await asyncio.wait([attempt])
-    await a.call_tool("ping")
-    let_go(tag)
+    await give_up(a, a.request("tools/call", retry), tag)
     assert not (await b.request("tools/call", retry)).get("isError")
     assert effects(tag) == DONE

@@ -5,7 +5,18 @@ import asyncio
 import pytest
 
 from tercet import MCPError
-from tests.state.support import BOB, agree, answered, call, effects, hold, let_go, text, until
+from tests.state.support import (
+    BOB,
+    agree,
+    answered,
+    call,
+    effects,
+    give_up,
+    hold,
+    let_go,
+    text,
+    until,
+)
 
 DONE = ["ran", "finished"]
 
@@ -98,14 +109,8 @@ async def test_a_key_confirmed_twice_runs_once_and_is_not_asked_about_again(a, b
 
 
 async def test_a_keyed_body_runs_to_its_end_when_the_call_is_cancelled(anywhere, keyed, tag):
-    hold(tag)
     async with anywhere(agree) as client:
-        attempt = asyncio.create_task(client.call_tool("send", keyed))
-        await until(lambda: effects(tag))
-        attempt.cancel()
-        await asyncio.wait([attempt])
-        await client.call_tool("ping")
-        let_go(tag)
+        await give_up(client, client.call_tool("send", keyed), tag)
         assert not (await client.call_tool("send", keyed)).is_error
     assert effects(tag) == DONE
 
