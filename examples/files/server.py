@@ -1,0 +1,182 @@
+"""A folder of your own files: to read, to watch, to search and, once you confirm, to write.
+
+    tercet install claude-code examples/files/server.py --env FILES_ROOT=/path/to/folder
+
+No path or symlink leads out of the folder. Names that start with a dot stay hidden, since .env
+holds secrets, and whoever can write to .git can run code.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
+from uuid import uuid4
+
+from msgspec import Meta
+from watchfiles import awatch
+
+from tercet import MCPServer, ResourceNotFoundError, ToolError
+
+ROOT = Path(os.environ.get("FILES_ROOT") or Path(__file__).with_name("notes"))
+ROOT = ROOT.expanduser().resolve(strict=True)
+MAX_BYTES = 1_000_000
+
+
+def inside(path: str | Path) -> Path | None:
+    """Where a path really leads, if that is in the folder and not hidden."""
+    try:
+        real = (ROOT / path).resolve()
+        parts = real.relative_to(ROOT).parts
+    except (OSError, RuntimeError, ValueError):
+        return None
+    # Resolving gives up at a loop of links, and leaves the rest of the path as it was.
+    if any(os.path.islink(each) for each in (real, *real.parents)):
+        return None
+    return None if any(part.startswith(".") for part in parts) else real
+
+
+def is_readable(file: Path) -> bool:
+    return os.path.isfile(file) and file.stat().st_size <= MAX_BYTES and os.access(file, os.R_OK)
+
+
+def uri_of(file: Path) -> str:
+    return "files:///" + quote(os.fsencode(file.relative_to(ROOT).as_posix()))
+
+
+def files() -> Iterator[Path]:
+    for folder, folders, names in os.walk(ROOT):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for file in (Path(folder, name) for name in sorted(names)):
+            if inside(file) == file and is_readable(file):
+                yield file
+
+
+@contextlib.asynccontextmanager
+async def watch(server: MCPServer) -> AsyncIterator[None]:
+    stop = asyncio.Event()
+
+    async def announce_changes() -> None:
+        async for changes in awatch(
+            ROOT, watch_filter=None, stop_event=stop, ignore_permission_denied=True
+        ):
+            for file in {Path(path) for _, path in changes}:
+                if inside(file) == file:
+                    await server.notify_resource_updated(uri_of(file))
+
+    watcher = asyncio.create_task(announce_changes())
+    try:
+        yield
+    finally:
+        stop.set()
+        await watcher
+
+
+mcp = MCPServer(
+    "files",
+    version="1.0.0",
+    title="Local files",
+    instructions=(
+        "One folder of the user's files. Find text with search_files, and read a whole file at "
+        "files:///{path}. Paths are relative to the folder."
+    ),
+    lifespan=watch,
+    local_only=True,
+)
+
+
+def first_files() -> list[str]:
+    return [uri_of(file) for file in islice(files(), 50)]
+
+
+@mcp.resource("files:///{+path}", title="File", listed=first_files)
+def file(path: str) -> str | bytes:
+    """The contents of a file in the folder. Subscribe to hear when it changes."""
+    real = inside(path)
+    if not (real and is_readable(real)):
+        raise ResourceNotFoundError("The folder has no such file of at most 1 MB.")
+    data = real.read_bytes()
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data
+
+
+@mcp.completion("files:///{+path}", "path")
+def paths(value: str) -> list[str]:
+    names = (file.relative_to(ROOT).as_posix() for file in files())
+    return list(islice((name for name in names if name.startswith(value)), 100))
+
+
+@dataclass
+class Match:
+    uri: str
+    line: int
+    text: str
+
+
+@dataclass
+class Matches:
+    matches: list[Match]
+    more: Annotated[bool, "Whether the limit cut the search short."]
+
+
+def lines_with(text: str) -> Iterator[Match]:
+    for file in files():
+        with contextlib.suppress(OSError), file.open(encoding="utf-8-sig", errors="replace") as f:
+            for number, line in enumerate(f, start=1):
+                if text.casefold() in line.casefold():
+                    yield Match(uri_of(file), number, line.strip()[:300])
+
+
+@mcp.tool(read_only=True, open_world=False)
+def search_files(
+    text: Annotated[str, Meta(min_length=1)], limit: Annotated[int, Meta(ge=1, le=200)] = 50
+) -> Matches:
+    """Find the lines that contain some text, in the folder's UTF-8 files of up to 1 MB.
+
+    Args:
+        text: The text to find, in any case. It is not a pattern.
+        limit: The most lines to return.
+    """
+    found = list(islice(lines_with(text), limit + 1))
+    return Matches(found[:limit], more=len(found) > limit)
+
+
+@mcp.tool(
+    confirm="Write {path}, replacing whatever it holds now?",
+    destructive=True,
+    idempotent=True,
+    open_world=False,
+)
+def write_file(path: str, text: Annotated[str, Meta(max_length=MAX_BYTES // 4)]) -> str:
+    """Create a text file in the folder, or replace all that one holds, once the user confirms.
+
+    Args:
+        path: Where the file goes, relative to the folder, such as "drafts/plan.md".
+        text: The file's whole new contents.
+    """
+    real = inside(path)
+    if not real or os.path.isdir(real):
+        raise ToolError("That is not a file in the folder. Give a relative path, not a hidden one.")
+    draft = real.with_name(f".{uuid4().hex}")
+    try:
+        real.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(text.encode())
+        if real.exists():
+            shutil.copymode(real, draft)
+        draft.replace(real)  # in one step, so a failure leaves the old file whole
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise ToolError(f"The file could not be written: {error.strerror}.") from None
+    return f"Wrote {uri_of(real)}."
+
+
+if __name__ == "__main__":
+    mcp.run()

@@ -1,0 +1,38 @@
+"""What the commands that set up hosts share."""
+
+import click
+
+from tercet.cli.targets import CannotRun, Target
+from tercet.cli.terminal import echo, one_line
+from tercet.hosts import entries
+from tercet.hosts.entries import Local, Remote, Value
+from tercet.hosts.known import HOSTS, SCOPES
+
+# Some servers list more tools for a client that has these, as hosts do.
+HOST_CAPABILITIES = ("elicitation", "roots")
+
+host_argument = click.Argument(["host"], type=click.Choice(list(HOSTS)), metavar="HOST")
+scope_option = click.option(
+    "-s",
+    "--scope",
+    type=click.Choice(SCOPES),
+    help="project: this folder's shared file. local: this project, for you alone (Claude Code). "
+    "user: all your projects.  [default: project; user for claude-desktop and codex]",
+)
+
+
+def server_of(target: Target, env: dict[str, Value], name: str = "mcp") -> Local | Remote:
+    match target.kind:
+        case "source":
+            return entries.source(target.text, env)
+        case "command":
+            return entries.program(target.command, env)
+        case "url" if env:
+            raise CannotRun("--env is for a server that the host starts. For a URL, use --token.")
+        case "url":
+            return entries.remote(target.text, target.token, target.headers, name)
+    raise CannotRun(f"{target.text} is not a Python file. To name a program, put it after --.")
+
+
+def note(text: str) -> None:
+    echo(f"{click.style('Note:', fg='yellow')} {one_line(text)}", err=True)

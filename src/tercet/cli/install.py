@@ -1,0 +1,181 @@
+"""`tercet install`."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+
+import click
+
+from tercet.audit import lock
+from tercet.audit.catalogue import Catalogue, fetch
+from tercet.cli.hosting import HOST_CAPABILITIES, host_argument, note, scope_option, server_of
+from tercet.cli.reviewing import catalogue_of, declaring, explained
+from tercet.cli.targets import CannotRun, Target, json_option, run, target_command
+from tercet.cli.terminal import counted, echo, one_line, print_json, show_log
+from tercet.client.client import Client
+from tercet.client.errors import ClientError
+from tercet.hosts import entries
+from tercet.hosts.entries import Local, Remote, Variable
+from tercet.hosts.errors import SetupError
+from tercet.hosts.installation import Installation, sparse_environment
+from tercet.hosts.known import HOSTS
+from tercet.protocol.portability import dropped_name, host_name
+
+
+@target_command("install")
+@click.option("--name", help="What the host calls it.  [default: the server's name]")
+@scope_option
+@click.option(
+    "-e",
+    "--env",
+    "assignments",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="A variable for the server. NAME alone takes it from the host's environment.",
+)
+@click.option("--print", "only_print", is_flag=True, help="Print the entry, and write nothing.")
+@click.option("--force", is_flag=True, help="Replace whatever has this name.")
+@click.option("--guard", is_flag=True, help="Review and lock it, and run it behind the guard.")
+@click.option("-y", "--yes", is_flag=True, help="With --guard, consent without being asked.")
+@json_option
+@explained()
+def command(
+    target: Target,
+    host: str,
+    name: str | None,
+    scope: str | None,
+    assignments: tuple[str, ...],
+    only_print: bool,
+    force: bool,
+    guard: bool,
+    yes: bool,
+    as_json: bool,
+) -> int:
+    """Add a server to HOST: claude-code, claude-desktop, cursor, vscode or codex."""
+    settings = HOSTS[host].settings(scope)
+    env = entries.variables(assignments, shared=settings.shared)
+    if target.kind == "command" and host == "claude-desktop":  # its own is too short for npx
+        env.setdefault("PATH", os.environ.get("PATH", os.defpath))
+    server = server_of(target, env)
+    if not guard:
+        HOSTS[host].spell(server)  # what the host cannot take is refused before anything starts
+
+    catalogue = None
+    if not (only_print and name):
+        catalogue = _try_out(target, server, required=guard or not name)
+    name = name or host_name(catalogue.name if catalogue else "").strip("_")
+    place = Installation(HOSTS[host], settings, name)
+    server = server_of(target, env, name)
+    if guard:
+        server = entries.guarded(server, place.lock, place.store)
+    snippet = place.snippet(server)
+
+    if not only_print:
+        try:
+            if not force:
+                place.check(server)
+            if guard and catalogue:
+                if not _consents(catalogue, yes=yes, as_json=as_json):
+                    echo("Nothing was installed.", err=True)
+                    return 1
+                lock.write(place.lock, catalogue)
+                _try_out(target, server, required=True)
+            place.write(server, force=force)
+        except SetupError as error:
+            raise CannotRun(f"{error}\nThe entry, to paste by hand:\n\n{snippet}") from None
+
+    for text in _notes(place, server, catalogue):
+        note(text)
+    if guard and only_print:
+        note(f"The guard will not start without its lock: tercet lock TARGET -o {place.lock}")
+    if as_json:
+        facts = {"host": host, "name": name, "file": str(settings.path), "written": not only_print}
+        print_json(facts | {"entry": place.shown(server)})
+    elif only_print:
+        echo(snippet.rstrip())
+    else:
+        offer = f" ({counted(len(catalogue.tools), 'tool')})" if catalogue else ""
+        echo(f'Installed "{name}"{offer} in {one_line(settings.path)}.\n{place.host.next_step}')
+    return 0
+
+
+command.params.insert(0, host_argument)
+
+
+def _try_out(target: Target, server: Local | Remote, *, required: bool) -> Catalogue | None:
+    if isinstance(server, Local):
+        return run(_launch(server, target))
+    return run(_visit(target, required))
+
+
+async def _launch(server: Local, target: Target) -> Catalogue:
+    """Starts the command as the least generous host would: elsewhere, and with few variables."""
+    env = sparse_environment()
+    if target.kind == "command":  # npx and its like look for an interpreter
+        env["PATH"] = os.environ.get("PATH", os.defpath)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as elsewhere:
+        env |= {entries.STORE: f"sqlite:///{elsewhere}/store.sqlite3"} | server.known_env()
+        try:
+            async with Client(
+                server.command,
+                era=target.era,
+                timeout=target.timeout,
+                env=env,
+                inherit_env=False,
+                cwd=elsewhere,
+                on_stderr=show_log,
+                **declaring(HOST_CAPABILITIES),
+            ) as client:
+                return await fetch(client)
+        except ClientError as error:
+            raise CannotRun(
+                f"{error}\nNothing was installed. A host starts a server in any folder and with "
+                "few variables: pass those it needs with --env, find its files from __file__, "
+                "and run this command from the environment that has its dependencies."
+            ) from None
+
+
+async def _visit(target: Target, required: bool) -> Catalogue | None:
+    try:
+        return await catalogue_of(target, HOST_CAPABILITIES)
+    except ClientError as error:
+        # The server may be down just now, or want a sign-in that only the host can do.
+        if required:
+            advice = "With --name and no --guard, a URL is installed even if it does not answer."
+            raise CannotRun(f"{error}\n{advice}") from None
+        note(f"The URL could not be checked. {error}")
+        return None
+
+
+def _consents(catalogue: Catalogue, *, yes: bool, as_json: bool) -> bool:
+    from tercet.audit.check import check
+    from tercet.cli import check as findings
+    from tercet.cli import inspect
+
+    # A report that is read by a program keeps stdout to itself.
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+        inspect.show(catalogue)
+        findings.show(check(catalogue))
+    try:
+        return yes or click.confirm("Lock these definitions, and install the server?", err=True)
+    except click.Abort:
+        return False
+
+
+def _notes(
+    place: Installation, server: Local | Remote, catalogue: Catalogue | None
+) -> Iterator[str]:
+    values = server.env if isinstance(server, Local) else {"": server.token, **server.headers}
+    for value in values.values():
+        if isinstance(value, Variable) and (
+            value.value is None or value.value != os.environ.get(value.name)
+        ):
+            yield (
+                f"The entry refers to {value.name} and does not hold its value. "
+                f"Set it in the environment that {place.host.title} starts in."
+            )
+    for tool in catalogue.tools if catalogue else ():
+        if problem := dropped_name(place.name, tool["name"]):
+            yield f'Tool "{tool["name"]}": {problem}'

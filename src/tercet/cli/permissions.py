@@ -1,0 +1,85 @@
+"""`tercet permissions`."""
+
+import contextlib
+
+import click
+
+from tercet.audit.catalogue import Catalogue, list_of
+from tercet.cli.hosting import HOST_CAPABILITIES, note, server_of
+from tercet.cli.reviewing import catalogue_of, explained
+from tercet.cli.targets import CannotRun, Target, json_option, run, target_command
+from tercet.cli.terminal import counted, echo, one_line, print_json
+from tercet.hosts import jsonc, permissions
+from tercet.hosts.entries import is_own_source
+from tercet.hosts.errors import SetupError
+from tercet.hosts.installation import names_of
+from tercet.hosts.known import HOSTS, SCOPES, permissions_file
+from tercet.protocol.portability import host_name
+
+
+@target_command("permissions")
+@click.option("--name", help="What Claude Code calls the server.  [default: as it is installed]")
+@click.option("--trust", is_flag=True, help="Believe another's server about what is read-only.")
+@click.option("--deny", multiple=True, metavar="TOOL", help="Hide a tool from the model.")
+@click.option("--write", is_flag=True, help="Merge the rules into Claude Code's settings.")
+@click.option(
+    "-s",
+    "--scope",
+    type=click.Choice(SCOPES),
+    default="local",
+    help="The settings to merge into: .claude/settings.local.json (local, the default), "
+    ".claude/settings.json (project) or ~/.claude/settings.json (user).",
+)
+@json_option
+@explained()
+def command(
+    target: Target,
+    name: str | None,
+    trust: bool,
+    deny: tuple[str, ...],
+    write: bool,
+    scope: str,
+    as_json: bool,
+) -> None:
+    """Make Claude Code's rules for a server: allow for read-only tools, and ask for the rest."""
+    catalogue = run(catalogue_of(target, HOST_CAPABILITIES))
+    trusted = trust or (target.kind == "source" and is_own_source(target.text))
+    if not trusted:
+        note("Hints are only the server's claims, so every tool is ask. --trust believes them.")
+    name = name or _installed_name(target, catalogue)
+    rules = permissions.rules(name, catalogue.tools, trusted=trusted, deny=deny)
+    if not write:
+        print_json({"permissions": rules})
+        return
+
+    settings = permissions_file(scope)
+    try:
+        present = settings.section()
+        added = permissions.unsettled(rules, present)
+        settings.extend(added)
+    except SetupError as error:
+        snippet = jsonc.dumps(settings.keys, rules)
+        raise CannotRun(f"{error}\nThe rules, to paste by hand:\n\n{snippet}") from None
+    if scope == "project" and rules["allow"]:
+        note("Claude Code ignores a project's allow rules until the folder is trusted.")
+    for rule in added["ask"] + added["deny"]:
+        if rule in list_of(present.get("allow")):
+            note(f"{rule} is also under allow, which the new rule overrides.")
+    if as_json:
+        print_json({"permissions": rules, "added": added, "file": str(settings.path)})
+        return
+    for verdict, listed in added.items():
+        for rule in listed:
+            echo(f"{verdict:<6}{rule}")
+    echo(f"Added {counted(sum(map(len, added.values())), 'rule')} to {one_line(settings.path)}.")
+
+
+def _installed_name(target: Target, catalogue: Catalogue) -> str:
+    """Rules go by the entry's name, which need not be the server's own."""
+    for scope in ("local", "project", "user") if target.kind != "lock" else ():
+        with contextlib.suppress(SetupError):  # Claude Code cannot use a broken file either
+            if names := names_of(server_of(target, {}), HOSTS["claude-code"].settings(scope)):
+                return names[0]
+    if not (name := host_name(catalogue.name).strip("_")):
+        raise CannotRun("The server has no name to make rules from. Pass --name.")
+    return name

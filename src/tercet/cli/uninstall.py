@@ -1,0 +1,54 @@
+"""`tercet uninstall`."""
+
+import click
+
+from tercet.cli.hosting import host_argument, scope_option
+from tercet.cli.reviewing import explained
+from tercet.cli.targets import json_option
+from tercet.cli.terminal import echo, one_line, print_json
+from tercet.client.client import is_url
+from tercet.hosts import entries
+from tercet.hosts.entries import Local, Remote
+from tercet.hosts.installation import names_of
+from tercet.hosts.known import HOSTS
+from tercet.hosts.settings import Settings
+
+
+@click.command("uninstall", params=[host_argument])
+@click.argument("server", nargs=-1, metavar="NAME|TARGET")
+@click.option("--name", help="The entry's name, if the TARGET is installed more than once.")
+@scope_option
+@json_option
+@explained()
+def command(
+    host: str, server: tuple[str, ...], name: str | None, scope: str | None, as_json: bool
+) -> None:
+    """Remove a server from HOST, by its name there or by the TARGET that was installed."""
+    if not (server or name):
+        raise click.UsageError("Give the server's name, or the TARGET that was installed.")
+    settings = HOSTS[host].settings(scope)
+    present = settings.section()
+    names = [each for each in ([name] if name else _names(server, settings)) if each in present]
+    if len(names) > 1:
+        raise click.UsageError(f"Choose one with --name: {one_line(', '.join(names))}.")
+    if names:
+        settings.remove(names[0])
+    if as_json:
+        print_json({"host": host, "file": str(settings.path), "removed": names})
+    elif names:
+        echo(one_line(f'Removed "{names[0]}" from {settings.path}.'))
+    else:
+        others = f"It has: {', '.join(present)}." if present else "It has no servers."
+        echo(one_line(f"That server is not in {settings.path}. {others}"), err=True)
+    click.get_current_context().exit(0 if names else 1)
+
+
+def _names(words: tuple[str, ...], settings: Settings) -> list[str]:
+    """Nothing is started, so a server that is broken or deleted can still be removed."""
+    if len(words) == 1 and words[0] in settings.section():
+        return [words[0]]
+    readings: list[Local | Remote] = [entries.program(words, {})]
+    if len(words) == 1:
+        (text,) = words
+        readings.append(Remote(text, None, {}) if is_url(text) else entries.source(text, {}))
+    return [name for reading in readings for name in names_of(reading, settings)]

@@ -1,0 +1,161 @@
+"""How a host should reach a server, before any host's spelling is applied."""
+
+import importlib.util
+import os
+import re
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tercet.hosts.errors import SetupError
+from tercet.hosts.secrets import is_harmless
+from tercet.state.errors import StoreError
+from tercet.state.location import resolve
+
+# -P keeps files in the host's working directory from standing in for Tercet's own imports.
+TERCET = [sys.executable, "-P", "-m", "tercet"]
+STORE = "TERCET_STORE"
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_REFERENCE = re.compile(rf"\$\{{(?:env:)?({_NAME})\}}")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A value that the host takes from its own environment."""
+
+    name: str
+    value: str | None = field(default=None, repr=False)
+    """What it holds during installation. It is never written."""
+
+
+Value = str | Variable
+
+
+@dataclass(frozen=True)
+class Local:
+    command: list[str]
+    env: dict[str, Value]
+
+    def known_env(self) -> dict[str, str]:
+        values = {k: v.value if isinstance(v, Variable) else v for k, v in self.env.items()}
+        return {name: value for name, value in values.items() if value is not None}
+
+    def with_store(self, url: str) -> "Local":
+        """Gives what may be a Tercet server a store, unless the user has named one.
+
+        A store that the server names itself wins over the variable.
+        """
+        is_guard = self.command[: len(TERCET) + 1] == [*TERCET, "guard"]
+        if not is_guard and any(re.search(r"tercet(\.exe)?$|\.py$", word) for word in self.command):
+            return Local(self.command, {STORE: url} | self.env)
+        return self
+
+
+@dataclass(frozen=True)
+class Remote:
+    url: str
+    token: Variable | None
+    headers: dict[str, Value]
+
+
+def source(target: str, env: dict[str, Value]) -> Local:
+    """`tercet run` for `file.py[:name]` or `module:name`, from any folder."""
+    if found := re.fullmatch(r"(.+\.py)(:[\w.]+)?", target, re.IGNORECASE):
+        target = os.path.abspath(found[1]) + (found[2] or "")
+    elif _is_in_this_folder(target):
+        env = {"PYTHONPATH": os.getcwd()} | env
+    if STORE not in env and (named := os.environ.get(STORE)):
+        env = env | {STORE: named if is_harmless(STORE, named) else Variable(STORE, named)}
+    if isinstance(url := env.get(STORE), str):
+        try:
+            if isinstance(place := resolve(url), Path):
+                env = env | {STORE: f"sqlite:///{place}"}
+        except StoreError as error:
+            raise SetupError(str(error)) from None
+    return Local([*TERCET, "run", target], env)
+
+
+def is_own_source(target: str) -> bool:
+    """Whether this is the user's code, as against a package that they installed."""
+    if found := re.fullmatch(r"(.+\.py)(:[\w.]+)?", target, re.IGNORECASE):
+        places = [found[1]]
+    elif _is_in_this_folder(target):
+        return True
+    else:
+        spec = importlib.util.find_spec(_package(target))
+        places = list(spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    installed = {Path(sysconfig.get_path("purelib")).name, "site-packages", "dist-packages"}
+    return bool(places) and all(installed.isdisjoint(Path(p).resolve().parts) for p in places)
+
+
+def program(words: Sequence[str], env: dict[str, Value]) -> Local:
+    """Any other command, with the program and the files that it names made absolute."""
+    found = shutil.which(words[0])
+    return Local([os.path.abspath(found) if found else words[0], *map(_anchored, words[1:])], env)
+
+
+def guarded(server: Local | Remote, lock: Path, store: str) -> Local:
+    command = [*TERCET, "guard", str(lock)]
+    if isinstance(server, Local):
+        server = server.with_store(store)
+        passed = [word for name in server.env for word in ("--env", name)]
+        return Local([*command, *passed, "--", *server.command], server.env)
+    if server.headers:
+        raise SetupError("The guard sends a bearer token and no other header. Use --token.")
+    if token := server.token:
+        return Local([*command, server.url, "--token", f"env:{token.name}"], {token.name: token})
+    return Local([*command, server.url], {})
+
+
+def variables(assignments: Iterable[str], *, shared: bool) -> dict[str, Value]:
+    """Reads `NAME` and `NAME=VALUE`. In a shared file, what may be a secret is a reference."""
+    env: dict[str, Value] = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not re.fullmatch(_NAME, name):
+            raise SetupError("--env takes NAME or NAME=VALUE, with letters, digits and _ in NAME.")
+        if not equals:
+            env[name] = Variable(name, os.environ.get(name))
+        elif found := _REFERENCE.fullmatch(value):
+            env[name] = Variable(found[1], os.environ.get(found[1]))
+        elif shared and not is_harmless(name, value):
+            env[name] = Variable(name, value)
+        else:
+            env[name] = _anchored(value) if value.startswith(".") else value
+    return env
+
+
+def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str) -> Remote:
+    """Credentials always become references: to the variable that holds them now, if one does."""
+
+    def reference(value: str, suffix: str) -> Variable:
+        if found := _REFERENCE.fullmatch(value):
+            return Variable(found[1], os.environ.get(found[1]))
+        made_up = re.sub(r"\W|^(?=\d)", "_", f"{prefix}_{suffix}").upper()
+        return Variable(next((k for k, v in os.environ.items() if v == value), made_up), value)
+
+    others: dict[str, Value] = {}
+    for name, value in headers.items():
+        if name.lower() == "authorization" and value.lower().startswith("bearer "):
+            token = value[len("bearer ") :].strip()
+        else:
+            others[name] = value if is_harmless(name, value) else reference(value, name)
+    return Remote(url, reference(token, "token") if token else None, others)
+
+
+def _anchored(word: str) -> str:
+    # A bare word may be a subcommand that happens to share its name with a folder here.
+    is_path = os.path.isfile(word) or (os.path.isdir(word) and re.search(r"[./\\]", word))
+    return os.path.abspath(word) if is_path else word
+
+
+def _package(target: str) -> str:
+    return re.split(r"[.:]", target)[0]
+
+
+def _is_in_this_folder(module: str) -> bool:
+    return os.path.isdir(_package(module)) or os.path.isfile(f"{_package(module)}.py")

@@ -1,0 +1,187 @@
+"""The hosts that Tercet installs into: where each keeps its servers, and how it spells one."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from platformdirs import user_config_path
+
+from tercet.hosts.entries import Local, Remote, Value, Variable
+from tercet.hosts.errors import SetupError
+from tercet.hosts.settings import Json, Settings
+
+SCOPES = ("project", "local", "user")
+
+
+@dataclass(frozen=True)
+class Host:
+    title: str
+    scopes: Mapping[str, Callable[[], Settings]]
+    """Its files, the default first."""
+    spell: Callable[[Local | Remote], Json]
+    next_step: str
+
+    def settings(self, scope: str | None) -> Settings:
+        if scope and scope not in self.scopes:
+            raise SetupError(f"{self.title} has no {scope} scope. Use {' or '.join(self.scopes)}.")
+        return self.scopes[scope or next(iter(self.scopes))]()
+
+
+def permissions_file(scope: str) -> Settings:
+    """Where Claude Code keeps its permission rules."""
+    folder = Path.cwd() / ".claude"
+    if scope == "user":
+        folder = _folder_in("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
+    name = "settings.local.json" if scope == "local" else "settings.json"
+    return Settings(folder / name, ("permissions",), shared=scope == "project", comments=False)
+
+
+def _in_project(path: str, key: str, *, comments: bool = True) -> Settings:
+    return Settings(Path.cwd() / path, (key,), shared=True, comments=comments)
+
+
+def _personal(path: Path, *keys: str, comments: bool = True) -> Settings:
+    real = path.resolve()
+    in_dotfiles = real != Path(os.path.abspath(path)) and _checkout(real) is not None
+    return Settings(path, keys, shared=in_dotfiles, comments=comments)
+
+
+def _folder_in(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).absolute()
+
+
+def _checkout(path: Path) -> Path | None:
+    return next((each for each in (path, *path.parents) if (each / ".git").exists()), None)
+
+
+def _claude_code(*keys: str) -> Settings:
+    path = _folder_in("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+    return _personal(path, *keys, "mcpServers", comments=False)
+
+
+def _claude_code_project() -> str:
+    """Claude Code files local servers under the repository's main working tree."""
+    root = _checkout(Path.cwd()) or Path.cwd()
+    if (root / ".git").is_file():
+        pointer = os.fsdecode((root / ".git").read_bytes()).removeprefix("gitdir:").strip()
+        if (worktrees := (root / pointer).resolve().parent).match(".git/worktrees"):
+            root = worktrees.parent.parent
+    return root.as_posix()
+
+
+def _claude_desktop() -> Settings:
+    folder = user_config_path("Claude", appauthor=False, roaming=True)
+    if sys.platform == "win32":  # the packaged app reads a copy of that folder that is its own
+        packages = user_config_path("Packages", appauthor=False)
+        folder = next(packages.glob("Claude_*/LocalCache/Roaming/Claude"), folder)
+    return _personal(folder / "claude_desktop_config.json", "mcpServers", comments=False)
+
+
+def _vscode_profile() -> Settings:
+    folder = user_config_path("Code", appauthor=False, roaming=True)
+    return _personal(folder / "User" / "mcp.json", "servers")
+
+
+def _codex_home() -> Settings:
+    folder = _folder_in("CODEX_HOME", Path.home() / ".codex")
+    return _personal(folder / "config.toml", "mcp_servers")
+
+
+def _interpolated(syntax: str, *, http_type: str | None) -> Callable[[Local | Remote], Json]:
+    def text(value: Value) -> str:
+        return syntax % value.name if isinstance(value, Variable) else value
+
+    def spell(server: Local | Remote) -> Json:
+        if isinstance(server, Local):
+            env = {name: text(value) for name, value in server.env.items()}
+            return {"type": "stdio"} | _started(server, env=env)
+        headers = {name: text(value) for name, value in server.headers.items()}
+        if server.token:
+            headers["Authorization"] = f"Bearer {text(server.token)}"
+        return _given(type=http_type, url=server.url, headers=headers)
+
+    return spell
+
+
+def _spell_for_desktop(server: Local | Remote) -> Json:
+    if isinstance(server, Remote):
+        raise SetupError(
+            "Claude Desktop's file holds only local servers. Add the URL in the app, under "
+            "Settings > Connectors, or pass --guard to reach it through a local command."
+        )
+    # It has no references, so values are copied.
+    env = server.known_env()
+    if unset := [name for name in server.env if name not in env]:
+        raise SetupError(
+            f"Claude Desktop cannot read variables, and {unset[0]} is not set here. "
+            f"Pass --env {unset[0]}=VALUE."
+        )
+    return _started(server, env=env)
+
+
+def _spell_for_codex(server: Local | Remote) -> Json:
+    values = server.env if isinstance(server, Local) else server.headers
+    written = {name: value for name, value in values.items() if isinstance(value, str)}
+    passed = {name: value.name for name, value in values.items() if isinstance(value, Variable)}
+    if isinstance(server, Remote):
+        return _given(
+            url=server.url,
+            bearer_token_env_var=server.token and server.token.name,
+            http_headers=written,
+            env_http_headers=passed,
+        )
+    for name, variable in passed.items():
+        if name != variable:
+            raise SetupError(f"Codex cannot rename a variable. Set {name}, and pass --env {name}.")
+    return _started(server, env=written, env_vars=list(passed))
+
+
+def _started(server: Local, **more: object) -> Json:
+    return {"command": server.command[0], "args": server.command[1:]} | _given(**more)
+
+
+def _given(**fields: object) -> Json:
+    return {name: value for name, value in fields.items() if value}
+
+
+HOSTS = {
+    "claude-code": Host(
+        "Claude Code",
+        {
+            "project": lambda: _in_project(".mcp.json", "mcpServers", comments=False),
+            "local": lambda: _claude_code("projects", _claude_code_project()),
+            "user": _claude_code,
+        },
+        _interpolated("${%s}", http_type="http"),
+        "Start `claude`, and see it under /mcp.",
+    ),
+    "claude-desktop": Host(
+        "Claude Desktop",
+        {"user": _claude_desktop},
+        _spell_for_desktop,
+        "Quit Claude Desktop and open it again.",
+    ),
+    "cursor": Host(
+        "Cursor",
+        {
+            "project": lambda: _in_project(".cursor/mcp.json", "mcpServers"),
+            "user": lambda: _personal(Path.home() / ".cursor" / "mcp.json", "mcpServers"),
+        },
+        _interpolated("${env:%s}", http_type=None),
+        "Switch it on in Cursor's MCP settings.",
+    ),
+    "vscode": Host(
+        "VS Code",
+        {"project": lambda: _in_project(".vscode/mcp.json", "servers"), "user": _vscode_profile},
+        _interpolated("${env:%s}", http_type="http"),
+        'Start it with the command "MCP: List Servers".',
+    ),
+    "codex": Host(
+        "Codex",
+        {"user": _codex_home, "project": lambda: _in_project(".codex/config.toml", "mcp_servers")},
+        _spell_for_codex,
+        "Start `codex`, and see it under /mcp.",
+    ),
+}

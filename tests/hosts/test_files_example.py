@@ -1,0 +1,108 @@
+import asyncio
+import base64
+import os
+import runpy
+import subprocess
+
+import pytest
+
+from tercet import Client, MCPError
+from tests.support import ROOT, TERCET, free_port
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="symlinks and named pipes")
+
+EXAMPLE = ROOT / "examples" / "files" / "server.py"
+ESCAPES = [
+    "../outside/secret.txt",
+    "sub/../../outside/secret.txt",
+    "link.txt",
+    "linked/secret.txt",
+    "linked/new.txt",
+    "dangling.txt",
+    "loop/../link.txt",
+    "../folder-too/secret.txt",
+    ".env",
+    "alias.txt",
+    "nul\0.txt",
+]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    folder, outside = tmp_path / "folder", tmp_path / "outside"
+    for each in (folder / "sub", outside, tmp_path / "folder-too"):
+        each.mkdir(parents=True)
+    (folder / "sub" / "café 100%.md").write_bytes("One\r\nA Needle\r\n".encode("utf-8-sig"))
+    (folder / "image.png").write_bytes(b"\x89PNG\xff\x00")
+    for secret in (outside / "secret.txt", tmp_path / "folder-too" / "secret.txt", folder / ".env"):
+        secret.write_text("secret needle")
+    links = {
+        "link.txt": outside / "secret.txt",
+        "linked": outside,
+        "dangling.txt": outside / "absent.txt",
+        "alias.txt": ".env",
+        "loop": "loop",
+    }
+    for name, target in links.items():
+        (folder / name).symlink_to(target)
+    os.mkfifo(folder / "pipe")
+    monkeypatch.setenv("FILES_ROOT", str(folder))
+    return folder
+
+
+def connect(confirm=True):
+    answer = {"action": "accept", "content": {"confirm": confirm}}
+    return Client(runpy.run_path(str(EXAMPLE))["mcp"], on_question=lambda *question: answer)
+
+
+async def test_files_are_listed_searched_and_read(folder):
+    uri = "files:///sub/caf%C3%A9%20100%25.md"
+    async with connect() as client:
+        assert {each["uri"] for each in await client.list_resources()} == {
+            uri,
+            "files:///image.png",
+        }
+        found = await client.call_tool("search_files", {"text": "needle"})
+        match = {"uri": uri, "line": 2, "text": "A Needle"}
+        assert found.structured_content == {"matches": [match], "more": False}
+        assert (await client.read_resource(uri))[0]["text"] == "One\r\nA Needle\r\n"
+        (image,) = await client.read_resource("files:///image.png")
+        assert base64.b64decode(image["blob"]) == b"\x89PNG\xff\x00"
+        assert await client.complete("files:///{+path}", "path", "su") == ["sub/café 100%.md"]
+
+
+@pytest.mark.parametrize("confirm", [True, False])
+async def test_a_write_happens_only_when_confirmed(folder, confirm):
+    async with connect(confirm) as client:
+        result = await client.call_tool("write_file", {"path": "new/plan.md", "text": "é"})
+    assert result.is_error is not confirm
+    assert [file.read_text("utf-8") for file in folder.glob("new/*")] == ["é"] * confirm
+
+
+async def test_no_path_or_symlink_leaves_the_folder(folder, tmp_path):
+    async with connect() as client:
+        for path in [*ESCAPES, str(tmp_path / "outside" / "secret.txt"), "", "sub", "a" * 5000]:
+            with pytest.raises(MCPError) as refusal:
+                await client.read_resource(f"files:///{path}")
+            assert refusal.value.code == -32602, path
+            result = await client.call_tool("write_file", {"path": path, "text": "changed"})
+            assert result.is_error, path
+            assert "incident" not in result.text.lower(), path
+        with pytest.raises(MCPError):
+            await client.read_resource("files:///pipe")
+    assert [file.read_text() for file in (tmp_path / "outside").iterdir()] == ["secret needle"]
+
+
+async def test_a_subscriber_hears_when_another_program_changes_a_file(folder):
+    uri = "files:///sub/caf%C3%A9%20100%25.md"
+    async with connect() as client, client.listen(resources=[uri]) as events:
+        (folder / "sub" / "café 100%.md").write_text("changed")
+        event = await asyncio.wait_for(anext(aiter(events)), 60)
+    assert event["params"]["uri"] == uri
+
+
+def test_it_refuses_to_be_served_over_http(folder):
+    command = [*TERCET, "run", EXAMPLE, "--http", "--port", str(free_port())]
+    refused = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert refused.returncode == 2
+    assert "local_only" in refused.stderr

@@ -1,0 +1,64 @@
+"""The migration guide's claims about calls, tried on all three frameworks."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tercet import Client, MCPError
+
+FRAMEWORKS = ("mcp", "fastmcp", "tercet")
+ERROR, RPC = "tool error", "JSON-RPC error"
+DEFAULTS = "took 10 False None []"
+
+
+def outcome(result):
+    return ERROR if result.is_error else result.text
+
+
+def structured(result):
+    return result.structured_content
+
+
+def blocks(result):
+    return ERROR if result.is_error else [block["type"] for block in result.content]
+
+
+# A tool, its arguments, what is looked at, and what that is on each framework.
+CLAIMS = [
+    ("ask", {}, outcome, RPC, ERROR, "ran 2"),
+    ("take", {"other": 1}, outcome, DEFAULTS, ERROR, ERROR),
+    ("take", {"where": {"citty": "x"}}, outcome, *["took 10 False any []"] * 2, ERROR),
+    ("take", {"n": True}, outcome, *["took 1 False None []"] * 2, ERROR),
+    ("take", {"flag": "yes"}, outcome, *["took 10 True None []"] * 2, ERROR),
+    ("take", {"n": None}, outcome, ERROR, ERROR, DEFAULTS),
+    ("take", {"ids": "[1]"}, outcome, "took 10 False None [1]", ERROR, "took 10 False None [1]"),
+    ("text", {}, structured, {"result": "a"}, {"result": "a"}, None),
+    ("numbers", {}, outcome, "1\n2", "[1,2]", "[1,2]"),
+    ("empty", {}, outcome, "[]", "", "[]"),
+    ("mapping", {}, structured, None, {"a": 1}, {"a": 1}),
+    ("subclass", {}, structured, {"name": "a", "secret": "b"}, {"name": "a"}, {"name": "a"}),
+    ("mistyped", {}, outcome, "5", "5", ERROR),
+    ("nan", {}, outcome, "NaN", ERROR, ERROR),
+    ("object", {}, blocks, ["text"], ["text"], ERROR),
+    ("bytes", {}, blocks, ERROR, ["text"], ["resource"]),
+    ("fail", {"told": True}, lambda result: result.text == "told", False, True, True),
+    ("fail", {"told": False}, lambda result: "secret" in result.text, False, True, False),
+    ("absent", {}, outcome, ERROR, ERROR, RPC),
+]
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+async def test_the_guide_says_what_each_framework_does(framework):
+    async with Client(
+        [sys.executable, Path(__file__).with_name("portable_server.py"), framework],
+        env={"FASTMCP_CHECK_FOR_UPDATES": "off"},
+        on_question=lambda *question: {"action": "accept", "content": {"name": "a"}},
+        on_stderr=lambda line: None,
+    ) as client:
+        for tool, arguments, look, *expected in CLAIMS:
+            try:
+                seen = look(await client.call_tool(tool, arguments))
+            except MCPError:
+                seen = RPC
+            assert seen == expected[FRAMEWORKS.index(framework)], (tool, arguments)
