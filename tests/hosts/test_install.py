@@ -241,7 +241,7 @@ def test_a_guarded_install_withholds_a_tool_that_changes_later(server, tmp_path)
     server.write_text(SERVER + "mcp.run()")
     words = ["--guard", "-e", "LEVEL=debug", "--", sys.executable, "server.py"]
     tercet("install", "claude-code", *words, input="y\n")
-    assert Path("notes.lock.json").exists()
+    assert Path("notes.tercet.lock.json").exists()
     server.write_text(server.read_text().replace("for good", "and more"))
     entry = installed()
     entry["env"]["HOSTS_OWN_KEY"] = "hunter2"

@@ -38,7 +38,7 @@ class Installation:
     @property
     def lock(self) -> Path:
         if self.settings.shared:
-            return Path.cwd() / f"{self.name}.lock.json"
+            return self.settings.path.with_name(f"{self.name}.tercet.lock.json")
         return self._own_file.with_suffix(".lock.json")
 
     @property

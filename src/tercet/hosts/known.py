@@ -52,6 +52,12 @@ def _folder_in(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).absolute()
 
 
+def _app_folder(app: str) -> Path:
+    if sys.platform == "darwin":  # where platformdirs heeds XDG_CONFIG_HOME, and these apps do not
+        return Path.home() / "Library" / "Application Support" / app
+    return user_config_path(app, appauthor=False, roaming=True)
+
+
 def _checkout(path: Path) -> Path | None:
     return next((each for each in (path, *path.parents) if (each / ".git").exists()), None)
 
@@ -72,7 +78,7 @@ def _claude_code_project() -> str:
 
 
 def _claude_desktop() -> Settings:
-    folder = user_config_path("Claude", appauthor=False, roaming=True)
+    folder = _app_folder("Claude")
     if sys.platform == "win32":  # the packaged app reads a copy of that folder that is its own
         packages = user_config_path("Packages", appauthor=False)
         folder = next(packages.glob("Claude_*/LocalCache/Roaming/Claude"), folder)
@@ -80,7 +86,7 @@ def _claude_desktop() -> Settings:
 
 
 def _vscode_profile() -> Settings:
-    folder = user_config_path("Code", appauthor=False, roaming=True)
+    folder = _app_folder("Code")
     return _personal(folder / "User" / "mcp.json", "servers")
 
 
