@@ -38,7 +38,8 @@ def test_every_python_block_is_taken_from_an_example(page):
 def test_every_example_is_named_by_a_test(path):
     tests = "".join(test.read_text(encoding="utf-8") for test in ROOT.glob("tests/*/test_*.py"))
     tests += (ROOT / "tests" / "test_docs.py").read_text(encoding="utf-8")
-    assert re.search(rf'["/]{path.stem}(\.py)?"', tests)
+    others = "".join(other.read_text(encoding="utf-8") for other in EXAMPLES)
+    assert re.search(rf'["/]{path.stem}(\.py)?"', tests) or f"from {path.stem} import" in others
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

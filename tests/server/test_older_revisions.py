@@ -123,3 +123,13 @@ async def test_a_form_is_lowered_for_the_first_revision_that_had_forms(mcp):
         "enumNames": ["Red"],
     }
     assert wire.text(reply) == "r"
+
+
+async def test_a_result_that_cannot_be_lowered_still_gets_a_reply():
+    async def spoil(ctx, call_next):
+        return {"content": [5]} if ctx.method == "tools/call" else await call_next(ctx)
+
+    async with wire.connected(MCPServer("test", middleware=[spoil])) as connection:
+        await connection.ask(wire.initialize("2024-11-05"))
+        reply = await connection.ask(wire.legacy("tools/call", {"name": "any"}))
+    assert reply["error"]["code"] == -32603

@@ -156,7 +156,9 @@ async def test_tool_errors_and_exposed_classes_are_shown():
     assert (result.is_error, result.text) == (True, "odd")
 
 
-@pytest.mark.parametrize(("raised", "sent"), [(42, 42), (-32002, -32602), (-32042, -32603)])
+@pytest.mark.parametrize(
+    ("raised", "sent"), [(42, 42), (-32002, -32602), (-32042, -32603), (-32020, -32603)]
+)
 async def test_an_mcp_error_passes_through_under_a_code_that_the_revision_allows(raised, sent):
     with pytest.raises(MCPError) as caught:
         await run(raising(MCPError(raised, "No.", {"why": 1})))
@@ -342,3 +344,39 @@ def test_importing_tercet_changes_neither_streams_nor_logging():
         "assert sys.stdout is out and not logging.getLogger().handlers; print('untouched')"
     )
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "untouched\n"
+
+
+async def test_another_frameworks_error_result_is_never_sent_as_a_success():
+    from mcp import types
+
+    foreign = types.CallToolResult(content=[], is_error=True)
+    _, result = await run(returning(..., foreign))
+    assert result.is_error and "Import CallToolResult from tercet" in result.text
+    with pytest.raises(DefinitionError, match="Import TextContent from tercet"):
+        await run(returning(list[types.TextContent], []))
+
+
+async def test_odd_progress_and_log_values_do_not_fail_the_call():
+    mcp = MCPServer("test")
+
+    @mcp.tool
+    async def it(ctx: Context) -> str:
+        await ctx.report_progress(float("nan"))
+        await ctx.report_progress(1, float("inf"), 5)
+        await ctx.error(ValueError("odd"))
+        return "done"
+
+    level = {"io.modelcontextprotocol/logLevel": "info"}
+    async with wire.connected(mcp) as connection:
+        progress = await connection.ask(wire.call("it", progressToken="t", **level))
+        log, reply = await connection.next(), await connection.next()
+    assert progress["params"] == {"progressToken": "t", "progress": 1, "message": "5"}
+    assert (log["params"]["data"], wire.text(reply)) == ("odd", "done")
+
+
+async def test_annotations_as_a_mapping_take_either_spelling_and_are_checked():
+    for name in ("readOnlyHint", "read_only_hint"):
+        tool, _ = await run(returning(int, 1), annotations={name: True})
+        assert tool["annotations"] == {"readOnlyHint": True}
+    with pytest.raises(DefinitionError, match="annotations="):
+        await run(returning(int, 1), annotations={"readOnlyHint": "yes"})

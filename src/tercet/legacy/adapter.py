@@ -14,6 +14,7 @@ from tercet.protocol.revisions import LOG_LEVELS, MODERN
 from tercet.server.channel import Channel
 from tercet.server.context import Context
 from tercet.server.dispatch import LISTEN, Route
+from tercet.server.failures import report
 from tercet.server.listing import capabilities
 from tercet.server.results import tool_error
 from tercet.server.runtime import Runtime
@@ -63,9 +64,12 @@ class Adapter:
                 await self.relay.ask(session, channel, result, params)
                 ctx = self._context(session, channel, id, method, params, source)
                 result = await self._handle(ctx)
+            return lower(result, method, session.revision, self._runtime.stamp)
         except (MCPError, ToolError) as error:
-            result = _lower_failure(ctx, error)
-        return lower(result, method, session.revision, self._runtime.stamp)
+            return lower(_lower_failure(ctx, error), method, session.revision, self._runtime.stamp)
+        except Exception as error:  # such as a middleware's malformed result
+            summary = f"The result could not be put in the form of revision {ctx.protocol_version}."
+            raise MCPError(errors.INTERNAL_ERROR, report(error, ctx, summary)) from None
 
     async def stream(self, session: Session, channel: Channel) -> None:
         """Serve the GET stream, which stands where a stateless client would listen."""

@@ -77,12 +77,17 @@ def _block(block: _Object, revision: Revision) -> _Object:
     return {"type": "text", "text": text}
 
 
+def _message(message: _Object, revision: Revision) -> _Object:
+    content = message["content"]
+    return (
+        message | {"content": _block(content, revision)} if isinstance(content, dict) else message
+    )
+
+
 _ENTRIES: dict[str, Callable[[_Object, Revision], _Object]] = {
     "tools": _tool,
     "content": _block,
-    "messages": lambda message, revision: (
-        message | {"content": _block(message["content"], revision)}
-    ),
+    "messages": _message,
     **dict.fromkeys(("prompts", "resources", "resourceTemplates", "contents"), trimmed),
 }
 
@@ -95,6 +100,8 @@ def lower_question(params: Raw, revision: Revision, id: str) -> _Object:
         del question["mode"]
         for name, field in question["requestedSchema"]["properties"].items():
             _lower_field(name, field, revision)
+    elif "messages" in question:
+        question["messages"] = [_message(message, revision) for message in question["messages"]]
     return question
 
 

@@ -27,16 +27,15 @@ class Lines:
 
     def feed(self, chunk: bytes) -> list[bytes | Overlong]:
         """The lines that `chunk` completes, without their newlines."""
-        if b"\n" not in chunk:  # much quicker than splitting, which shows on a long line
-            self._keep(chunk)
-            return []
-        *ends, rest = chunk.split(b"\n")
         lines: list[bytes | Overlong] = []
-        for end in ends:
+        start = 0
+        # `find` crosses a long line many times faster than `split`.
+        while (stop := chunk.find(b"\n", start)) >= 0:
+            end, start = chunk[start:stop], stop + 1
             is_whole = not self.size and len(end) <= self._limit
             lines.append(end if is_whole else self._complete(end))
-        if rest:
-            self._keep(rest)
+        if start < len(chunk):
+            self._keep(chunk[start:])
         return lines
 
     def _keep(self, part: bytes) -> None:

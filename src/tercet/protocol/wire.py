@@ -71,8 +71,6 @@ def parse(data: bytes, max_depth: int) -> Message:
         problem = f"The message nests deeper than {max_depth} levels. Send a flatter value."
         raise BadMessage(INVALID_REQUEST, problem, _salvage_id(data))
     try:
-        if not data.isascii():
-            data.decode()  # msgspec checks only the strings that it builds
         message = _decode(data)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise _diagnose(data, error) from None
@@ -121,12 +119,11 @@ _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 
 def is_nested_beyond(data: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`, judged without building any of it."""
-    outline = data.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE)
-    if outline.count(b"[") <= limit:
+    if _openings(data, limit) <= limit:
         return False
     if b"\\" in data:
-        unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-        outline = unescaped.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE)
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    outline = data.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE)
     outline = b"".join(outline.replace(b'""', b"").split(b'"')[::2])
     for _ in range(limit):
         if b"[" * (limit + 1) in outline:
@@ -135,6 +132,18 @@ def is_nested_beyond(data: bytes, limit: int) -> bool:
         if len(outline) == before:
             return False
     return b"[]" in outline
+
+
+def _openings(data: bytes, enough: int) -> int:
+    """Counts opening brackets, past `enough` at least."""
+    if len(data) < 16_384:
+        return data.count(b"{") + data.count(b"[")
+    found = 0
+    for bracket in b"{[":  # `find` crosses a long text many times faster than `count`
+        at = -1
+        while found <= enough and (at := data.find(bracket, at + 1)) >= 0:
+            found += 1
+    return found
 
 
 def read_params(data: bytes, shape: Any) -> Any:

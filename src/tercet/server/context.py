@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cached_property
@@ -151,7 +152,8 @@ class Context:
     ) -> Pending[None]:
         """Say how far the call has come. Progress that has not risen is not sent."""
         if self._meta.progress_token is not None or self._job is not None:
-            report = (_number(progress), total and _number(total), message and sendable(message))
+            text = None if message is None else sendable(str(message))
+            report = (_finite(progress), _finite(total), text)
             if asyncio._get_running_loop() is self._runtime.loop:
                 self._send_progress(*report)
             else:
@@ -299,8 +301,12 @@ class Context:
     def _ask(self, question: Question[T]) -> Pending[T]:
         return on_loop(self._runtime.loop, self._rounds.answer(question))
 
-    def _send_progress(self, progress: float, total: float | None, message: str | None) -> None:
+    def _send_progress(
+        self, progress: float | None, total: float | None, message: str | None
+    ) -> None:
         channel, token = self._channel, self._meta.progress_token
+        if progress is None:
+            return
         if self._job is not None and self._job.is_accepted:
             self._job.describe(progress, total, message)
         elif token is not None and progress > channel.progress and channel.backlog < BACKLOG_LIMIT:
@@ -317,9 +323,15 @@ class Context:
         if wanted is None or LOG_LEVELS.index(level) < LOG_LEVELS.index(wanted):
             return
         if self._channel.backlog < BACKLOG_LIMIT:
-            params = {"level": level, "data": data, **wire.present(logger=logger)}
+            try:
+                encoded = wire.encode(data)
+            except (TypeError, ValueError, RecursionError):  # a log line must not fail the call
+                encoded = wire.encode(sendable(str(data)))
+            params = {"level": level, "data": Raw(encoded), **wire.present(logger=logger)}
             self._channel.send(wire.notification("notifications/message", params))
 
 
-def _number(value: float) -> float:
-    return value if type(value) is int else float(value)  # such as one of NumPy's
+def _finite(value: float | None) -> float | None:
+    if value is None or type(value) is int:
+        return value
+    return float(value) if math.isfinite(value) else None  # NumPy's become Python's

@@ -7,7 +7,14 @@ from importlib import import_module
 from typing import TypeAlias, cast
 
 from tercet.protocol import errors, wire
-from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, MCPError, ToolError, quoted
+from tercet.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    MCPError,
+    Refusal,
+    ToolError,
+    quoted,
+)
 from tercet.protocol.revisions import CAPABILITIES_KEY, LOG_LEVELS, MODERN, VERSION_KEY
 from tercet.server.context import CURRENT, Context
 from tercet.server.failures import explain, report, sendable
@@ -26,6 +33,15 @@ _SENDABLE_RESERVED_CODES = (
     errors.MISSING_CAPABILITY,
     errors.UNSUPPORTED_VERSION,
 )
+
+
+_ABOUT_THE_MESSAGE = {
+    **{
+        code: code for code in (errors.PARSE_ERROR, errors.INVALID_REQUEST, errors.METHOD_NOT_FOUND)
+    },
+    errors.HEADER_MISMATCH: INTERNAL_ERROR,
+    errors.UNSUPPORTED_VERSION: INTERNAL_ERROR,
+}
 
 
 def call_tool(ctx: Context) -> Awaitable[bytes]:
@@ -114,6 +130,10 @@ def as_sendable(error: Exception, ctx: Context) -> MCPError:
     if isinstance(error, ToolError):
         return MCPError(INTERNAL_ERROR, sendable(str(error)))
     assert isinstance(error, MCPError)
+    if ctx._item is not None and error.code in _ABOUT_THE_MESSAGE:
+        # Too late to be about this request, and a client that believed it would send it again.
+        error.status = error.status if isinstance(error, Refusal) else 200
+        error.code = _ABOUT_THE_MESSAGE[error.code]
     if error.code == errors.LEGACY_RESOURCE_NOT_FOUND:
         error.code = INVALID_PARAMS
     elif error.code in range(-32099, -32019) and error.code not in _SENDABLE_RESERVED_CODES:

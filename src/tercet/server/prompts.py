@@ -72,8 +72,8 @@ def _turn(part: Any) -> tuple[str, Any]:
         raise wrong_type('the role "user" or "assistant"', role)
     if isinstance(content, str):
         return role, to_block(sendable(content))
-    if isinstance(content, CONTENT_TYPES):
+    if isinstance(content, CONTENT_TYPES) or (isinstance(content, dict) and "type" in content):
         return role, to_block(content)  # type: ignore[arg-type]
-    if isinstance(content, ResourceRef) or (isinstance(content, dict) and "type" in content):
+    if isinstance(content, ResourceRef):
         return role, content
     raise wrong_type("text, media, a ResourceRef, a message or a list of those", content)

@@ -1,5 +1,6 @@
 """Turns what a tool returns into a result. Each of the two channels is complete alone."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -26,6 +27,7 @@ _ERROR = b'%b"content":[{"type":"text","text":%b}],"isError":true}'
 _OBJECT = b'%b"content":[{"type":"text","text":%b}],"structuredContent":%b}'
 _WRAPPED = b'%b"content":[{"type":"text","text":%b}],"structuredContent":{"result":%b}}'
 
+_LONG = 4096
 _BYTES = (bytes, bytearray, memoryview)
 _CONTENT = (*CONTENT_TYPES, *_BYTES, CallToolResult)
 _READY = (*_CONTENT, TextResourceContents, BlobResourceContents)
@@ -53,6 +55,10 @@ class Results:
         self._structured = structured is not False
         self._template = _OBJECT
         members, data = members_of(returns), without_content(returns)
+        for member in members:
+            for part in _parts(member) or [member]:
+                if advice := _if_foreign(part):
+                    raise DefinitionError(f"{label}: its return type {advice}")
         # Such a list is blocks even when it happens to be empty, or to hold only text.
         self._lists_are_blocks = any(is_content(m) and _parts(m) for m in members)
         if schema is not None:
@@ -82,7 +88,11 @@ class Results:
     def _text(self, ctx: Context, value: Any) -> bytes:
         if not isinstance(value, str):
             raise wrong_type("a string", value)
-        return _TEXT % (ctx._runtime.stamp, encode(sendable(str.__str__(value))))
+        text = str.__str__(value)
+        if len(text) > _LONG:
+            with contextlib.suppress(UnicodeEncodeError):
+                return ctx._runtime.result(content=[TextContent(text)])  # two copies fewer
+        return _TEXT % (ctx._runtime.stamp, encode(sendable(text)))
 
     def _nothing(self, ctx: Context, value: Any) -> bytes:
         if value is not None:
@@ -109,6 +119,9 @@ class Results:
             return self._whole(ctx, value, self._any)
         if isinstance(value, _CONTENT):
             value = [value]
+        for kind in set(map(type, value)) if isinstance(value, list | tuple) else [type(value)]:
+            if advice := _if_foreign(kind):
+                raise ResultError(advice)
         if isinstance(value, list | tuple) and (
             self._lists_are_blocks or any(isinstance(part, _CONTENT) for part in value)
         ):
@@ -166,6 +179,15 @@ def without_content(annotation: Any) -> Any:
     parts = [part for m in members for part in ((is_content(m) and _parts(m)) or [m])]
     data = [part for part in parts if not is_content(part)]
     return Any if Any in data else Union[(*data, NoneType)]
+
+
+def _if_foreign(kind: Any) -> str | None:
+    """Another framework's block would pass for a record, and its error result for a success."""
+    package, name = getattr(kind, "__module__", "").partition(".")[0], getattr(kind, "__name__", "")
+    ours = "CallToolResult" if name == "ToolResult" else name
+    if package in ("mcp", "mcp_types", "fastmcp") and any(t.__name__ == ours for t in _READY):
+        return f"is {package}'s {name}. Import {ours} from tercet in its place."
+    return None
 
 
 def _parts(member: Any) -> list[Any]:

@@ -183,10 +183,11 @@ class Tool(Item):
     def _annotations(self) -> dict[str, Any] | None:
         hints = {"idempotentHint": True} if self.keyed else {}
         if (given := self.options.get("annotations")) is not None:
-            if isinstance(given, Mapping):
-                hints |= given
-            else:
-                hints |= msgspec.to_builtins(self.typed("annotations", ToolAnnotations))
+            try:
+                checked = ToolAnnotations(**given) if isinstance(given, Mapping) else None
+            except (TypeError, ValueError) as error:
+                raise DefinitionError(f"{self.label}: annotations= is not valid. {error}") from None
+            hints |= msgspec.to_builtins(checked or self.typed("annotations", ToolAnnotations))
         for option, hint in _HINTS.items():
             if self.options.get(option) is not None:
                 hints[hint] = self.typed(option, bool)

@@ -7,7 +7,7 @@ from typing import Any
 from tercet.protocol.errors import Refusal
 from tercet.server.channel import Channel
 from tercet.server.runtime import Runtime
-from tercet.transports.messages import too_large
+from tercet.transports.messages import expect_large_messages, too_large
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -64,13 +64,16 @@ class Exchange(Channel):
         kind = self.headers.get(b"content-type", b"application/json")
         if kind != b"application/json" and not kind.lower().startswith(b"application/json"):
             raise Refusal(415, "Send the header Content-Type: application/json.")
-        declared, limits = self.headers.get(b"content-length", b""), self._runtime.settings.limits
-        if declared.isdigit() and (len(declared) > 18 or int(declared) > limits.message_bytes):
-            raise too_large(limits)
+        declared = self.headers.get(b"content-length", b"")
+        if len(declared) > 3 and declared.isdigit():  # a shorter one is refused as it is read
+            limits = self._runtime.settings.limits
+            if len(declared) > 18 or int(declared) > limits.message_bytes:
+                raise too_large(limits)
 
     async def read_on(self, event: Mapping[str, Any]) -> bytes:
         """Read a body that is large or slow, from its first event. It counts against the limits."""
         runtime, parts = self._runtime, []
+        expect_large_messages()
         runtime.calls.take(self.account)
         try:
             while event["type"] == "http.request":

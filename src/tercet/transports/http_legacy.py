@@ -6,7 +6,14 @@ from tercet.legacy.adapter import Adapter
 from tercet.legacy.revisions import REVISIONS, UNSTATED
 from tercet.legacy.session import Session, from_id
 from tercet.protocol import wire
-from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, MCPError, Refusal, ToolError
+from tercet.protocol.errors import (
+    HEADER_MISMATCH,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    MCPError,
+    Refusal,
+    ToolError,
+)
 from tercet.server.dispatch import Route
 from tercet.server.listing import capabilities
 from tercet.server.runtime import Runtime
@@ -79,6 +86,8 @@ class LegacyEndpoint:
             if session is not None and error.code == INVALID_PARAMS and error.answerable:
                 error.status = 200
             raise error
+        if b"mcp-method" in exchange.headers or b"mcp-name" in exchange.headers:
+            raise MCPError(HEADER_MISMATCH, "Mcp-Method and Mcp-Name cannot stand for a batch.")
         exchange.cancels_on_disconnect = False
 
         async def answer(message: wire.Message, data: bytes) -> bytes | None:

@@ -69,6 +69,8 @@ class Pipe:
     def feed(self, line: bytes | Overlong) -> None:
         if isinstance(line, Overlong):
             return self.outlet.write(wire.error_response(line.id, too_large(self._limits)))
+        if not line or line.isspace():
+            return None
         try:
             message = wire.parse(line, self._limits.depth)
         except wire.BadMessage as error:
@@ -148,7 +150,7 @@ class Pipe:
             request = _Request(self, None)
             request.task = self._runtime.loop.create_task(self._answer_batch(request, members))
             self.requests.add(request)
-        elif error.answerable and line.strip():
+        elif error.answerable:
             self.outlet.write(wire.error_response(error.id, error))
         return None
 

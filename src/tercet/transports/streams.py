@@ -7,12 +7,17 @@ import asyncio
 import contextlib
 import os
 import stat
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import cache
 from queue import SimpleQueue
 
+from tercet.transports.messages import expect_large_messages
+
 CHUNK_BYTES = 64 * 1024
+_WIDE_BYTES = 1024 * 1024
 
 
 def _can_poll(loop: asyncio.AbstractEventLoop, descriptor: int) -> bool:
@@ -26,6 +31,17 @@ def _can_poll(loop: asyncio.AbstractEventLoop, descriptor: int) -> bool:
     return True
 
 
+@cache
+def _widen(descriptor: int) -> None:
+    """A pipe holds 64 KiB, so a large message would cost a wake-up for each of those."""
+    expect_large_messages()
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _WIDE_BYTES)
+
+
 class Reader:
     """Calls `on_chunk` on the loop with what arrives, and with `b""` at the end."""
 
@@ -35,6 +51,7 @@ class Reader:
         self._on_chunk = on_chunk
         self._is_polled = _can_poll(self._loop, descriptor)
         self._is_paused = True
+        self._wanted = CHUNK_BYTES
         self._turn = threading.Semaphore(0)
         if not self._is_polled:
             threading.Thread(target=self._pump, name="tercet-stdin", daemon=True).start()
@@ -53,11 +70,15 @@ class Reader:
 
     def _poll(self) -> None:
         try:
-            chunk = os.read(self._descriptor, CHUNK_BYTES)
+            chunk = os.read(self._descriptor, self._wanted)
         except BlockingIOError:
             return
         except OSError:
             chunk = b""
+        self._wanted = CHUNK_BYTES
+        if len(chunk) >= CHUNK_BYTES:
+            _widen(self._descriptor)
+            self._wanted = _WIDE_BYTES
         self._on_chunk(chunk)
 
     def _pump(self) -> None:
@@ -93,17 +114,24 @@ class Writer:
             threading.Thread(target=self._pump, name="tercet-stdout", daemon=True).start()
 
     def write(self, message: bytes) -> None:
-        line, written = message + b"\n", 0
+        if len(message) < CHUNK_BYTES:
+            return self._write(message + b"\n")
+        _widen(self._descriptor)
+        self._write(message)  # without the copy that joining would make
+        return self._write(b"\n")
+
+    def _write(self, data: bytes) -> None:
+        written = 0
         if self._queue is not None:
-            self._queue.put(line)
+            self._queue.put(data)
         else:
             if not self._waiting:
-                written = self._try(line)
-                if written == len(line):
+                written = self._try(data)
+                if written == len(data):
                     return
                 self._loop.add_writer(self._descriptor, self._poll)
-            self._waiting.append(memoryview(line)[written:])
-        self.backlog += len(line) - written
+            self._waiting.append(memoryview(data)[written:])
+        self.backlog += len(data) - written
 
     async def flush(self, patience: float) -> None:
         deadline = self._loop.time() + patience
