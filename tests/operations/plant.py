@@ -3,14 +3,21 @@
 import asyncio
 import json
 import os
+from contextvars import ContextVar
 from typing import Any
 
 from tercet import Caller, Context, Limits, MCPServer, ResourceNotFoundError, ToolError
+from tercet.transports import connection, listener
 
 if cap := int(os.environ.get("PLANT_MEMORY_CAP", 0)):
     import resource
 
     resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+
+
+# Waits that no option shortens, and that the tests would only sit through.
+connection.IDLE_SECONDS = float(os.environ.get("PLANT_IDLE_SECONDS", connection.IDLE_SECONDS))
+listener.LAME_DUCK_SECONDS = 0
 
 
 class TokenIsName:
@@ -26,11 +33,28 @@ mcp = MCPServer(
 crates = mcp.handles(str, ttl=600)
 released = asyncio.Event()
 holding = 0
+visits = ContextVar("visits", default=0)
 
 
 @mcp.tool
 async def measure(value: Any = None) -> int:
     return len(str(value))
+
+
+@mcp.tool
+async def fill(size: int) -> str:
+    return "x" * size
+
+
+@mcp.tool
+async def count_in_context() -> int:
+    visits.set(visits.get() + 1)
+    return visits.get()
+
+
+@mcp.tool
+async def step(ctx: Context) -> None:
+    await ctx.report_progress(1)
 
 
 @mcp.tool

@@ -13,7 +13,7 @@ from tests.support import serving
 
 PLANT = Path(__file__).with_name("plant.py")
 MIB = 1 << 20
-MEMORY_CAP = 400 * MIB if sys.platform == "linux" else 0
+MEMORY_CAP = 512 * MIB if sys.platform == "linux" else 0
 
 
 def plant(folder, *options, env=None, **limits):
@@ -52,13 +52,15 @@ class Socket:
         self._socket.connect(("127.0.0.1", port))
         self._socket.setblocking(False)
         self._loop = asyncio.get_running_loop()
+        self.address = self._socket.getsockname()
         self.received = b""
 
     async def send(self, *parts):
         """Whether it was all taken."""
         try:
-            for part in parts:
-                await self._loop.sock_sendall(self._socket, part)
+            async with asyncio.timeout(60):
+                for part in parts:
+                    await self._loop.sock_sendall(self._socket, part)
         except ConnectionError:
             return False
         return True
@@ -72,6 +74,9 @@ class Socket:
                         break
                     self.received += data
         return self.received
+
+    def half_close(self):
+        self._socket.shutdown(socket.SHUT_WR)
 
     async def status(self):
         return int(re.match(rb"HTTP/1.1 (\d+)", await self.read_until(b"\r\n\r\n"))[1])

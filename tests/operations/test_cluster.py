@@ -30,7 +30,12 @@ http {{
 
 
 @pytest.fixture
-def cluster(tmp_path, redis_server):
+def workers():
+    return 1
+
+
+@pytest.fixture
+def cluster(tmp_path, redis_server, workers):
     nginx, ports = program("nginx"), [free_port() for _ in range(3)]
     url = f"http://127.0.0.1:{ports[0]}/support/mcp"
     site = (ROOT / "docs/examples/nginx.conf").read_text()
@@ -45,7 +50,9 @@ def cluster(tmp_path, redis_server):
             "TERCET_STORE": redis_server.url,
         }
         desk = ROOT / "examples/support_desk/server.py"
-        instances = [stack.enter_context(serving(desk, env=env, port=port)) for port in ports[1:]]
+        instances = [serving(desk, "--workers", workers, env=env, port=port) for port in ports[1:]]
+        for instance in instances:
+            stack.enter_context(instance)
         command = [nginx, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
         front = stack.enter_context(Service(command, ports[0]))
         front.url, front.instances = url, instances
@@ -54,6 +61,8 @@ def cluster(tmp_path, redis_server):
         )
         yield front
         print(front.log)  # shown if the test fails
+        for instance in instances:
+            instance.process.terminate()  # so that they wind down together
 
 
 def served(instance):
@@ -117,6 +126,7 @@ async def test_the_whole_flow_works_through_a_round_robin_balancer(cluster, era)
     assert all(served(instance) >= 3 for instance in cluster.instances)
 
 
+@pytest.mark.parametrize("workers", [1, 2])
 async def test_a_rolling_restart_under_load_loses_no_call(cluster):
     replies, stopping = [], False
 

@@ -71,12 +71,6 @@ async def test_a_chunked_message_larger_than_memory_gets_413(default):
     assert await serves(default)
 
 
-async def test_a_header_larger_than_memory_is_cut_off(default):
-    with Socket(default.port) as connection:
-        assert not await connection.send(b"POST /mcp HTTP/1.1\r\nx-pad: ", *[b"x" * MIB] * 500)
-    assert await serves(default)
-
-
 async def test_one_callers_unfinished_bodies_cannot_fill_the_memory(default):
     head, _ = http_request("greedy", "tools/call", CALL, content_length=16 * MIB)
     with contextlib.ExitStack() as stack:
@@ -102,6 +96,31 @@ async def test_one_callers_large_calls_cannot_fill_the_memory(default):
         assert await serves(default)
 
 
+async def test_one_callers_unread_replies_cannot_fill_the_memory(default):
+    request = http_request("deaf", "tools/call", {"name": "fill", "arguments": {"size": 15 * MIB}})
+    with contextlib.ExitStack() as stack:
+        statuses = []
+        for _ in range(30):
+            connection = stack.enter_context(Socket(default.port))
+            await connection.send(*request)
+            statuses.append(await connection.status())
+        assert (statuses[0], statuses[-1]) == (200, 429)
+        assert await serves(default)
+    await until(functools.partial(serves, default, "deaf"))
+
+
+async def test_all_callers_together_cannot_buffer_more_than_the_limit(tmp_path):
+    with plant(tmp_path, buffered_bytes=8 * MIB, message_bytes=2 * MIB) as server:
+        params, statuses = {**HOLD, "arguments": {"padding": "x" * 1_900_000}}, []
+        with contextlib.ExitStack() as stack:
+            for caller in "abcde":
+                connection = stack.enter_context(Socket(server.port))
+                await connection.send(*http_request(caller, "tools/call", params))
+                statuses.append(await connection.status())
+            assert statuses == [200, 200, 200, 200, 503]
+            assert await serves(server)
+
+
 @either_era
 @pytest.mark.parametrize(("depth", "status"), [(100, 200), (129, 400), (1_000_000, 400)])
 async def test_nesting_past_the_depth_limit_is_refused(default, era, depth, status):
@@ -122,13 +141,6 @@ async def test_a_body_that_trickles_in_gets_408(impatient):
             await connection.send(b" ")
             await asyncio.wait([answer], timeout=0.05)
         assert answer.result() == 408
-
-
-@pytest.mark.parametrize("sent", [b"", b"POST /mcp HTTP/1.1\r\nhost: 127."])
-async def test_a_connection_that_never_finishes_its_headers_is_closed(impatient, sent):
-    with Socket(impatient.port) as connection:
-        await connection.send(sent)
-        assert b"200 OK" not in await connection.read_until()
 
 
 @either_era

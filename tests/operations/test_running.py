@@ -50,7 +50,8 @@ async def test_with_a_certificate_the_server_speaks_https_only(tmp_path, tls, wo
     trust = ssl.create_default_context(cafile=tls[0])
     with plant(tmp_path, "--tls-cert", tls[0], "--tls-key", tls[1], "--workers", workers) as server:
         async with Peer(server.url.replace("http:", "https:"), "alice", verify=trust) as peer:
-            assert await peer.text("measure", value="abc") == "3"
+            assert await peer.text("measure", value="x" * 3_000_000) == "3000000"
+            assert len(await peer.text("fill", size=3_000_000)) == 3_000_000
         async with Peer(server.url, "alice") as peer:
             with pytest.raises(httpx2.TransportError):
                 await peer.post("tools/list")

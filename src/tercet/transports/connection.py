@@ -6,9 +6,11 @@ sends a reply in one write, keeps one timer for its whole life, and limits a req
 
 import asyncio
 from collections import deque
+from contextvars import copy_context
 from http import HTTPStatus
+from itertools import chain
 from typing import Any, cast
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import httptools
 from uvicorn import Config
@@ -17,6 +19,8 @@ from uvicorn.server import ServerState
 from tercet.server.failures import logger
 
 MAX_HEAD_BYTES = 64 * 1024
+MAX_PIPELINED = 500
+"""The connection closes after this many waiting requests, and the client sends the rest again."""
 IDLE_SECONDS = 75
 """Longer than a balancer keeps a connection, so that it never uses one that we are closing."""
 
@@ -37,6 +41,7 @@ class Connection(asyncio.Protocol):
         self.is_last = server_state.lame_duck
         self.writable: asyncio.Event | None = None
         self._parser = httptools.HttpRequestParser(self)
+        self._context = copy_context()
         self._receiving: _Cycle | None = None
         self._url = b""
         self._headers: list[tuple[bytes, bytes]] = []
@@ -74,7 +79,8 @@ class Connection(asyncio.Protocol):
             except httptools.HttpParserUpgrade as upgrade:
                 self._decline_upgrade(data[upgrade.args[0] :])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._reject(400, "This is not a valid HTTP/1.1 request.")
+            if self._head_bytes <= MAX_HEAD_BYTES:
+                self._reject(400, "This is not a valid HTTP/1.1 request.")
         if self._head_bytes > MAX_HEAD_BYTES:
             self._reject(431, f"The request's headers are over {MAX_HEAD_BYTES:,} bytes.")
 
@@ -96,23 +102,30 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         parser = self._parser
+        if self._head_bytes > MAX_HEAD_BYTES:  # or else the same read held a large body
+            self._head_bytes = len(self._url) + sum(map(len, chain(*self._headers)))
+            if self._head_bytes > MAX_HEAD_BYTES:
+                raise httptools.HttpParserError
         if parser.should_upgrade():
             return
         path = self._url.partition(b"?")[0].decode("latin-1")
+        if path[:1] != "/":
+            path = urlsplit(path).path
         scope = self._scope.copy()
         scope["http_version"] = version = parser.get_http_version()
         scope["method"] = parser.get_method().decode()
         scope["path"] = unquote(path) if "%" in path else path
         scope["headers"] = self._headers
         self._head_bytes = 0
-        self._receiving = cycle = _Cycle(
-            self, scope, version == "1.1" and parser.should_keep_alive()
-        )
-        self.cycles.append(cycle)
-        if len(self.cycles) == 1:
-            self._start(cycle)
-        else:
-            self.transport.pause_reading()
+        ahead = len(self.cycles)
+        if ahead <= MAX_PIPELINED:
+            keep_alive = version == "1.1" and parser.should_keep_alive() and ahead < MAX_PIPELINED
+            self._receiving = cycle = _Cycle(self, scope, keep_alive)
+            self.cycles.append(cycle)
+            if ahead:
+                self.transport.pause_reading()
+            else:
+                self._start(cycle)
         self._url, self._headers = b"", []
 
     def on_body(self, part: bytes) -> None:
@@ -162,8 +175,8 @@ class Connection(asyncio.Protocol):
             self.transport.resume_reading()
 
     def _start(self, cycle: "_Cycle") -> None:
-        # A task for each request, so that no context variable passes from one to the next.
-        cycle.task = self.loop.create_task(cycle.run())
+        # Not the current context, which may be that of the request before, and another caller's.
+        cycle.task = self.loop.create_task(cycle.run(), context=self._context.copy())
         self.server.tasks.add(cycle.task)
 
     def _decline_upgrade(self, rest: bytes) -> None:
@@ -186,7 +199,7 @@ class Connection(asyncio.Protocol):
 
     def _tick(self) -> None:
         unwritten, self._unwritten = self._unwritten, self.transport.get_write_buffer_size()
-        is_active = bool(self.cycles) or self._unwritten < unwritten
+        is_active = (self.cycles and self.writable is None) or self._unwritten < unwritten
         self._idle_ticks = 0 if is_active else self._idle_ticks + 1
         if self._idle_ticks > _TICKS:
             self.transport.abort()
@@ -272,6 +285,8 @@ class _Cycle:
             if self.waiter is not None:
                 self.wake()
             connection.finish(keep_alive=self._keep_alive)
+            if connection.writable is not None:  # so the application knows what it still holds
+                await connection.writable.wait()
 
     def _encode_head(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
         connection = self._connection

@@ -5,12 +5,15 @@ import contextlib
 import multiprocessing
 import signal
 import socket
+import struct
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 import uvicorn
+from uvicorn.supervisors import Multiprocess
 
 from tercet.protocol.errors import DefinitionError
 from tercet.transports.connection import Connection
@@ -64,10 +67,8 @@ def serve(
         if rebuild is None:
             _serve_here(config, listener)
         else:
-            from uvicorn.supervisors import Multiprocess
-
             config = uvicorn.Config(_Worker(rebuild), factory=True, workers=workers, **options)
-            supervisor = Multiprocess(config, sockets=[listener])
+            supervisor = _Supervisor(config, sockets=[listener])
             supervisor.run()
             if any(
                 worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes
@@ -91,12 +92,46 @@ def _serve_here(config: uvicorn.Config, listener: socket.socket) -> None:
         # uvicorn raises a signal again once it has stopped for it. A graceful stop is no failure.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
-    server = uvicorn.Server(config)
+    server = _Server(config)
     new_loop = config.get_loop_factory() or asyncio.new_event_loop
     try:
         run_to_end(new_loop(), server.serve([listener]))
     except SystemExit:
         sys.exit(2)  # start-up failed, and uvicorn has said why
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        loop = asyncio.get_running_loop()
+        for listener in sockets or ():
+            loop.call_later(self.config.timeout_lame_duck / 2, _hold_off_newcomers, listener)
+        await super().shutdown(sockets)
+
+
+class _Supervisor(Multiprocess):
+    def join_all(self) -> None:
+        time.sleep(self.config.timeout_lame_duck / 2)
+        for listener in self.sockets:
+            _hold_off_newcomers(listener)
+            listener.close()  # or the port would stay open, unserved, while the workers finish
+        super().join_all()
+
+
+def _hold_off_newcomers(listener: socket.socket) -> None:
+    """Ignore new connections, while those that the kernel has already accepted are served.
+
+    Closing a port resets the connections in its queue, whose requests are then lost. A peer
+    that was ignored tries again, is refused, and knows that it can go elsewhere.
+    """
+    if sys.platform == "linux":
+        import ctypes
+
+        # Classic BPF: load the TCP flags; if SYN is set, drop the packet; otherwise keep it.
+        steps = [(0x30, 0, 0, 13), (0x45, 0, 1, 0x02), (0x06, 0, 0, 0), (0x06, 0, 0, 0xFFFFFFFF)]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        attach_filter, program = 26, struct.pack("HP", len(steps), ctypes.addressof(code))
+        with contextlib.suppress(OSError):  # some sandboxes have no socket filters
+            listener.setsockopt(socket.SOL_SOCKET, attach_filter, program)
 
 
 class _Worker:
