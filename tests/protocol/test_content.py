@@ -7,13 +7,17 @@ from tercet.protocol.content import (
     Annotations,
     AssistantMessage,
     Audio,
+    CallToolResult,
+    Completion,
     EmbeddedResource,
     Icon,
     Image,
+    ImageContent,
     Message,
     ResourceLink,
     TextContent,
     TextResourceContents,
+    ToolAnnotations,
     UserMessage,
     to_block,
 )
@@ -33,6 +37,8 @@ def sent(value):
         TextContent(type="text", text="x", annotations=Annotations(priority=1), meta={"a/b": 1}),
         ResourceLink("x://a", "a", mime_type="text/plain", icons=[Icon("data:,", "image/png")]),
         EmbeddedResource(TextResourceContents("x://a", "words", "text/plain")),
+        {"type": "resource", "resource": {"uri": "x://a", "blob": "", "mimeType": "image/png"}},
+        {"type": "text", "text": "x", "annotations": {"lastModified": "2025"}, "_meta": {"a": 1}},
     ],
 )
 def test_the_official_types_read_each_block_and_write_the_same(value):
@@ -68,7 +74,7 @@ def test_media_need_a_file_or_bytes(arguments):
 
 
 def test_messages_know_their_role():
-    messages = [UserMessage("a"), AssistantMessage("a"), Message("assistant", "a")]
+    messages = [UserMessage("a"), AssistantMessage("a"), Message("a", role="assistant")]
     assert [(message.role, message.content) for message in messages] == [
         ("user", "a"),
         ("assistant", "a"),
@@ -79,3 +85,29 @@ def test_messages_know_their_role():
 def test_an_arbitrary_object_is_not_content():
     with pytest.raises(TypeError, match="type object cannot be sent"):
         to_block(object())
+
+
+def test_a_member_can_be_given_by_its_wire_name():
+    assert ToolAnnotations(readOnlyHint=True) == ToolAnnotations(read_only_hint=True)
+    result = CallToolResult([{"type": "text", "text": "a"}], isError=True, _meta={"a": 1})
+    assert result == CallToolResult([TextContent("a")], is_error=True, meta={"a": 1})
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: TextContent(None), "TextContent: text"),
+        (lambda: ImageContent(b"aGk=", "image/png"), "ImageContent: data"),
+        (lambda: Annotations(priority=5), "Annotations: priority"),
+        (lambda: ToolAnnotations(readOnlyHint="yes"), "read_only_hint"),
+        (lambda: ToolAnnotations(readonly=True), "readonly"),
+        (lambda: Completion([1]), "Completion: values"),
+        (lambda: EmbeddedResource("words"), "TextResourceContents"),
+        (lambda: CallToolResult("words"), "list of blocks"),
+        (lambda: to_block({"type": "audio"}), "data"),
+        (lambda: to_block({"type": "video"}), "cannot be sent"),
+    ],
+)
+def test_what_a_host_would_reject_cannot_be_made(make, words):
+    with pytest.raises(TypeError, match=words):
+        make()

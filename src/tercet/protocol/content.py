@@ -1,16 +1,42 @@
 """What results and prompts are made of: the protocol's content blocks, and helpers for authors."""
 
 from binascii import b2a_base64
+from functools import cache
 from os import PathLike
 from os.path import splitext
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, StructMeta, ValidationError, convert, field, structs
 
 Role: TypeAlias = Literal["user", "assistant"]
 
 
-class _Wire(Struct, rename="camel", omit_defaults=True):
+class _Checked(StructMeta):
+    """Takes a field by its own name or its wire name, as the official SDK does, and checks it.
+
+    A host rejects a whole result, or a whole list, for one member of the wrong type.
+    """
+
+    def __call__(cls, /, *given: Any, **named: Any) -> Any:
+        fields = _fields(cls)
+        named = {fields[key].name if key in fields else key: named[key] for key in named}
+        made = super().__call__(*given, **named)
+        for name in (*cls.__struct_fields__[: len(given)], *named):
+            # msgspec cannot tell these unions' members apart, so their classes check them.
+            if name not in ("resource", "content"):
+                try:
+                    setattr(made, name, convert(getattr(made, name), fields[name].type))
+                except ValidationError as error:
+                    raise TypeError(f"{cls.__name__}: {name} is not valid. {error}.") from None
+        return made
+
+
+@cache
+def _fields(cls: Any) -> dict[str, structs.FieldInfo]:
+    return {key: each for each in structs.fields(cls) for key in (each.name, each.encode_name)}
+
+
+class _Wire(Struct, metaclass=_Checked, rename="camel", omit_defaults=True):
     """A struct that encodes to its wire form as it stands."""
 
 
@@ -27,7 +53,7 @@ class Annotations(_Wire, kw_only=True):
     """Hints on whom a resource or block is for, and how much it matters (0 to 1)."""
 
     audience: list[Role] | None = None
-    priority: float | None = None
+    priority: Annotated[float, Meta(ge=0, le=1)] | None = None
     last_modified: str | None = None
 
 
@@ -111,6 +137,14 @@ class EmbeddedResource(_Block):
     resource: TextResourceContents | BlobResourceContents
     type: Literal["resource"] = field(default_factory=lambda: "resource")
 
+    def __post_init__(self) -> None:
+        given: object = self.resource
+        if isinstance(given, dict):
+            kind = BlobResourceContents if "blob" in given else TextResourceContents
+            self.resource = kind(**given)
+        elif not isinstance(given, TextResourceContents | BlobResourceContents):
+            raise TypeError("EmbeddedResource takes TextResourceContents or BlobResourceContents.")
+
 
 ContentBlock: TypeAlias = (
     TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource
@@ -123,6 +157,11 @@ class CallToolResult(_WithMeta):
     content: list[ContentBlock]
     structured_content: Any = None
     is_error: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.content, list | tuple):
+            raise TypeError("CallToolResult: content takes a list of blocks. Put it in [].")
+        self.content = [to_block(b) if isinstance(b, dict) else b for b in self.content]
 
 
 class Completion(_Wire):
@@ -193,17 +232,15 @@ Content: TypeAlias = str | bytes | Image | Audio | ContentBlock
 class Message(Struct):
     """One turn of a prompt. The server turns its content into a block."""
 
-    role: Role
     content: Content | ResourceRef
-
-
-class UserMessage(Message, kw_only=True):
-    """A turn spoken by the user."""
-
     role: Role = "user"
 
 
-class AssistantMessage(Message, kw_only=True):
+class UserMessage(Message):
+    """A turn spoken by the user."""
+
+
+class AssistantMessage(Message):
     """A turn spoken by the model."""
 
     role: Role = "assistant"
@@ -221,17 +258,28 @@ CONTENT_TYPES: tuple[type, ...] = (
 )
 
 
+_BLOCKS: dict[object, type[ContentBlock]] = {
+    "text": TextContent,
+    "image": ImageContent,
+    "audio": AudioContent,
+    "resource_link": ResourceLink,
+    "resource": EmbeddedResource,
+}
+
+
 def to_base64(data: bytes) -> str:
     """Bytes as the protocol carries them."""
     return b2a_base64(data, newline=False).decode()
 
 
-def to_block(value: Content) -> ContentBlock:
-    """The block that carries `value`. A block is returned as it is."""
+def to_block(value: Content | dict[str, Any]) -> ContentBlock:
+    """The block that carries `value`. A dict is a block in its wire form."""
     if isinstance(value, str):
         return TextContent(value)
     if isinstance(value, _Block):
         return value
+    if isinstance(value, dict) and (kind := _BLOCKS.get(value.get("type"))):
+        return kind(**value)
     if isinstance(value, Image):
         return ImageContent(to_base64(value.read()), value.mime_type)
     if isinstance(value, Audio):

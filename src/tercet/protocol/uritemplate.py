@@ -8,10 +8,9 @@ the others leave: `{+path}` if there is one, and otherwise the first.
 import re
 from collections.abc import Mapping
 from os.path import splitdrive
-from urllib.parse import quote, unquote
 
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
-_CLIMBS_OUT = re.compile(r"\0|^(?:[A-Za-z]:)?[/\\]|(?:^|[/\\])\.\. *(?:[/\\]|\Z)")
+_CLIMBS_OUT = r"\0|^(?:[A-Za-z]:)?[/\\]|(?:^|[/\\])\.\. *(?:[/\\]|\Z)"
 
 # For each operator: the literal before its first variable, and the one before each later one.
 _PATH_OPERATORS = {
@@ -63,19 +62,23 @@ class UriTemplate:
 
     def match(self, uri: str) -> dict[str, str] | None:
         """The decoded values in `uri`, or None if it does not fit. Raises `UnsafeValue`."""
+        if len(self.names) == 1 and self._open:  # the usual case: one plain word or number
+            first, last = self._literals
+            value = uri[len(first) : len(uri) - len(last)]
+            if value.isalnum() and uri == f"{first}{value}{last}":
+                return {self._open: value}
         query = ""
         if self._query:
             uri, _, query = uri.partition(self._query_mark)
         values = self._match_path(uri)
         if values is None or (query and not self._match_query(query, values)):
             return None
-        for value in values.values():
-            if not value.isalnum():
-                return self._decoded(values)
-        return values
+        return self._decoded(values) if "%" in uri or "%" in query else self._confined(values)
 
     def expand(self, values: Mapping[str, object]) -> str:
         """The URI for these values. A query variable that is absent or None is left out."""
+        from urllib.parse import quote
+
         uri = self._literals[0]
         for name, literal in zip(self._path, self._literals[1:], strict=True):
             if values.get(name) is None:
@@ -124,12 +127,16 @@ class UriTemplate:
         return True
 
     def _decoded(self, values: dict[str, str]) -> dict[str, str] | None:
+        from urllib.parse import unquote
+
         try:
-            values = {name: unquote(value, errors="strict") for name, value in values.items()}
+            return self._confined({k: unquote(v, errors="strict") for k, v in values.items()})
         except UnicodeDecodeError:
             return None
+
+    def _confined(self, values: dict[str, str]) -> dict[str, str]:
         for name, value in values.items():
-            if _CLIMBS_OUT.search(value) or splitdrive(value)[0]:
+            if not value.isalnum() and (re.search(_CLIMBS_OUT, value) or splitdrive(value)[0]):
                 raise UnsafeValue(
                     f'The value of "{name}" in {self.text} is refused: '
                     'it may not be an absolute path, or hold a ".." segment or a NUL.'
