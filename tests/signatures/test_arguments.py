@@ -1,4 +1,5 @@
 import enum
+import gc
 import json
 import subprocess
 import sys
@@ -530,3 +531,63 @@ Codec(list[Row], label="").encode([Row(1)])
 print(*{"pydantic", "jsonschema_rs", "docstring_parser", "numpy"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+class Size(enum.Enum):
+    SMALL = (640, 480)
+
+
+class Kind(enum.Enum):
+    BOX = "box"
+    BAG = "bag"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "given", "delivered"),
+    [
+        (object, "a", "a"),
+        (dict[str, object], {"a": [1]}, {"a": [1]}),
+        (Size, [640, 480], Size.SMALL),
+        (list[Literal[Kind.BOX]], ["box"], [Kind.BOX]),
+    ],
+)
+def test_what_the_schema_of_an_unusual_type_allows_is_taken(take, annotation, given, delivered):
+    assert send(take(annotation), x=given) == {"x": delivered}
+
+
+def test_a_field_that_the_constructor_does_not_take_is_not_offered():
+    decoder = taking(Seeded)
+    assert list(decoder.schema["properties"]["x"]["properties"]) == ["seed"]
+    assert refusal(decoder, x={"seed": 1, "double": 5}).startswith("x.double: unknown key")
+
+
+def test_a_fault_inside_a_mapping_has_a_readable_path():
+    with pytest.raises(ArgumentError, match=r"^x\.\*: Number out of range"):
+        taking(dict).decode(b'{"x": {"a": 1e999}}')
+
+
+def test_blank_text_means_the_default_unless_it_is_a_value():
+    def fn(on: date | None = None, kind: Kind = Kind.BAG, cost: Decimal = 1, note: str = "-"): ...
+
+    blanks = dict.fromkeys(["on", "kind", "cost", "note"], "")
+    delivered = arguments(fn).from_strings(blanks)
+    assert delivered == {"on": None, "kind": Kind.BAG, "cost": 1, "note": ""}
+
+
+def test_zeros_may_pad_an_integer_that_can_only_come_as_text():
+    assert taking(int).from_strings({"x": "05"}) == {"x": 5}
+    assert taking(int | str).from_strings({"x": "05"}) == {"x": "05"}
+
+
+def test_the_collector_rests_only_while_a_large_argument_is_decoded():
+    @dataclass
+    class Probe:
+        text: str
+
+        def __post_init__(self):
+            self.collecting = gc.isenabled()
+
+    decoder, large = taking(Probe), "x" * 2**20
+    assert not send(decoder, x={"text": large})["x"].collecting
+    refusal(decoder, x=large)
+    assert send(decoder, x={"text": ""})["x"].collecting

@@ -288,3 +288,27 @@ def test_an_annotation_describes_a_parameter_ahead_of_the_docstring():
     assert [p["description"] for p in schema["properties"].values()] == [f"{c}." for c in "ABCDE"]
     assert schema["required"] == ["a", "b", "c", "e"]
     assert send(arguments(fn), a=1, b=1, c=1, e=1)["d"] == 4
+
+
+class Oddly:
+    def named(this, n: int): ...
+
+    @staticmethod
+    def static(n): ...
+
+
+def test_an_unbound_method_is_known_whatever_it_calls_its_instance():
+    with pytest.raises(DefinitionError, match=r'unbound method.*"this"'):
+        signature(Oddly.named)
+    assert [list(signature(fn).parameters) for fn in (Oddly().named, Oddly.static)] == [["n"]] * 2
+
+
+def test_bulleted_arguments_are_described():
+    def fn(a: int):
+        """Do it.
+
+        Args:
+            - a: The first.
+        """
+
+    assert signature(fn).parameters["a"].description == "The first."

@@ -1,5 +1,7 @@
 import math
+import sqlite3
 import threading
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -273,3 +275,19 @@ def test_a_hand_written_schema_is_enforced_without_repeating_the_value():
     assert mismatch(Any, {"mail": 1}, schema=schema).startswith("result.mail: expected a string")
     told = mismatch(Any, {"mail": "hunter2"}, schema=schema)
     assert told == "result: a string breaks the rule at #/properties/mail/format"
+
+
+def test_ready_made_json_cannot_break_the_line_that_carries_it():
+    assert codec(Any).encode({"a": msgspec.Raw(b'{\r\n"b": 1.10\n}')}) == b'{"a":{"b":1.10}}'
+
+
+def test_the_sum_of_no_decimals_is_a_decimal_but_a_decimal_is_no_float():
+    assert sent(Decimal | None, sum([])) == "0"
+    assert mismatch(float, Decimal(1)) == "result: expected a number, got an instance of Decimal"
+
+
+def test_a_database_row_is_a_mapping_unless_a_column_would_be_lost():
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.row_factory = sqlite3.Row
+        assert sent(list[dict], db.execute("select 1 a, 2 b").fetchall()) == [{"a": 1, "b": 2}]
+        assert "Row" in mismatch(dict, db.execute("select 1 a, 2 a").fetchone())

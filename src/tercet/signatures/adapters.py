@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from tercet.protocol.errors import DefinitionError
-from tercet.signatures import encoding, hints
+from tercet.signatures import encoding, hints, portable
 from tercet.signatures.describe import Description, NeedsPydantic, Schema
 from tercet.signatures.faults import Fault, unreadable
 from tercet.signatures.shapes import Shape, Shapes
@@ -31,6 +31,15 @@ class Adapter:
         return Shapes(self.schema, generated=True).of(self.schema)
 
     @functools.cached_property
+    def as_input(self) -> Schema:
+        """Its portable input schema. Every parameter of this type shares it."""
+        return portable.publish(self.schema, output=False)
+
+    @functools.cached_property
+    def as_output(self) -> Schema:
+        return portable.publish(self.schema, output=True)
+
+    @functools.cached_property
     def read(self) -> Callable[[bytes | msgspec.Raw], Any]:
         """Builds the declared type from JSON that fits the shape, or raises a ValueError."""
         return msgspec.json.Decoder(self.annotation, dec_hook=build_path).decode
@@ -50,12 +59,14 @@ class Adapter:
         if not isinstance(error, msgspec.ValidationError):
             return [((), unreadable(error))]
         problem, _, place = str(error).replace("`key` in ", "").partition(" - at `$")
-        steps = re.findall(r"\.([^.\[`]+)|\[(\d+)\]", place)
+        steps = re.findall(r"\.([^.\[`]+)|\[(\d+)\]", place.replace("[...]", ".*"))
         return [(tuple(key or int(index) for key, index in steps), problem)]
 
 
 def build_path(cls: Any, value: Any) -> Any:
-    """Paths are the one described type that msgspec leaves to a hook."""
+    """Paths and `object` are the described types that msgspec leaves to a hook."""
+    if cls is object:
+        return value
     if not (isinstance(value, str) and issubclass(cls, os.PathLike)):
         raise TypeError("Expected `str`")
     return cls(value)
@@ -79,6 +90,8 @@ def adapter_for(annotation: Any, *, output: bool, what: str) -> Adapter:
 
 
 def shared_adapter(annotation: Any, output: bool) -> Adapter:
+    if type(annotation) is type:
+        return _remembered(annotation, "", output)
     try:
         hash(annotation)
     except TypeError:

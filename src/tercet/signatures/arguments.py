@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import gc
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -28,6 +29,8 @@ from tercet.signatures.shapes import Shape, Shapes
 
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 
+_LARGE_BYTES = 256 * 1024
+
 
 class Arguments:
     """A function's input schema and the decoder that enforces it.
@@ -35,10 +38,6 @@ class Arguments:
     Keys in `ignore` are dropped unless they name a parameter. `extra` parameters are the server's
     own, decoded beside the function's. A hand-written `schema` replaces the function's types.
     """
-
-    schema: Schema
-    decode: Callable[[bytes | Raw], dict[str, Any]]
-    """Fresh keywords from a JSON object, or `ArgumentError`."""
 
     def __init__(
         self,
@@ -65,30 +64,51 @@ class Arguments:
         else:
             decoder = _Typed(signature.label, [*signature.parameters.values(), *extra], ignore)
         self._decoder = decoder
-        self.schema, self.decode = decoder.schema, decoder.decode
+
+    @property
+    def schema(self) -> Schema:
+        return self._decoder.schema
+
+    @functools.cached_property
+    def decode(self) -> Callable[[bytes | Raw], dict[str, Any]]:
+        """Fresh keywords from a JSON object, or `ArgumentError`."""
+        return self._decoder.decode
 
     def from_strings(self, values: Mapping[str, str]) -> dict[str, Any]:
         """Keywords from prompt arguments or a URI's variables, where every value is text."""
         members: dict[str, Any] = dict(values)
-        for key, shape in self._not_text:
-            text = members.get(key)
-            if text == "" and key not in self._decoder.shape.required:
-                del members[key]  # a field that the user left blank
-            elif type(text) is str and "integer" in shape.kinds and _is_natural(text):
-                members[key] = int(text)  # as repair would, without its cost
+        for key, text in values.items():
+            if key in self._integers and text.isascii() and text.isdigit() and len(text) < 19:
+                members[key] = int(text)  # zeros may pad it, as in logs://2025/01/05
+            elif not text and self._may_be_left_blank(key):
+                del members[key]
         try:
             return self.decode(encode(members))
         except UnicodeEncodeError as error:
             raise ArgumentError(unreadable(error)) from None
 
     @functools.cached_property
-    def _not_text(self) -> list[tuple[str, Shape]]:
+    def _integers(self) -> set[str]:
         shapes = self._decoder.shape.properties.items()
-        return [(key, shape) for key, shape in shapes if "string" not in shape.kinds]
+        return {key for key, shape in shapes if shape.kinds & {"integer", "string"} == {"integer"}}
+
+    def _may_be_left_blank(self, key: str) -> bool:
+        """Hosts send "" for an untouched field. It means the default, unless it is a value."""
+        from tercet.signatures.fitting import ArgumentFitting
+
+        fitting, shape = ArgumentFitting(), self._decoder.shape
+        if key in shape.properties and key not in shape.required:
+            fitting.fit("", shape.properties[key], ())
+        return bool(fitting.faults)
 
 
-def _is_natural(text: str) -> bool:
-    return text.isascii() and text.isdigit() and len(text) < 19 and text[0] != "0"
+def _uncollected(decode: Callable[[Any], dict[str, Any]], raw: bytes | Raw) -> dict[str, Any]:
+    """Decoding makes no garbage, yet the collector would walk the growing value many times over."""
+    gc.disable()
+    try:
+        return decode(raw)
+    finally:
+        gc.enable()
 
 
 class _Typed:
@@ -100,17 +120,18 @@ class _Typed:
             p.key: adapter_for(p.annotation, output=False, what=f'{label}: parameter "{p.name}"')
             for p in parameters
         }
-        self._defaults = {p.name: _maker(p.default) for p in parameters if not p.required}
-        self._ignore = [key for key in ignore if key not in self._adapters]
-        self._apart = [p for p in parameters if not self._adapters[p.key].trusted]
-        self.schema = self._publish()
+        self._ignore = ignore
+        self._apart = tuple(p for p in parameters if not self._adapters[p.key].trusted)
 
-    def _publish(self) -> Schema:
+    @functools.cached_property
+    def schema(self) -> Schema:
         definitions: Schema = {}
         properties = {}
         for parameter in self._parameters:
-            exact = self._adapters[parameter.key].schema
-            schema = portable.publish(exact, output=False, shared=definitions)
+            adapter = self._adapters[parameter.key]
+            schema = dict(adapter.as_input)
+            if "$defs" in schema:
+                schema = portable.publish(adapter.schema, output=False, shared=definitions)
             if parameter.description:
                 schema["description"] = parameter.description
             if not parameter.required:
@@ -143,7 +164,7 @@ class _Typed:
             elif _is_shared_safely(p.default):
                 fields.append((p.name, p.annotation, p.default))
             else:
-                default = msgspec.field(default_factory=self._defaults[p.name])
+                default = msgspec.field(default_factory=functools.partial(_fresh, p.default))
                 fields.append((p.name, p.annotation, default))
         keys = {p.name: p.key for p in self._parameters}
         struct = msgspec.defstruct(
@@ -152,11 +173,13 @@ class _Typed:
         return msgspec.json.Decoder(struct, dec_hook=build_path).decode
 
     def decode(self, raw: bytes | Raw) -> dict[str, Any]:
+        if len(raw) > _LARGE_BYTES and gc.isenabled():
+            return _uncollected(self.decode, raw)
         try:
             keywords = asdict(self._strict(raw))
             for parameter in self._apart:
                 if (data := keywords[parameter.name]) is UNSET:
-                    keywords[parameter.name] = self._defaults[parameter.name]()
+                    keywords[parameter.name] = _fresh(parameter.default)
                 else:
                     adapter = self._adapters[parameter.key]
                     adapter.shape.check(data)
@@ -173,7 +196,7 @@ class _Typed:
         fitting = ArgumentFitting()
         try:
             members = _members(raw)
-            for key in self._ignore:
+            for key in set(self._ignore) - self._adapters.keys():
                 members.pop(key, None)
             members = fitting.object(members, self.shape, ())
         except UNREADABLE as error:
@@ -187,7 +210,7 @@ class _Typed:
             if key in spoilt:
                 continue
             if key not in members:
-                keywords[name] = self._defaults[name]()
+                keywords[name] = _fresh(parameter.default)
                 continue
             adapter = self._adapters[key]
             try:
@@ -206,10 +229,10 @@ def _is_shared_safely(default: Any) -> bool:
     return not (holds_others or cls.__hash__ is None or hasattr(cls, "__pydantic_fields__"))
 
 
-def _maker(default: Any) -> Callable[[], Any]:
+def _fresh(default: Any) -> Any:
     if isinstance(default, hints.Factory):
-        return default.make
-    return (lambda: default) if _is_shared_safely(default) else (lambda: copy.deepcopy(default))
+        return default.make()
+    return default if _is_shared_safely(default) else copy.deepcopy(default)
 
 
 class _Untyped:
@@ -234,7 +257,6 @@ class _Untyped:
                     "take from its caller. Add a parameter of that name, or **arguments."
                 )
         parameters = signature.parameters
-        self._defaults = {p.name: _maker(p.default) for p in parameters.values() if not p.required}
         self._extra = _Typed(signature.label, list(extra), ()) if extra else None
         self._extra_keys = {parameter.key for parameter in extra}
         self._dropped = {*ignore} - {*self.shape.properties, *parameters} | self._extra_keys
@@ -254,15 +276,17 @@ class _Untyped:
         return {key: value for key, value in members.items() if key not in self._dropped}
 
     def decode(self, raw: bytes | Raw) -> dict[str, Any]:
+        if len(raw) > _LARGE_BYTES and gc.isenabled():
+            return _uncollected(self.decode, raw)
         keywords: dict[str, Any] = self._judge.read(raw, self._own)
         names = list(self._signature.parameters)
         strays = islice((key for key in keywords if not self._takes(key)), MAX_FAULTS + 1)
         faults: list[Fault] = [((key,), unknown_key(key, names)) for key in strays]
-        for name in names:
-            if name in self._defaults and name not in keywords:
-                keywords[name] = self._defaults[name]()
-            elif name not in keywords:
+        for name, parameter in self._signature.parameters.items():
+            if name not in keywords and parameter.required:
                 faults.append(((name,), "missing"))
+            elif name not in keywords:
+                keywords[name] = _fresh(parameter.default)
         if faults:
             raise ArgumentError(faults)
         if self._extra:

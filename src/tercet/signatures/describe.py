@@ -119,7 +119,7 @@ class Description:
             unique = {"uniqueItems": True} if cls in _SETS else {}
             return {"type": "array", "items": self._of(args[0]) if args else {}, **unique}
         if cls is tuple:
-            if not args or args[-1] is ...:
+            if getattr(base, "__args__", None) != () and (not args or args[-1] is ...):
                 return {"type": "array", "items": self._of(args[0]) if args else {}}
             return _row([self._of(arg) for arg in args], len(args))
         if cls in _MAPPINGS:
@@ -206,11 +206,13 @@ def decimal(*, output: bool) -> Schema:
 
 def default_of(default: Any) -> Schema:
     """The `default` keyword, if the value is fixed and has a JSON form."""
+    if default is None or type(default) in (int, bool):
+        return {"default": default}
     try:
         shown = plain(default)
     except UNWRITABLE:
         return {}
-    return {"default": shown} if shown is not None or default is None else {}
+    return {"default": shown} if shown is not None else {}
 
 
 def admitting_default(schema: Schema) -> Schema:

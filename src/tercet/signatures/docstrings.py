@@ -14,10 +14,12 @@ def split(docstring: str | None, *, attributes: bool = False) -> tuple[str | Non
     Only those sections go to the parser, so examples and notes stay as they were written.
     With `attributes`, a class's "Attributes" section counts as one.
     """
+    if not docstring or ("\n" not in docstring and ":" not in docstring):
+        return (docstring or "").strip() or None, {}
     google, numpy = _GOOGLE, _NUMPY
     if attributes:
         google, numpy = google | {"Attributes:"}, numpy | {"Attributes"}
-    lines = inspect.cleandoc(docstring or "").splitlines()
+    lines = inspect.cleandoc(docstring).splitlines()
     kept: list[str] = []
     described: dict[str, str] = {}
     at = 0
@@ -77,7 +79,7 @@ def _parse(style: str, section: list[str]) -> dict[str, str] | None:
     except docstring_parser.ParseError:
         return None
     return {
-        name.strip(" *`"): " ".join(parameter.description.split())
+        name.strip(" *`-"): " ".join(parameter.description.split())
         for parameter in parsed.params
         if parameter.description
         for name in parameter.arg_name.split(",")

@@ -27,6 +27,8 @@ def simplify(value: Any) -> Any:
         return str(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if "sqlite3" in packages and cls.__name__ == "Row" and len(row := dict(value)) == len(value):
+        return row  # unless two columns share a name
     if isinstance(value, deque | range | MappingView):
         return list(value)  # type: ignore[arg-type]
     if isinstance(value, str | date):

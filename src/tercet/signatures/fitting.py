@@ -253,15 +253,19 @@ class ResultFitting(Fitting):
         if id(value) not in self._opened:  # once, so that a union knows it when it comes again
             self._opened[id(value)] = value, _open(value)
         opened = self._opened[id(value)][1]
+        if type(value) is Decimal and "string" not in shape.kinds:
+            return self.refuse(value, shape, path)  # as what it is, not as the string it would be
         return self.fit_plain(opened, shape, path, declared=is_record(type(value)))
 
     def repair(self, value: Any, shape: Shape) -> Any:
         if type(value) is float and not math.isfinite(value):
             return None
+        if type(value) is int and shape.is_decimal:  # such as the sum of no decimals
+            return str(value)
         return super().repair(value, shape)
 
     def got(self, value: Any) -> str:
-        if kind := kind_of(value):
+        if type(value) is not Decimal and (kind := kind_of(value)):
             return wording.KINDS[kind]
         if isinstance(value, dict):
             return "a mapping whose keys are not all strings or numbers"

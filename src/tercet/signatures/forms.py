@@ -38,7 +38,7 @@ class Form:
             return
         what = f"The form {hints.show(source)}"
         self._adapter = adapter_for(source, output=False, what="The form")
-        whole = portable.publish(self._adapter.schema, output=False)
+        whole = self._adapter.as_input
         self._is_bare = whole.get("type") != "object"
         if self._is_bare:
             whole = {"properties": {"value": whole}, "required": ["value"]}

@@ -27,6 +27,7 @@ __all__ = ["REQUIRED", "Parameter", "Signature", "name_of"]
 
 _FRAMEWORKS = {"mcp", "fastmcp", "fastapi", "uncalled_for", "docket"}
 _INJECTORS = {"Dependency", "Depends", "Resolve"}
+_SCALARS = (str, int, float, bool)
 
 
 class Parameter(msgspec.Struct, frozen=True):
@@ -67,12 +68,17 @@ class Signature:
         # What a partial has bound is the author's choice, so the caller cannot override it.
         bound = {name for f in layers if isinstance(f, functools.partial) for name in f.keywords}
         parameters = [p for p in signature.parameters.values() if p.name not in bound]
-        self.reserved = bound
-        """Keywords that the caller must never supply, even through `**`."""
-        for position, parameter in enumerate(parameters):
-            self._check_form(parameter, position)
+        if parameters and _is_unbound(fn, self._source, parameters[0]):
+            raise self._error(
+                "it is an unbound method, so the caller would have to supply "
+                f'"{parameters[0].name}". '
+                "Register it from an instance, as in mcp.tool(service.method)."
+            )
+        for parameter in parameters:
+            self._check_form(parameter)
             self._sort(parameter)
-        self.reserved |= {*self.context_names, *self.dependencies}
+        self.reserved = (*bound, *self.context_names, *self.dependencies)
+        """Keywords that the caller must never supply, even through `**`."""
         self._returns = fn if isinstance(fn, type) else signature.return_annotation
 
         self.is_async = any(map(inspect.iscoroutinefunction, layers))
@@ -99,19 +105,12 @@ class Signature:
             problem = f"its signature cannot be read ({error}). Wrap it in a typed function."
             raise self._error(problem) from None
 
-    def _check_form(self, parameter: inspect.Parameter, position: int) -> None:
+    def _check_form(self, parameter: inspect.Parameter) -> None:
         name, bare = parameter.name, parameter.annotation is parameter.empty
         if parameter.kind is parameter.VAR_POSITIONAL:
             raise self._error(
                 f"*{name} has no names for a caller to use. Name each parameter or take a list; "
                 "if this is a decorator's wrapper, give it @functools.wraps."
-            )
-        in_class = getattr(self._source, "__qualname__", "").rpartition(".")[0]
-        is_method = bare or (in_class and not in_class.endswith("<locals>"))
-        if position == 0 and name in ("self", "cls") and is_method:
-            raise self._error(
-                f'it is an unbound method, so the caller would have to supply "{name}". '
-                "Register it from an instance, as in mcp.tool(service.method)."
             )
         if name == "ctx" and bare:
             raise self._error(
@@ -128,6 +127,10 @@ class Signature:
             self.dependencies[name] = default
             return
         annotation = self._resolve(parameter.annotation, f'parameter "{name}"')
+        default = REQUIRED if default is parameter.empty else default
+        if annotation in _SCALARS and (default is REQUIRED or type(default) in _SCALARS):
+            self.parameters[name] = Parameter(name, annotation, default, self._described.get(name))
+            return
         members = list(alternatives(annotation))
         classes = [get_origin(base) or base for base, _ in members]
         notes = [note for _, some in members for note in some]
@@ -137,7 +140,6 @@ class Signature:
         elif any(isinstance(c, type) and issubclass(c, self._context_type) for c in classes):
             self.context_names += (name,)
         else:
-            default = REQUIRED if default is parameter.empty else default
             self.parameters[name] = _supplied(name, annotation, default, self._described.get(name))
 
     def _refuse_foreign(self, name: str, classes: list[Any], notes: list[Any]) -> None:
@@ -247,6 +249,15 @@ def _locals(fn: Any) -> dict[str, Any]:
             names = {**frame.f_locals, **names}
         frame = frame.f_back
     return names
+
+
+def _is_unbound(fn: Any, source: Any, first: inspect.Parameter) -> bool:
+    scope, _, name = getattr(source, "__qualname__", "").rpartition(".")
+    bare = first.annotation is first.empty
+    if first.name in ("self", "cls"):
+        return bare or bool(scope and not scope.endswith("<locals>"))
+    owner = getattr(source, "__globals__", {}).get(scope)
+    return bare and isinstance(owner, type) and vars(owner).get(name) is fn
 
 
 def _is_plain_wrapper(layer: Any) -> bool:

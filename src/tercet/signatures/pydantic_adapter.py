@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import operator
 from collections.abc import Callable
@@ -147,6 +148,10 @@ class _Generator(GenerateJsonSchema):
         with contextlib.suppress(NameError):  # Pydantic finds local names that typing cannot
             for field in hints.fields_of(schema["cls"]):
                 _add_notes(described.get("properties", {}).get(field.key, {}), field.annotation)
+        for own in dataclasses.fields(schema["cls"]) if self.mode == "validation" else ():
+            if not own.init:  # what a caller sent for it would be dropped
+                described.get("properties", {}).pop(own.name, None)
+                described["required"] = [k for k in described.get("required", ()) if k != own.name]
         return described
 
     def datetime_schema(self, schema: Any) -> Schema:
@@ -190,12 +195,26 @@ def _translate(annotation: Any, output: bool) -> Any:
     cls, args = get_origin(annotation) or annotation, get_args(annotation)
     if hints.is_typed_dict(cls) or (hints.is_record(cls) and not dataclasses.is_dataclass(cls)):
         return _borrowed(annotation, output)
+    if not output and (choices := _members(cls, args)):
+        # Pydantic would compare what was sent with the members, not with their JSON forms.
+        def member(sent: Any) -> Any:
+            return next((each for each in choices if encoding.plain(each) == sent), sent)
+
+        return Annotated[annotation, pydantic.BeforeValidator(member)]
     if not args or cls is Literal or isinstance(args[0], list):
         return annotation
     members = tuple(_translate(arg, output) for arg in args)
     if members == args:
         return annotation
     return functools.reduce(operator.or_, members) if hints.is_union(annotation) else cls[members]
+
+
+def _members(cls: Any, args: tuple[Any, ...]) -> list[enum.Enum]:
+    """The enum members in a `Literal`, or those of an enum whose values are not JSON's own."""
+    if cls is Literal:
+        return [arg for arg in args if isinstance(arg, enum.Enum)]
+    members: list[enum.Enum] = list(cls) if isinstance(cls, enum.EnumType) else []
+    return [each for each in members if type(each.value) not in portable.JSON_TYPES]
 
 
 def _translate_note(note: Any) -> list[Any]:

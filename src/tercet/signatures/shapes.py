@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from tercet.signatures.describe import LIMITS, UNCHECKED, ZONED, Schema
+from tercet.signatures.describe import DECIMAL, LIMITS, UNCHECKED, ZONED, Schema
 from tercet.signatures.portable import JSON_TYPES
 
 _ALL_KINDS = frozenset(JSON_TYPES.values())
@@ -86,6 +86,10 @@ class Shape:
             named = self.schema.get("type", _ALL_KINDS)
             kinds = {named} if isinstance(named, str) else set(named)
         return frozenset(kinds | {"integer"} if "number" in kinds else kinds)
+
+    @property
+    def is_decimal(self) -> bool:
+        return any(s.schema.get("pattern") == DECIMAL["pattern"] for s in self.options or [self])
 
     @functools.cached_property
     def properties(self) -> dict[str, "Shape"]:

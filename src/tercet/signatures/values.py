@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tercet.signatures import encoding, portable
+from tercet.signatures import encoding
 from tercet.signatures.adapters import Adapter, adapter_for
 from tercet.signatures.describe import Schema
 from tercet.signatures.faults import UNWRITABLE, ResultError
@@ -24,11 +24,11 @@ class Codec:
             from tercet.signatures.handwritten import Handwritten
 
             self._judge = Handwritten(schema, what=f"{label}: output_schema")
-            self.schema = schema
+        self._schema = schema
 
-    @functools.cached_property
+    @property
     def schema(self) -> Schema:
-        return portable.publish(self._adapter.schema, output=True)
+        return self._adapter.as_output if self._schema is None else self._schema
 
     @functools.cached_property
     def _check(self) -> Callable[[bytes], object]:
@@ -44,6 +44,8 @@ class Codec:
             data = self._fit(value, data)
         if self._judge:
             self._judge.check(data)
+        if b"\n" in data or b"\r" in data:  # inside a `msgspec.Raw`, and it would end the message
+            return msgspec.json.format(data, indent=-1)
         return data
 
     def _fit(self, value: Any, data: bytes | None) -> bytes:

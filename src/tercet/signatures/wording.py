@@ -4,7 +4,7 @@ from decimal import Decimal
 from typing import Any
 
 from tercet.protocol.errors import quoted
-from tercet.signatures.describe import DECIMAL, ZONED
+from tercet.signatures.describe import ZONED
 from tercet.signatures.encoding import encode
 from tercet.signatures.faults import listed
 from tercet.signatures.shapes import Shape
@@ -46,7 +46,7 @@ def expected(shape: Shape) -> str:
         return " or ".join(dict.fromkeys(map(expected, shape.options)))
     if shape.choices is not None:
         return one_of(shape.choices)
-    if shape.schema.get("pattern") == DECIMAL["pattern"]:
+    if shape.is_decimal:
         return 'a decimal like "12.50"'
     if shape.format:
         zone = "" if shape.schema.get(ZONED) is False else "Z"
