@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tercet import Client, ClientError
+from tercet import Client, ClientError, MCPError
 from tercet.client.sse import EventStream
 from tests.support import free_port
 
@@ -194,6 +194,18 @@ async def test_calls_in_a_row_share_a_connection(monkeypatch):
     assert len(server.handlers) == 1
 
 
+async def test_a_call_is_not_sent_again_with_the_headers_that_were_refused():
+    def on_call(message):
+        if message["method"] == "tools/list":
+            return http(200, reply(message, {"tools": [{"name": "any", "inputSchema": {}}]}))
+        return http(400, b'{"jsonrpc":"2.0","error":{"code":-32020,"message":"Upstream"}}')
+
+    async with serving(modern(on_call)) as server, Client(server.url) as client:
+        with pytest.raises(MCPError, match="Upstream"):
+            await client.call_tool("any")
+    assert sum("mcp-method: tools/call" in head for head in server.heads) == 1
+
+
 async def test_a_forgotten_session_is_opened_again_and_the_last_one_is_deleted():
     sessions = iter(["first", "second"])
 
@@ -208,7 +220,8 @@ async def test_a_forgotten_session_is_opened_again_and_the_last_one_is_deleted()
         return http(404) if "first" in head else http(200, reply(message, {"content": []}))
 
     async with serving(answer) as server, Client(server.url) as client:
-        assert not (await client.call_tool("any")).is_error
+        results = await asyncio.gather(*(client.call_tool("any") for _ in range(5)))
+        assert not any(result.is_error for result in results)
     last = server.heads[-1]
     assert last.startswith("DELETE") and "mcp-session-id: second" in last
     assert "mcp-protocol-version: 2025-11-25" in last

@@ -1,5 +1,6 @@
 """`Client`: one way to talk to any server, in this process, as a child or over HTTP."""
 
+import asyncio
 import os
 import shlex
 import sys
@@ -145,6 +146,7 @@ class Client:
         self._session = Session(link, self._calls.answer, on_wire)
         self._opening = Opening(self._session, era, client_capabilities, tasks, self._patience)
         self._listeners: Counter[str] = Counter()
+        self._renewals, self._renewing = 0, asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         await self._session.open()
@@ -247,14 +249,22 @@ class Client:
     async def _send(self, method: str, params: Json, on_progress: Notify | None = None) -> Json:
         patience = self._call_patience if method in CALLS else self._patience
         # In both of these cases the server has run nothing, so sending again is safe.
+        renewals, mirrors = self._renewals, self._session.link.mirrors
+        tool = str(params.get("name"))
+        sent = mirrors.get(tool, {})
         try:
             return await self._session.request(method, params, patience, on_progress)
         except SessionEnded:
-            await self._opening.greet()
+            async with self._renewing:  # calls that lost the same session share the next one
+                if renewals == self._renewals:
+                    await self._opening.greet()
+                    self._renewals += 1
         except MCPError as error:
             if not (error.code == HEADER_MISMATCH and method == "tools/call" and self._is_http):
                 raise
             await self.list_tools()  # from which the link learns the headers to send
+            if mirrors.get(tool, {}) == sent:  # so it may be an error that the tool itself raised
+                raise
         return await self._session.request(method, params, patience, on_progress)
 
     async def _list(self, method: str, key: str) -> list[Json]:

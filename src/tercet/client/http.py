@@ -71,6 +71,7 @@ class HttpLink(Link):
         self, url: str, *, token: str | None = None, headers: Mapping[str, str] | None = None
     ) -> None:
         self._endpoint = Endpoint(url)
+        self.mirrors: dict[str, dict[str, tuple[str, ...]]] = {}
         self._token = token = (token or "").strip()
         given = {"user-agent": "tercet", "accept-encoding": "identity"}
         given |= {name.lower(): value for name, value in (headers or {}).items()}
@@ -91,7 +92,6 @@ class HttpLink(Link):
     async def open(self, receive: Receive, lose: Lose) -> None:
         self._receive, self._lose = receive, lose
         self._session = self._version = ""  # as header lines
-        self._mirrors: dict[str, dict[str, tuple[str, ...]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._requests: dict[RequestId, asyncio.Task[None]] = {}
         self._standing: asyncio.Task[None] | None = None
@@ -145,7 +145,7 @@ class HttpLink(Link):
         values = {"mcp-protocol-version": params.meta.version, "mcp-method": sent.method}
         if sent.method in NAME_FIELD:
             values["mcp-name"] = getattr(params, NAME_FIELD[sent.method])
-        if sent.method == "tools/call" and (mirrors := self._mirrors.get(str(params.name))):
+        if sent.method == "tools/call" and (mirrors := self.mirrors.get(str(params.name))):
             arguments = msgspec.json.decode(params.arguments)
             values |= {f"mcp-param-{n}": value_at(arguments, path) for n, path in mirrors.items()}
         lines = [f"{n}: {encode_value(v)}\r\n" for n, v in values.items() if v is not None]
@@ -249,10 +249,10 @@ class HttpLink(Link):
             if method == "initialize":
                 version = msgspec.json.decode(result)["protocolVersion"]
                 self._version = f"mcp-protocol-version: {encode_value(version)}\r\n"
-            elif self._mirrors or ANNOTATION.encode() in result:
+            elif self.mirrors or ANNOTATION.encode() in result:
                 for tool in msgspec.json.decode(result)["tools"]:
                     with contextlib.suppress(ValueError):
-                        self._mirrors[tool["name"]] = mirrored(tool["inputSchema"])
+                        self.mirrors[tool["name"]] = mirrored(tool["inputSchema"])
 
     async def _stand_by(
         self, initialized: bytes, sent: _Outline, previous: asyncio.Task[None] | None

@@ -1,7 +1,7 @@
 """A link carries JSON-RPC messages as bytes, and behaves as a pipe whatever lies beneath it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,8 @@ Lose = Callable[[RequestId | None, ClientError], None]
 class Link(ABC):
     on_gap: Callable[[], None] | None = None
     """Called when notifications that belong to no request may have been missed."""
+    mirrors: Mapping[str, Mapping[str, tuple[str, ...]]] = {}
+    """For each tool, the arguments that are repeated in headers."""
 
     @abstractmethod
     async def open(self, receive: Receive, lose: Lose) -> None: ...
