@@ -1,0 +1,221 @@
+"""Keeps the server running: starts it, reviews its catalogue, and starts it again on a save."""
+
+import asyncio
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tercet.audit import lock, settings
+from tercet.audit.catalogue import AuditError, Catalogue, fetch, object_of
+from tercet.audit.changes import bump
+from tercet.audit.check import Seen, check
+from tercet.audit.diff import diff
+from tercet.client.client import Client
+from tercet.client.errors import ClientError, Disconnected
+from tercet.client.opening import ERAS
+from tercet.protocol.errors import MCPError
+from tercet.workbench import watch
+from tercet.workbench.child import Notes
+from tercet.workbench.feed import Feed
+from tercet.workbench.questions import Questions
+from tercet.workbench.review import review
+from tercet.workbench.subject import Subject
+from tercet.workbench.traffic import Tap
+
+_LAST_WORDS = 200
+
+
+class Bench:
+    """`on_settled` is called once a start has worked or failed. `on_stderr` gets each line."""
+
+    def __init__(
+        self, subject: Subject, on_settled: Callable[[], None], on_stderr: Callable[[str], None]
+    ) -> None:
+        self.subject = subject
+        self.feed = Feed()
+        self.questions = Questions(self.feed)
+        self.era = subject.era
+        self.catalogue = Catalogue()
+        self.notes = Notes()
+        self.problem: str | None = None
+        self.host_url: str | None = None
+        """Where hosts connect, if the server may be offered to them."""
+        self.replaced = asyncio.Event()
+        """Set when the present run of the server is to give way to the next."""
+        self._on_settled, self._on_stderr = on_settled, on_stderr
+        self._client: Client | None = None
+        self._settled = asyncio.Event()
+        self._saved: set[Path] = set()
+        self._can_compare = False
+        self._watched: set[Path] = set()
+        self._watcher: asyncio.Task[None] | None = None
+        self._logged: deque[str] = deque(maxlen=_LAST_WORDS)
+
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._watched)
+
+    async def settled(self) -> None:
+        """Wait out a reload."""
+        while not self._settled.is_set():
+            await self._settled.wait()
+
+    async def client(self) -> Client:
+        await self.settled()
+        if self._client is None:
+            raise ClientError(self.problem or "A lock file has no server to call.")
+        return self._client
+
+    def reload(self, era: str | None = None, saved: Sequence[Path] = ()) -> None:
+        if era is not None:
+            if era not in ERAS:
+                raise ValueError(f"The era must be one of {', '.join(ERAS)}.")
+            self.era, self._can_compare = era, False  # eras differ, and that is nobody's edit
+        self._saved.update(saved)
+        self._settled.clear()
+        self.replaced.set()
+        self._publish("starting")
+
+    def lose(self, client: Client, error: Disconnected) -> None:
+        if client is self._client and self._settled.is_set():
+            self._fail(error.summary)
+
+    async def run(self) -> None:
+        self._publish("starting")
+        async with asyncio.TaskGroup() as self._group:
+            self._watch()
+            while True:
+                self.replaced = asyncio.Event()
+                saved, self._saved = sorted(self._saved), set()
+                watch.forget_bytecode(saved)
+                life = self._group.create_task(self._live(saved))
+                await self.replaced.wait()
+                life.cancel()
+                await asyncio.wait([life])
+
+    async def _live(self, saved: list[Path]) -> None:
+        """One run of the server, until it fails or is cancelled."""
+        self._client, self.problem = None, None
+        self.notes = Notes(self.notes.imported)
+        self._logged.clear()
+        seen, started = Seen(), time.monotonic()
+        cause = ", ".join(file.name for file in saved) or "Reloaded"
+        try:
+            if self.subject.kind == "lock":
+                await self._show(lock.read(Path(self.subject.text)), seen, cause)
+                return self._settle("ready")
+            async with self.subject.client(**self._options(seen)) as client:
+                if self.subject.command:
+                    seen.start_seconds = time.monotonic() - started
+                if self.subject.kind == "source":
+                    self.notes = msgspec.json.decode(self.subject.notes.read_bytes(), type=Notes)
+                await self._show(await fetch(client), seen, cause)
+                self._client = client
+                self._settle("ready")
+                await self._follow_lists(client, seen)
+                await asyncio.Future()
+        except (ClientError, MCPError, AuditError) as error:
+            self._fail(error.summary if isinstance(error, Disconnected) else str(error))
+
+    def _options(self, seen: Seen) -> dict[str, Any]:
+        tap = Tap(self.feed, "page")
+
+        def on_wire(direction: str, data: bytes) -> None:
+            seen.on_wire(direction, data)
+            tap(direction, data)
+
+        options: dict[str, Any] = {"on_wire": on_wire, "on_question": self.questions.ask}
+        options["client_capabilities"] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
+        if self.subject.kind == "source":  # others' servers may take a root as a grant of access
+            options["client_capabilities"]["roots"] = {}
+        options["era"] = (
+            "modern" if (self.subject.kind, self.era) == ("source", "auto") else self.era
+        )
+        if self.subject.command:
+            store = (
+                os.environ.get("TERCET_STORE") or f"sqlite:///{self.subject.scratch / 'store.db'}"
+            )
+            options |= {"on_stderr": self._log, "env": {"TERCET_STORE": store}}
+        return options
+
+    async def _show(self, catalogue: Catalogue, seen: Seen, cause: str) -> None:
+        places = [file.parent for file in self.subject.files if self.subject.kind != "command"]
+        source, before = self.notes.source, self.catalogue
+
+        def audit() -> dict[str, Any]:
+            chosen = settings.find(*places, Path.cwd())
+            findings = check(catalogue, settings=chosen, seen=seen, source=source)
+            return review(catalogue, findings, source)
+
+        listing = await asyncio.to_thread(audit)
+        changes = await asyncio.to_thread(diff, before, catalogue) if self._can_compare else None
+        self.feed.state("catalogue", **listing)
+        if changes is not None:
+            self.feed.log("changes", cause=cause, changes=changes, bump=bump(changes))
+        self.catalogue, self._can_compare = catalogue, True
+
+    async def _follow_lists(self, client: Client, seen: Seen) -> None:
+        if any(object_of(offer).get("listChanged") for offer in client.capabilities.values()):
+            try:
+                async with client.listen(lists=True) as events:
+                    async for _ in events:
+                        await self._show(await fetch(client), seen, "The server changed its lists")
+            except Disconnected:
+                raise
+            except (ClientError, MCPError) as error:
+                self._log(f"The workbench no longer hears of list changes: {error}")
+
+    def _watch(self) -> None:
+        async def reload_on_saves() -> None:
+            try:
+                async for files in watch.saves(self.subject, self._watched):
+                    self.reload(saved=files)
+            except OSError as error:
+                self._watched = set()
+                self._log(f"The workbench cannot watch for saves: {error}. Use its Reload button.")
+
+        # A failed import names its files only in the traceback.
+        imported = [*self.notes.imported, *watch.in_traceback(self._logged if self.problem else ())]
+        if (folders := watch.folders(self.subject, imported)) - self._watched:
+            previous, self._watched = self._watcher, folders
+            self._watcher = self._group.create_task(reload_on_saves())
+            if previous:
+                previous.cancel()
+
+    def _log(self, line: str) -> None:
+        self._logged.append(line)
+        self.feed.log("stderr", line=line)
+        self._on_stderr(line)
+
+    def _fail(self, problem: str) -> None:
+        self._client, self.problem = None, problem
+        self._settle("failed")
+
+    def _settle(self, status: str) -> None:
+        if not self.replaced.is_set():  # or it is out of date already
+            self._watch()
+            self._settled.set()
+            self._publish(status)
+            self._on_settled()
+
+    def _publish(self, status: str) -> None:
+        client = self._client
+        self.feed.state(
+            "status",
+            status=status,
+            kind=self.subject.kind,
+            target=self.subject.text,
+            era=self.era,
+            eras=ERAS,
+            version=client and client.protocol_version,
+            capabilities=client.capabilities if client else {},
+            hostUrl=self.notes.url and self.host_url,
+            isWatching=self.is_watching,
+            problem=self.problem,
+            log="\n".join(self._logged) if self.problem else "",
+        )

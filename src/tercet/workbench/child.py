@@ -1,0 +1,66 @@
+"""The process that runs the author's source: stdio for the page, and HTTP for hosts.
+
+One process answers both, so that a host and the page see the same memory and the same events.
+"""
+
+import asyncio
+import os
+import secrets
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+from msgspec import Struct
+
+import tercet
+from tercet.app import MCPServer
+from tercet.audit.source import Source
+from tercet.protocol import wire
+from tercet.transports import descriptors
+from tercet.transports.exchange import Receive, Scope, Send
+from tercet.transports.process import run_to_end
+from tercet.transports.stdio import Stdio
+from tercet.workbench import asgi
+
+
+class Notes(Struct):
+    """What the child tells the workbench, in a private file, before it answers anything."""
+
+    imported: list[str] = []
+    source: Source | None = None
+    url: str | None = None
+
+
+def serve(server: MCPServer, notes: Path) -> None:
+    run_to_end(asyncio.new_event_loop(), _serve(server, notes))
+
+
+async def _serve(server: MCPServer, path: Path) -> None:
+    notes = Notes(_authors_files(), Source.of(server))
+    stdio = Stdio(server._runtime)
+    if server.local_only:
+        path.write_bytes(wire.encode(notes))
+        return await stdio.run(*descriptors.claim())
+
+    app, token = server.asgi_app(dev=True), secrets.token_urlsafe()
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        if not asgi.holds_token(scope, token):
+            return await asgi.respond(send, 403, (), b"")
+        return await app(scope, receive, send)
+
+    listener = asgi.listen()
+    notes.url = f"http://{asgi.LOOPBACK}:{listener.getsockname()[1]}{app.path}?token={token}"
+    path.write_bytes(wire.encode(notes))
+    # A reload cuts calls short, which is nothing for the author to read about.
+    async with asgi.serving(guarded, listener, log_level="critical"):
+        return await stdio.run(*descriptors.claim())
+
+
+def _authors_files() -> list[str]:
+    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    others = tuple(folder + os.sep for folder in (*libraries, *tercet.__path__))
+    modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+    files = {file for module in modules if isinstance(file := module.get("__file__"), str)}
+    return [os.path.realpath(file) for file in files if not file.startswith(others)]

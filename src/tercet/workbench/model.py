@@ -1,0 +1,168 @@
+"""What Claude Code passes on to the model, of a definition and of a result.
+
+The markers in the text are the host's own. It saves some content to a file, shown here as <file>.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from tercet.audit.catalogue import Item, Json, list_of, object_of, text_at
+from tercet.audit.changes import shown
+from tercet.audit.cost import estimate
+from tercet.audit.findings import Finding
+from tercet.protocol import portability
+from tercet.protocol.portability import ERROR_TEXT_KEPT, MAX_ERROR_TEXT, MAX_INLINE_RESULT
+
+PREVIEW = 2_000
+
+_DROPPED = frozenset({"name-dropped", "name-collision", "schema-dropped"})
+_KEPT_BACK = ("title", "annotations", "outputSchema", "icons", "_meta")
+
+
+class Definition(Struct):
+    name: str
+    description: str
+    schema: str
+    dropped: str | None
+    notes: list[str]
+
+
+class Reading(Struct, rename="camel"):
+    """A result as the model reads it. `parts` are texts, and image blocks as they were sent."""
+
+    channel: str
+    parts: list[str | Json]
+    tokens: int
+    is_error: bool
+    notes: list[str]
+
+
+def cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… [truncated]"
+
+
+def of_tool(server: str, tool: Item, findings: Sequence[Finding]) -> Definition:
+    description = text_at(tool.definition, "description")
+    notes = []
+    if len(description) > portability.MAX_DESCRIPTION:
+        notes.append(
+            f"The description has {len(description):,} characters. It is cut at "
+            f"{portability.MAX_DESCRIPTION:,}, or at {portability.MAX_SEARCHED_DESCRIPTION:,} "
+            "when the model finds the tool by searching."
+        )
+    if any(each.rule == "root-combinator" for each in findings):
+        notes.append("The host also flattens the union at the root of this schema.")
+    if kept_back := [field for field in _KEPT_BACK if field in tool.definition]:
+        notes.append(f"Not passed on: {', '.join(kept_back)}.")
+    return Definition(
+        portability.qualified(server, tool.name),
+        cut(description, portability.MAX_DESCRIPTION),
+        shown(tool.definition.get("inputSchema")),
+        next((each.reason for each in findings if _drops(each)), None),
+        notes,
+    )
+
+
+def of_result(server: str, tool: Item, result: Json, *, is_modern: bool) -> Reading:
+    blocks = [object_of(block) for block in list_of(result.get("content"))]
+    texts = [text_at(block, "text") for block in blocks if block.get("type") == "text"]
+    if result.get("isError"):
+        return of_error("\n".join(texts) or "Unknown error", "text blocks")
+    if fault := _refusal(tool, result, is_modern):
+        return Reading("nothing", [], 0, True, [f"The host fails this call: {fault}."])
+    channel, notes = "content", []
+    if "structuredContent" in result:
+        channel = "structuredContent"
+        if texts:
+            notes.append("Text blocks are dropped when there is structuredContent.")
+        blocks = [block for block in blocks if block.get("type") != "text"]
+        blocks.append({"type": "text", "text": shown(result["structuredContent"])})
+    parts = [part for block in blocks for part in _parts(server, block)]
+    text = "\n".join(part for part in parts if isinstance(part, str))
+    limit = _inline_limit(tool)
+    if len(text) > limit:
+        notes.append(
+            f"At {len(text):,} characters this is over the limit of {limit:,}, so it is saved to "
+            "a file. The model gets its path, and at most this preview."
+        )
+        parts = [f"{text[:PREVIEW]}\n..."]
+    empty = f"({portability.qualified(server, tool.name)} completed with no output)"
+    return _reading(channel, parts or [empty], False, notes)
+
+
+def of_error(text: str, channel: str) -> Reading:
+    notes = []
+    if len(text) > MAX_ERROR_TEXT:
+        notes.append(f"A long error keeps only {ERROR_TEXT_KEPT:,} characters from each end.")
+        gap = f"\n\n... [{len(text) - 2 * ERROR_TEXT_KEPT} characters truncated] ...\n\n"
+        text = text[:ERROR_TEXT_KEPT] + gap + text[-ERROR_TEXT_KEPT:]
+    return _reading(channel, [text], True, notes)
+
+
+def _reading(channel: str, parts: list[str | Json], is_error: bool, notes: list[str]) -> Reading:
+    tokens = sum(estimate(part) for part in parts if isinstance(part, str))
+    return Reading(channel, parts, tokens, is_error, notes)
+
+
+def _drops(finding: Finding) -> bool:
+    is_input = finding.path.startswith("inputSchema")
+    is_invalid = finding.rule == "invalid-schema" and is_input and "$ref" not in finding.reason
+    return is_invalid or finding.rule in _DROPPED
+
+
+def _refusal(tool: Item, result: Json, is_modern: bool) -> str | None:
+    if not is_modern:
+        is_object = isinstance(result.get("structuredContent", {}), dict)
+        return None if is_object else "in this era structuredContent must be an object"
+    if "content" not in result:
+        return 'the result has no "content"'
+    schema = tool.definition.get("outputSchema")
+    if not isinstance(schema, dict):
+        return None
+    if "structuredContent" not in result:
+        return "the tool has an outputSchema, and the result has no structuredContent"
+    return _mismatch(schema, result["structuredContent"])
+
+
+def _mismatch(schema: Json, value: object) -> str | None:
+    import jsonschema_rs
+
+    def refuse(uri: str) -> Json:
+        raise LookupError("no host fetches a $ref")
+
+    try:
+        jsonschema_rs.validator_for(schema, validate_formats=True, retriever=refuse).validate(value)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        return (
+            f"structuredContent does not meet the outputSchema ({str(error).splitlines()[0][:300]})"
+        )
+    return None
+
+
+def _inline_limit(tool: Item) -> int:
+    wanted = object_of(tool.definition.get("_meta")).get("anthropic/maxResultSizeChars")
+    return min(wanted, 500_000) if type(wanted) is int and wanted > 0 else MAX_INLINE_RESULT
+
+
+def _parts(server: str, block: Json) -> Iterator[str | Json]:
+    match block.get("type"):
+        case "text":
+            yield text_at(block, "text")
+        case "image":
+            yield from (block, "[Image: source: <file>]")
+        case "audio":
+            yield f"[Audio from {server}] {_saved(block, 'data')}"
+        case "resource_link":
+            about = text_at(block, "description")
+            link = f"[Resource link: {text_at(block, 'name')}] {text_at(block, 'uri')}"
+            yield f"{link} ({about})" if about else link
+        case "resource":
+            contents = object_of(block.get("resource"))
+            body = _saved(contents, "blob") if "blob" in contents else text_at(contents, "text")
+            yield f"[Resource from {server} at {text_at(contents, 'uri')}] {body}"
+
+
+def _saved(holder: Json, field: str) -> str:
+    size = len(text_at(holder, field).rstrip("=")) * 3 // 4
+    return f"Binary content ({text_at(holder, 'mimeType')}, {size} bytes) saved to <file>"

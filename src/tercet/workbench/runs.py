@@ -1,0 +1,190 @@
+"""What a page asks of the server: calls, reads, prompts and subscriptions, each with its story."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from tercet.audit.catalogue import Item, Json
+from tercet.audit.changes import shown
+from tercet.client.client import Client
+from tercet.client.errors import ClientError, Disconnected
+from tercet.protocol.errors import MCPError, quoted
+from tercet.protocol.revisions import MODERN
+from tercet.protocol.uritemplate import UriTemplate
+from tercet.workbench import model
+from tercet.workbench.bench import Bench
+
+MAX_KEPT = 100
+
+
+class Ask(Struct, frozen=True):
+    """An item and its arguments, which stay text in the page so that no digit is rounded."""
+
+    key: str
+    kind: Literal["tool", "resource", "template", "prompt"]
+    name: str
+    arguments: str = "{}"
+
+    @property
+    def values(self) -> Json:
+        try:
+            values = msgspec.json.decode(self.arguments, type=Json)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"The arguments must be a JSON object: {error}.") from None
+        if self.kind == "tool":
+            return values
+        return {name: v if isinstance(v, str) else shown(v) for name, v in values.items()}
+
+    @property
+    def uri(self) -> str:
+        if self.kind != "template":
+            return self.name
+        try:
+            template = UriTemplate(self.name)
+        except ValueError:
+            return str(self.values.get("uri", ""))
+        return template.expand({name: value or None for name, value in self.values.items()})
+
+
+class Run(Struct):
+    ask: Ask
+    values: Json
+    story: Json
+    answers: list[Json] = []
+    result: Json | None = None
+    error: MCPError | None = None
+    task: asyncio.Task[None] | None = None
+
+
+class Runs:
+    def __init__(self, bench: Bench, group: asyncio.TaskGroup) -> None:
+        self._bench = bench
+        self._group = group
+        self._runs: dict[str, Run] = {}
+
+    def last(self, key: str) -> Run | None:
+        return self._runs.get(key)
+
+    def item(self, ask: Ask) -> Item:
+        listed = (
+            each for each in self._bench.catalogue.items() if each[:2] == (ask.kind, ask.name)
+        )
+        return next(listed, Item(ask.kind, ask.name, {}))
+
+    def start(self, ask: Ask) -> None:
+        run = Run(ask, ask.values, {"state": "running", "uri": ask.uri})
+        self._begin(ask.key, run, self._run(run))
+
+    def subscribe(self, ask: Ask) -> None:
+        ask = Ask(f"live:{ask.uri}", "resource", ask.uri)
+        run = Run(ask, {}, {"state": "live", "uri": ask.uri, "updates": 0})
+        self._begin(ask.key, run, self._follow(run))
+
+    def cancel(self, key: str) -> None:
+        if (run := self._runs.get(key)) and run.task and run.task.cancel():
+            self._tell(run, state="cancelled")
+
+    def _begin(self, key: str, run: Run, work: Coroutine[None, None, None]) -> None:
+        self.cancel(key)
+        self._runs.pop(key, None)
+        over = [key for key, each in self._runs.items() if each.task and each.task.done()]
+        for old in over[:-MAX_KEPT]:
+            del self._runs[old]
+            self._bench.feed.forget("run", old)
+        self._runs[key], run.task = run, self._group.create_task(work)
+        self._tell(run)
+
+    def _tell(self, run: Run, **news: Any) -> None:
+        if self._runs.get(run.ask.key) is run and run.story["state"] != "cancelled":
+            run.story |= news
+            self._bench.feed.state("run", run.ask.key, **run.story)
+
+    async def _run(self, run: Run) -> None:
+        await self._bench.settled()
+        started = time.perf_counter()
+        work = asyncio.create_task(self._attempt(run))
+        outcome = await self._until_reload(work)
+        outcome = outcome or {"status": "failed", "message": "A reload cut this call short."}
+        self._tell(run, state="done", outcome=outcome, ms=(time.perf_counter() - started) * 1000)
+
+    async def _until_reload(self, work: asyncio.Task[Json | None]) -> Json | None:
+        """Work that waits for a person, or sleeps between polls, would not notice a reload."""
+        stop = asyncio.create_task(self._bench.replaced.wait())
+        try:
+            await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
+            return work.result() if work.done() else None
+        finally:
+            work.cancel()
+            stop.cancel()
+
+    async def _attempt(self, run: Run) -> Json:
+        bench = self._bench
+        bench.questions.transcripts[id(run)] = run.answers
+        try:
+            client = await bench.client()
+            run.result = await self._send(client, run)
+        except MCPError as error:
+            run.error = error
+            reading = model.of_error(error.message, "message") if run.ask.kind == "tool" else None
+            raw = shown(error.to_wire())
+            return {"status": "protocol_error", "raw": raw, "model": reading}
+        except ClientError as error:
+            if isinstance(error, Disconnected):
+                bench.lose(client, error)
+            return {"status": "failed", "message": str(error)}
+        finally:
+            del bench.questions.transcripts[id(run)]
+        outcome: Json = {"status": "ok", "raw": shown(run.result)}
+        if run.ask.kind == "tool":
+            is_modern = client.protocol_version == MODERN
+            tool, server = self.item(run.ask), bench.catalogue.name
+            outcome["model"] = model.of_result(server, tool, run.result, is_modern=is_modern)
+            if run.result.get("isError"):
+                outcome["status"] = "tool_error"
+            if "structuredContent" in run.result:
+                outcome["structured"] = shown(run.result["structuredContent"])
+        return outcome
+
+    async def _send(self, client: Client, run: Run) -> Json:
+        def on_progress(done: float, total: float | None, message: str | None) -> None:
+            self._tell(run, progress={"done": done, "total": total, "message": message})
+
+        def on_task(task: Json) -> None:
+            self._tell(run, task={k: task.get(k) for k in ("taskId", "status", "statusMessage")})
+
+        ask = run.ask
+        if ask.kind == "tool":
+            call = client.call_tool(ask.name, run.values, on_progress=on_progress, on_task=on_task)
+            return (await call).raw
+        if ask.kind == "prompt":
+            return await client.get_prompt(ask.name, run.values, on_progress=on_progress)
+        return {"contents": await client.read_resource(ask.uri, on_progress=on_progress)}
+
+    async def _follow(self, run: Run) -> None:
+        """A subscription outlives reloads: it is made again with each run of the server."""
+        while True:
+            await self._bench.settled()
+            replaced = self._bench.replaced
+            ending = await self._until_reload(asyncio.create_task(self._listen(run)))
+            self._tell(run, **ending or {"state": "paused"})
+            await replaced.wait()
+
+    async def _listen(self, run: Run) -> Json:
+        uri = run.ask.uri
+        try:
+            client = await self._bench.client()
+            async with client.listen([uri]) as events:
+                if uri not in events.granted.get("resourceSubscriptions", ()):
+                    raise ClientError(f"The server will not report changes to {quoted(uri)}.")
+                self._tell(run, state="live", problem=None, outcome=await self._attempt(run))
+                async for _ in events:
+                    outcome = await self._attempt(run)
+                    self._tell(run, outcome=outcome, updates=run.story["updates"] + 1)
+            problem = "The server ended the subscription."
+        except (ClientError, MCPError) as error:
+            problem = str(error)
+        return {"state": "paused", "problem": problem}

@@ -1,0 +1,39 @@
+// The page's line to `tercet dev`: actions go up, and events come down one stream.
+
+const RETRY_MS = 1000;
+
+export async function act(action, fields) {
+  const body = JSON.stringify({ do: action, ...fields });
+  const response = await fetch(`/actions${location.search}`, { method: "POST", body });
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+/** Hands each batch of events to `onEvents`. Every connection starts from the beginning. */
+export async function follow({ onConnect, onEvents, onLoss }) {
+  for (;;) {
+    const response = await fetch(`/events${location.search}`).catch(() => null);
+    if (response?.ok) {
+      onConnect();
+      for await (const lines of batches(response.body)) {
+        onEvents(lines.map((line) => JSON.parse(line)));
+      }
+    }
+    onLoss();
+    if (response?.status === 403) return; // another run has the port, with another token
+    await new Promise((resume) => setTimeout(resume, RETRY_MS));
+  }
+}
+
+async function* batches(body) {
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const { value } = await reader.read().catch(() => ({}));
+    if (value === undefined) return;
+    const lines = value.split("\n");
+    lines[0] = unfinished + lines[0];
+    unfinished = lines.pop();
+    if (lines.length) yield lines;
+  }
+}

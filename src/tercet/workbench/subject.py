@@ -1,0 +1,37 @@
+"""What the workbench needs to know of the command line's TARGET."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tercet.client.client import Client
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The server under work. It is fixed at the start: nothing that a page sends can change it."""
+
+    kind: str  # source, url, command or lock
+    text: str
+    command: list[str]
+    era: str
+    token: str | None
+    headers: Mapping[str, str]
+    client: Callable[..., Client]
+    scratch: Path
+    """A private folder that lasts as long as the workbench."""
+
+    @property
+    def notes(self) -> Path:
+        return self.scratch / "notes.json"
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that the target names."""
+        if self.kind == "url":
+            return []
+        words = self.command[1:] if self.kind == "command" else [self.text]
+        if self.kind == "source":
+            words.append(self.text.rpartition(":")[0])
+        return [Path(os.path.realpath(word)) for word in words if os.path.isfile(word)]

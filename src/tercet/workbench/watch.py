@@ -1,0 +1,69 @@
+"""Notices when the server's source is saved."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator
+from importlib.util import cache_from_source
+from pathlib import Path
+
+import watchfiles
+
+from tercet.workbench.subject import Subject
+
+MAX_FOLDERS = 1_000
+
+_SCRIPTS = frozenset({".py", ".js", ".mjs", ".cjs", ".ts", ".mts"})
+
+
+def folders(subject: Subject, imported: Iterable[str] = ()) -> set[Path]:
+    """Each is watched by itself: watching a whole tree is ruinous for a server kept in ~."""
+    if subject.kind == "lock":
+        return {file.parent for file in subject.files}
+    roots = {file.parent for file in subject.files if file.suffix in _SCRIPTS}
+    if subject.kind == "source" and not roots:
+        roots = {Path.cwd()}
+    near = itertools.islice(itertools.chain(*map(_within, roots)), MAX_FOLDERS)
+    return {folder for folder in (*near, *(Path(f).parent for f in imported)) if folder.is_dir()}
+
+
+async def saves(subject: Subject, watched: set[Path]) -> AsyncIterator[list[Path]]:
+    """The files of each save."""
+    named = set(subject.files)
+    suffixes = {".py"} if subject.kind == "source" else {file.suffix for file in named} & _SCRIPTS
+
+    def matters(change: watchfiles.Change, name: str) -> bool:
+        path = Path(name)
+        if subject.kind == "lock":
+            return path in named
+        is_source = path.suffix in suffixes or path.name == "pyproject.toml"
+        return is_source and not path.name.startswith(".")  # an editor's lock or swap file
+
+    async for changes in watchfiles.awatch(
+        *watched, watch_filter=matters, recursive=False, ignore_permission_denied=True
+    ):
+        yield sorted({Path(name) for _, name in changes})
+
+
+def in_traceback(lines: Iterable[str]) -> list[str]:
+    named = (re.match(r'\s+File "(.+\.py)", line', line) for line in lines)
+    return [os.path.realpath(found[1]) for found in named if found]
+
+
+def forget_bytecode(files: Iterable[Path]) -> None:
+    """Python dates bytecode to the second, and would miss a quick edit of the same length."""
+    for file in files:
+        if file.suffix == ".py":
+            with contextlib.suppress(OSError):
+                os.unlink(cache_from_source(str(file)))
+
+
+def _within(root: Path) -> Iterator[Path]:
+    for folder, children, files in os.walk(root):
+        if "pyvenv.cfg" in files and folder != str(root):
+            children.clear()
+            continue
+        ignored = watchfiles.DefaultFilter.ignore_dirs
+        children[:] = [each for each in children if each[0] != "." and each not in ignored]
+        yield Path(folder)
