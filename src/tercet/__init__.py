@@ -33,7 +33,12 @@ if TYPE_CHECKING:
         UserMessage,
     )
     from tercet.protocol.errors import DefinitionError, MCPError, ResourceNotFoundError, ToolError
-    from tercet.server.completion import PromptReference, ResourceTemplateReference
+    from tercet.server.completion import (
+        CompletionArgument,
+        CompletionContext,
+        PromptReference,
+        ResourceTemplateReference,
+    )
     from tercet.server.context import Context
     from tercet.server.questions import Confirm, Elicit, ElicitUrl, ListRoots, Sample
     from tercet.server.settings import Cache, Limits
@@ -52,6 +57,8 @@ __all__ = [
     "Client",
     "ClientError",
     "Completion",
+    "CompletionArgument",
+    "CompletionContext",
     "Confirm",
     "Context",
     "DefinitionError",
@@ -101,7 +108,9 @@ _HOMES = {
         "ResourceLink ResourceRef TextContent TextResourceContents ToolAnnotations UserMessage "
     ),
     "protocol.errors": "DefinitionError MCPError ResourceNotFoundError ToolError",
-    "server.completion": "PromptReference ResourceTemplateReference",
+    "server.completion": (
+        "CompletionArgument CompletionContext PromptReference ResourceTemplateReference"
+    ),
     "server.context": "Context",
     "server.questions": "Confirm Elicit ElicitUrl ListRoots Sample",
     "server.settings": "Cache Limits",

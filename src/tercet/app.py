@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
+import inspect
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
@@ -15,6 +17,7 @@ from tercet.auth.caller import Caller, NoAuth, Verifier
 from tercet.protocol import wire
 from tercet.protocol.content import Icon
 from tercet.protocol.errors import DefinitionError
+from tercet.server.awaitables import Pending, finished
 from tercet.server.context import CURRENT
 from tercet.server.items import Item, ItemOptions
 from tercet.server.prompts import Prompt
@@ -38,7 +41,7 @@ class MCPServer:
 
     def __init__(
         self,
-        name: str,
+        name: str = "mcp-server",
         title: str | None = None,
         description: str | None = None,
         instructions: str | None = None,
@@ -77,6 +80,12 @@ class MCPServer:
         for option, values in lists.items():
             if isinstance(values, str) or not isinstance(values, Collection):
                 raise DefinitionError(f'Server "{name}": {option}= takes a list. Put it in [].')
+        for layer in middleware:
+            try:
+                inspect.signature(layer).bind("ctx", "call_next")
+            except TypeError:
+                shape = "async def middleware(ctx, call_next)"
+                raise DefinitionError(f'Server "{name}": {layer!r} must be `{shape}`.') from None
         if icons:
             identity["icons"] = msgspec.convert(icons, list[Icon], from_attributes=True)
         settings = Settings(
@@ -109,7 +118,15 @@ class MCPServer:
     # The three primitives
 
     @overload
-    def tool(self, name: F, /, **options: Unpack[ToolOptions]) -> F: ...
+    def tool(
+        self,
+        fn: F,
+        /,
+        name: str | None = None,
+        title: str | None = None,
+        description: str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> F: ...
     @overload
     def tool(
         self,
@@ -118,23 +135,27 @@ class MCPServer:
         description: str | None = None,
         **options: Unpack[ToolOptions],
     ) -> Callable[[F], F]: ...
-    def tool(
-        self, name: Any = None, title: Any = None, description: Any = None, **options: Any
-    ) -> Any:
+    def tool(self, *positional: Any, **options: Any) -> Any:
         """Register a function that the model decides to call."""
-        return self._register(Tool, name, title=title, description=description, **options)
+        return self._register(Tool, positional, options)
 
     def resource(self, uri: str, **options: Unpack[ResourceOptions]) -> Callable[[F], F]:
         """Register a function that supplies data which the user brings in."""
         if not isinstance(uri, str):
             raise DefinitionError('A resource needs a URI. Write @mcp.resource("scheme://name").')
-        register: Callable[[F], F] = self._register(
-            Resource, options.pop("name", None), uri=uri, **options
-        )
+        register: Callable[[F], F] = self._register(Resource, (), {"uri": uri, **options})
         return register
 
     @overload
-    def prompt(self, name: F, /, **options: Unpack[ItemOptions]) -> F: ...
+    def prompt(
+        self,
+        fn: F,
+        /,
+        name: str | None = None,
+        title: str | None = None,
+        description: str | None = None,
+        **options: Unpack[ItemOptions],
+    ) -> F: ...
     @overload
     def prompt(
         self,
@@ -143,11 +164,9 @@ class MCPServer:
         description: str | None = None,
         **options: Unpack[ItemOptions],
     ) -> Callable[[F], F]: ...
-    def prompt(
-        self, name: Any = None, title: Any = None, description: Any = None, **options: Any
-    ) -> Any:
+    def prompt(self, *positional: Any, **options: Any) -> Any:
         """Register a function that writes messages, which the user starts by name."""
-        return self._register(Prompt, name, title=title, description=description, **options)
+        return self._register(Prompt, positional, options)
 
     @overload
     def completion(self, target: F, /) -> F: ...
@@ -186,21 +205,27 @@ class MCPServer:
         from tercet.signatures.values import Codec
         from tercet.state.handles import Handles
 
-        name = getattr(kind, "__name__", "value")
+        name = kind.__name__ if isinstance(kind, type) else str(kind)
         codec = Codec(kind, label=f'Handles of "{name}"')
         self._registry.declares_handles = True
         return Handles(
             name, ttl=seconds(ttl), encode=codec.store, decode=codec.decode, locate=_caller_state
         )
 
-    async def notify_resource_updated(self, uri: str) -> None:
+    def notify_resource_updated(self, uri: str) -> Pending[None]:
         """Tell the subscribers of `uri`, on every worker, to read it again.
 
-        This works outside any request, and from a process that serves nothing.
+        This works outside any request, and from a process that serves nothing. Await it in async
+        code, and call it plainly anywhere else.
         """
         from tercet.server.hub import announce_from_outside
 
-        await announce_from_outside(self._registry, f"updated {uri}")
+        announcement = announce_from_outside(self._registry, f"updated {uri}")
+        if asyncio._get_running_loop() is not None:
+            return Pending(announcement)
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            runner.run(announcement)
+        return finished()
 
     # Serving
 
@@ -259,12 +284,21 @@ class MCPServer:
     def locations(self) -> dict[tuple[str, str], tuple[str, int]]:
         return {(item.kind, item.key): item.location for item in self._registry if item.location}
 
-    def _register(self, kind: Callable[..., Item], name: Any, /, **options: Any) -> Any:
-        def register(fn: F, name: str | None) -> F:
-            self._registry.add(kind(fn, {**options, "name": name}, self._registry.home))
+    def _register(
+        self, kind: Callable[..., Item], positional: Sequence[Any], options: dict[str, Any]
+    ) -> Any:
+        if positional and callable(positional[0]):
+            return self._register(kind, positional[1:], options)(positional[0])
+        options = (
+            dict(zip(("name", "title", "description")[: len(positional)], positional, strict=True))
+            | options
+        )
+
+        def register(fn: F) -> F:
+            self._registry.add(kind(fn, options, self._registry.home))
             return fn
 
-        return register(name, None) if callable(name) else partial(register, name=name)
+        return register
 
     def _address(self) -> tuple[str, str]:
         """The module and name under which a worker, which starts afresh, will find this server."""
@@ -293,9 +327,6 @@ def _defining_file() -> str:
 
 
 def _enter(lifespan: Callable[..., Any], server: MCPServer) -> AbstractAsyncContextManager[Any]:
-    import inspect
-    from contextlib import asynccontextmanager
-
     if inspect.isasyncgenfunction(lifespan):
         lifespan = asynccontextmanager(lifespan)
     entered = lifespan(server) if inspect.signature(lifespan).parameters else lifespan()

@@ -1,5 +1,6 @@
 import asyncio
 import sqlite3
+import time
 from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated
 
@@ -219,3 +220,25 @@ async def test_only_a_dynamic_server_changes_while_it_runs(dynamic):
         assert [tool["name"] for tool in await client.list_tools()] == [
             "second" if dynamic else "first"
         ]
+
+
+async def test_a_sync_handler_that_timed_out_is_rolled_back():
+    mcp, events = MCPServer("test"), asyncio.Queue()
+    loop = asyncio.get_running_loop()
+
+    def transaction():
+        outcome = "rolled back"
+        try:
+            yield
+            outcome = "committed"
+        finally:
+            loop.call_soon_threadsafe(events.put_nowait, outcome)
+
+    @mcp.tool(timeout=0.5)
+    def it(ctx: Context, _: Annotated[None, Depends(transaction)]):
+        while not ctx.cancelled:
+            time.sleep(0.001)
+
+    async with Client(mcp) as client:
+        assert (await client.call_tool("it")).is_error
+        assert await events.get() == "rolled back"

@@ -71,6 +71,7 @@ def returning(annotation, value):
         (..., ["a", "b"], ['["a","b"]'], {"result": ["a", "b"]}, False),
         (User | Image, Account("Ada", "x"), ['{"name":"Ada"}'], {"name": "Ada"}, False),
         (list[TextContent], [], [], None, False),
+        (list, ["a", TextContent("b")], ["a", "b"], None, False),
         (list[str | Image], ["a", "b"], ["a", "b"], None, False),
     ],
 )
@@ -135,6 +136,7 @@ def raising(error):
         RuntimeError("hunter2"),
         SystemExit("hunter2"),
         StopIteration("hunter2"),
+        GeneratorExit("hunter2"),
         KeyboardInterrupt("hunter2"),
         asyncio.CancelledError("hunter2"),
         ExceptionGroup("group", [ToolError("fine"), ValueError("hunter2")]),
@@ -211,6 +213,7 @@ def generator():
         (returning(int, 1), {"title": 5}, "title="),
         (returning(int, 1), {"meta": {"a": object()}}, "JSON"),
         (lambda: 1, {}, "name="),
+        (returning(int, 1), {"confirm": ""}, "empty"),
         (generator, {}, "generator"),
     ],
 )
@@ -380,3 +383,51 @@ async def test_annotations_as_a_mapping_take_either_spelling_and_are_checked():
         assert tool["annotations"] == {"readOnlyHint": True}
     with pytest.raises(DefinitionError, match="annotations="):
         await run(returning(int, 1), annotations={"readOnlyHint": "yes"})
+
+
+async def test_a_validators_own_exception_is_masked_like_the_handlers():
+    @dataclass
+    class Checked:
+        n: int
+
+        def __post_init__(self):
+            raise KeyError("hunter2")
+
+    def fn(value: Checked): ...
+
+    _, result = await run(fn, {"value": {"n": 1}})
+    assert result.is_error and "incident" in result.text and "hunter2" not in result.text
+
+
+async def test_a_misspelt_tool_gets_a_suggestion():
+    mcp = MCPServer("test")
+    mcp.tool(lambda: 1, name="find_users")
+    async with Client(mcp) as client:
+        with pytest.raises(MCPError, match='Did you mean "find_users"'):
+            await client.call_tool("find_user")
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "is_same"),
+    [
+        ({"wait": 0}, {}, 1),
+        ({"wait": "0"}, {"wait": None}, 1),
+        ({"tags": ["a"]}, {"tags": '["a"]'}, 1),
+        ({"note": None}, {}, 1),
+        ({"note": "[1]"}, {"note": "[ 1]"}, 0),
+        ({"wait": 1}, {}, 0),
+    ],
+)
+async def test_a_retry_may_spell_its_arguments_another_way(first, again, is_same):
+    mcp, calls = MCPServer("test"), []
+
+    @mcp.tool(idempotency_key=True)
+    def pay(wait: float = 0, tags: list[str] | None = None, note: str | None = None) -> int:
+        calls.append(1)
+        return len(calls)
+
+    async with Client(mcp) as client:
+        await client.call_tool("pay", {**first, "idempotency_key": "k"})
+        result = await client.call_tool("pay", {**again, "idempotency_key": "k"})
+    assert result.text == "1" if is_same else "other arguments" in result.text
+    assert calls == [1]

@@ -25,7 +25,8 @@ SERVER = Path(__file__).with_name("unruly.py")
     scope="module", params=[{}, {"AS_ON_WINDOWS": "1"}], ids=["uvloop", "as on Windows"]
 )
 def server(request):
-    with serving(SERVER, env=request.param) as server, httpx2.Client(timeout=60) as server.http:
+    env = {"STOP_SECONDS": "1", **request.param}  # one test leaves a thread asleep
+    with serving(SERVER, env=env) as server, httpx2.Client(timeout=60) as server.http:
         yield server
 
 
@@ -86,8 +87,9 @@ def test_first_deployments_are_served_with_no_redirect(server, path, accept):
     assert wire.text(post(server, wire.call("count"), path, accept=accept).json()) == "counted"
 
 
-def test_a_client_that_takes_only_json_gets_no_stream(server):
-    response = post(server, wire.call("count", progressToken=1), accept="application/json")
+@pytest.mark.parametrize("accept", ["application/json", "*/*, text/event-stream;q=0"])
+def test_a_client_that_takes_only_json_gets_no_stream(server, accept):
+    response = post(server, wire.call("count", progressToken=1), accept=accept)
     assert wire.text(response.json()) == "counted"
 
 
@@ -186,6 +188,11 @@ def test_a_disconnect_cancels_a_sync_loop(server):
 def test_sys_exit_in_a_handlers_own_task_is_a_tool_error(server):
     assert post(server, wire.call("leave")).json()["result"]["isError"]
     assert post(server, wire.call("echo")).status_code == 200
+
+
+def test_nor_does_it_end_one_of_several_workers():
+    with serving(SERVER, "--workers", 2) as server, httpx2.Client(timeout=60) as server.http:
+        assert post(server, wire.call("leave")).json()["result"]["isError"]
 
 
 def test_an_older_client_has_method_errors_at_200_and_a_404_only_for_its_session(server):
@@ -362,3 +369,13 @@ def test_a_port_in_use_is_named(server):
         text=True,
     )
     assert done.returncode == 2 and f"Cannot listen on 127.0.0.1:{server.port}" in done.stderr
+
+
+def test_mounted_with_no_wiring_it_still_cleans_up_on_sigterm():
+    port = free_port()
+    command = [sys.executable, "-m", "uvicorn", "--factory", "unruly:embedded", "--port", port]
+    with Service(command, port, cwd=SERVER.parent) as server, httpx2.Client() as server.http:
+        assert post(server, wire.call("echo")).status_code == 200
+        server.process.terminate()
+        server.process.wait(60)
+        assert "<cleaned up>" in server.log

@@ -84,7 +84,7 @@ def test_each_bad_line_gets_an_error_and_the_next_request_is_served(start):
         (b'{"jsonrpc": "2.0", "id": 1, "meth', -32700, None),
         (b"\xff\xfe", -32700, None),
         (b"[" * 100_000, -32600, None),
-        (deep.rstrip() % (b'{"a":' * 200 + b"1" + b"}" * 200), -32600, "deep"),
+        (deep.rstrip() % (b'{"a":' * 20_000 + b"1" + b"}" * 20_000), -32600, "deep"),
         (b"5", -32600, None),
         (b"[]", -32600, None),
         (b'{"jsonrpc": "2.0", "id": null, "method": "ping"}', -32600, None),
@@ -207,3 +207,9 @@ def test_the_process_ends_when_the_host_stops_reading(start):
     host.write(wire.call("echo"))
     assert host.process.wait(60) == 0
     assert "<cleaned up>" in host.log
+
+
+def test_a_batch_right_behind_the_handshake_is_served(start):
+    host = start()
+    host.write(line(wire.initialize("2025-03-26")) + line([wire.legacy("ping", id="p")]))
+    assert host.finish()[1] == [{"jsonrpc": "2.0", "id": "p", "result": {}}]

@@ -110,6 +110,15 @@ def as_on_windows():
 if "AS_ON_WINDOWS" in os.environ:
     as_on_windows()
 
+
+def embedded():
+    from fastapi import FastAPI
+
+    app = FastAPI()
+    app.mount("/", mcp.asgi_app())
+    return app
+
+
 if __name__ == "__main__":
     if port := os.environ.get("PORT"):
         mcp.run("streamable-http", port=int(port), workers=2)

@@ -1,5 +1,6 @@
 """Finds the server in `file.py[:name]` or `module:name`."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -9,8 +10,6 @@ from types import ModuleType
 
 from tercet.app import MCPServer
 from tercet.protocol.errors import DefinitionError
-
-_USUAL_NAMES = ("mcp", "server", "app")
 
 
 class LoadError(Exception):
@@ -24,6 +23,7 @@ def load(target: str) -> MCPServer:
     is_file = source.endswith(".py") or os.sep in source or "/" in source
     if is_file and not os.path.isfile(source):
         raise LoadError(f"There is no file {source}.")
+    gc.disable()  # nearly all that an import makes is kept, so collecting only slows it down
     try:
         module = _import_file(source) if is_file else _import_module(source)
     except LoadError:
@@ -33,6 +33,8 @@ def load(target: str) -> MCPServer:
             str(error) if isinstance(error, DefinitionError) else f"Importing {source} failed."
         )
         raise LoadError(summary) from error
+    finally:
+        gc.enable()
     return _named(module, source, name) if name else _only(module, source)
 
 
@@ -69,17 +71,23 @@ def _named(module: ModuleType, source: str, name: str) -> MCPServer:
         found = (
             "nothing" if server is None else f"a {type(server).__module__}.{type(server).__name__}"
         )
-        raise LoadError(f'In {source}, "{name}" is {found}, not a tercet.MCPServer.')
+        others = ", ".join(_servers(module)) or "none"
+        raise LoadError(
+            f'In {source}, "{name}" is {found}, not a tercet.MCPServer. It has: {others}.'
+        )
     return server
 
 
+def _servers(module: ModuleType) -> dict[str, MCPServer]:
+    return {name: value for name, value in vars(module).items() if isinstance(value, MCPServer)}
+
+
 def _only(module: ModuleType, source: str) -> MCPServer:
-    servers = {name: value for name, value in vars(module).items() if isinstance(value, MCPServer)}
+    servers = _servers(module)
     if len({id(server) for server in servers.values()}) == 1:
         return next(iter(servers.values()))
-    for name in _USUAL_NAMES:
-        if name in servers:
-            return servers[name]
+    if "mcp" in servers:
+        return servers["mcp"]
     if servers:
         raise LoadError(f"{source} has several servers. Choose one: {source}:{'|'.join(servers)}.")
     raise LoadError(

@@ -1,15 +1,10 @@
 """Newline framing, in memory that does not grow with an overlong line."""
 
-import re
-
 from msgspec import Struct
 
-from tercet.protocol.wire import RequestId
+from tercet.protocol.wire import RequestId, id_at_either_end
 
 _KEPT = 256
-_ID = rb'"id"\s*:\s*(?:(-?[0-9]{1,19})|"([ !#-\[\]-~]*)")'
-_ID_FIRST = rb'\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + rb"\s*,"
-_ID_LAST = rb",\s*" + _ID + rb'\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*\Z'
 
 
 class Overlong(Struct):
@@ -52,5 +47,4 @@ class Lines:
         self._parts, self.size = [], 0
         if size <= self._limit:
             return b"".join(parts)
-        found = re.match(_ID_FIRST, parts[0]) or re.search(_ID_LAST, parts[1])
-        return Overlong(found and (int(found[1]) if found[1] else found[2].decode()))
+        return Overlong(id_at_either_end(b"".join(parts)))

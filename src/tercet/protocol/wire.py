@@ -1,5 +1,6 @@
 """JSON-RPC messages, to and from bytes."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -69,7 +70,7 @@ def parse(data: bytes, max_depth: int) -> Message:
     """Read one message, or raise `BadMessage`."""
     if len(data) > 2 * max_depth and is_nested_beyond(data, max_depth):
         problem = f"The message nests deeper than {max_depth} levels. Send a flatter value."
-        raise BadMessage(INVALID_REQUEST, problem, _salvage_id(data))
+        raise BadMessage(INVALID_REQUEST, problem, id_at_either_end(data))
     try:
         message = _decode(data)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
@@ -111,6 +112,17 @@ def _salvage_id(data: bytes) -> RequestId | None:
     except (ValueError, RecursionError, LookupError, TypeError):
         return None
     return id if type(id) in (int, str) else None
+
+
+_ID = rb'"id"\s*:\s*(?:(-?[0-9]{1,19})|"([ !#-\[\]-~]*)")'
+_ID_FIRST = rb'\s*\{\s*(?:"(?:jsonrpc|method)"\s*:\s*"[^"\\]*"\s*,\s*)*' + _ID + rb"\s*,"
+_ID_LAST = rb",\s*" + _ID + rb'\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*\Z'
+
+
+def id_at_either_end(data: bytes) -> RequestId | None:
+    """The id of a message that is too big or too deep to read, where clients usually put it."""
+    found = re.match(_ID_FIRST, data[:256]) or re.search(_ID_LAST, data[-256:])
+    return found and (int(found[1]) if found[1] else found[2].decode())
 
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))

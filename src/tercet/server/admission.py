@@ -14,7 +14,7 @@ class Slots:
         self._what = what
         self._limit = limit
         self._limit_each = limit_each
-        self._total = 0
+        self.total = 0
         self._held: dict[str, int] = {}
 
     def take(self, account: str | None, count: int = 1) -> None:
@@ -23,21 +23,26 @@ class Slots:
             if held > self._limit_each:
                 problem = f"One caller may have {self._limit_each:,} {self._what}."
                 raise Refusal(429, f"{problem} Try again when you have fewer.", retry_after=1)
-        if self._total + count > self._limit:
+        if self.total + count > self._limit:
             problem = f"The server is at its limit of {self._limit:,} {self._what}."
             raise Refusal(503, f"{problem} Try again shortly.", retry_after=1)
-        self._total += count
+        self.total += count
         if account is not None:
             self._held[account] = held
 
-    def keep(self, account: str | None) -> None:
-        """Take a slot for work that is already under way, and so cannot be refused."""
-        self._total += 1
+    def keep(self, account: str | None, count: int = 1) -> None:
+        """Take slots for work that is already under way, and so cannot be refused."""
+        self.total += count
         if account is not None:
-            self._held[account] = self._held.get(account, 0) + 1
+            self._held[account] = self._held.get(account, 0) + count
+
+    def check(self, account: str | None) -> None:
+        """Refuse an account that `keep` has taken past a limit. One that holds nothing passes."""
+        if account is None or account in self._held:
+            self.take(account, 0)
 
     def give_back(self, account: str | None, count: int = 1) -> None:
-        self._total -= count
+        self.total -= count
         if account is not None and (left := self._held.pop(account) - count):
             self._held[account] = left
 

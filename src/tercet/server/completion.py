@@ -29,19 +29,19 @@ class ResourceTemplateReference(Struct):
     type: Literal["ref/resource"] = "ref/resource"
 
 
-class _Argument(Struct):
+class CompletionArgument(Struct):
     name: str
     value: str
 
 
-class _Known(Struct):
+class CompletionContext(Struct):
     arguments: dict[str, str] = {}
 
 
 class _Params(Struct):
     ref: dict[str, Any]
-    argument: _Argument
-    context: _Known | None = None
+    argument: CompletionArgument
+    context: CompletionContext | None = None
 
 
 class Completer:
@@ -86,7 +86,7 @@ def _find(ctx: Context, ref: dict[str, Any]) -> Item:
 
 async def _suggest(ctx: Context, item: Item, params: _Params) -> bytes:
     completers = item.home.registry.completers
-    argument, known = params.argument, params.context or _Known()
+    argument, known = params.argument, params.context or CompletionContext()
     is_prompt = item.kind == "prompt"
     key = item.key.removeprefix(item.home.prefix) if is_prompt else item.key
     found = None

@@ -23,11 +23,13 @@ from tercet.server.middleware import chain
 from tercet.server.resources import not_found
 from tercet.server.runtime import Runtime
 from tercet.server.tools import Tool
+from tercet.signatures.faults import nearest
 
 Route: TypeAlias = Callable[[Context], Awaitable[bytes]]
 
 LISTEN = "subscriptions/listen"
 
+_MOST_TO_COMPARE = 200
 _SENDABLE_RESERVED_CODES = (
     errors.HEADER_MISMATCH,
     errors.MISSING_CAPABILITY,
@@ -48,7 +50,7 @@ def call_tool(ctx: Context) -> Awaitable[bytes]:
     params = ctx._params
     tool = cast("Tool | None", ctx._runtime.registry.items["tool"].get(params.name or ""))
     if tool is None:
-        raise _unknown("tool", params.name)
+        raise _unknown(ctx, "tool")
     if not wire.is_object(params.arguments):
         ctx.arguments = ctx.arguments  # null is as good as none, and anything else raises
     if tool.mirrors and ctx._channel.headers is not None:
@@ -69,7 +71,7 @@ def read_resource(ctx: Context) -> Awaitable[bytes]:
 def get_prompt(ctx: Context) -> Awaitable[bytes]:
     prompt = ctx._runtime.registry.items["prompt"].get(ctx._params.name or "")
     if prompt is None:
-        raise _unknown("prompt", ctx._params.name)
+        raise _unknown(ctx, "prompt")
     return prompt.serve(ctx, None)
 
 
@@ -172,7 +174,11 @@ def _check_meta(meta: wire.Meta | None) -> None:
         raise wire.BadMessage(INVALID_PARAMS, f"Invalid params: {problem}")
 
 
-def _unknown(kind: str, name: str | None) -> MCPError:
+def _unknown(ctx: Context, kind: str) -> MCPError:
+    name, items = ctx._params.name, ctx._runtime.registry.items[kind]
     if name is None:
         return MCPError(INVALID_PARAMS, 'Invalid params: "name" is missing.')
-    return MCPError(INVALID_PARAMS, f"Unknown {kind} {quoted(name)}. See {kind}s/list.")
+    candidates = items.values() if len(items) <= _MOST_TO_COMPARE else ()
+    meant = nearest(name, [item.key for item in candidates if ctx.caller.holds(item.scopes)], 0.75)
+    advice = f'Did you mean "{meant}"?' if meant else f"See {kind}s/list."
+    return MCPError(INVALID_PARAMS, f"Unknown {kind} {quoted(name)}. {advice}")

@@ -32,7 +32,7 @@ def explain(
     """The exception to raise in place of `error`: one whose text is safe to send."""
     leaves = _leaves(error)
     for leaf in leaves:
-        if isinstance(leaf, RoundEnded | GeneratorExit) or _is_our_cancel(leaf):
+        if isinstance(leaf, RoundEnded) or _is_our_cancel(leaf) or _is_our_close(leaf):
             return leaf
     if all(isinstance(leaf, ToolError | MCPError) for leaf in leaves):
         return leaves[0]
@@ -63,3 +63,9 @@ def _is_our_cancel(error: BaseException) -> bool:
     # A handler that awaits some cancelled future raises the same error, and is owed a reply.
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+
+
+def _is_our_close(error: BaseException) -> bool:
+    # Closing a coroutine raises this in each frame afresh. One that has travelled was the author's.
+    trail = error.__traceback__
+    return isinstance(error, GeneratorExit) and (trail is None or trail.tb_next is None)

@@ -94,23 +94,34 @@ class Handler:
     async def _call_with_dependencies(self, ctx: Context, arguments: dict[str, Any]) -> Any:
         provided: _Provided = {}
         async with AsyncExitStack() as stack:
-            for fn, provider in self._providers.items():
-                if provider.on_loop:
-                    provided[fn] = await provider.enter_async(ctx, provided, stack)
-            finish = partial(self._finish, ctx, arguments, provided)
-            value = await ctx._runtime.threads.run(finish) if self._in_thread else finish()
-            return await value if type(value) is CoroutineType else value
-        raise _swallowed()
+            try:
+                for fn, provider in self._providers.items():
+                    if provider.on_loop:
+                        provided[fn] = await provider.enter_async(ctx, provided, stack)
+                finish = partial(self._finish, ctx, arguments, provided)
+                value = await ctx._runtime.threads.run(finish) if self._in_thread else finish()
+                return await value if type(value) is CoroutineType else value
+            except BaseException as error:
+                failure = error
+                raise
+        raise failure  # a dependency swallowed it, but there is still no result
 
     def _finish(self, ctx: Context, arguments: dict[str, Any], provided: _Provided) -> Any:
         # Sync providers share the handler's thread, which a SQLite connection insists on.
         with ExitStack() as stack:
-            for fn, provider in self._providers.items():
-                if not provider.on_loop:
-                    provided[fn] = provider.enter(ctx, provided, stack)
-            ctx._began = True
-            return self._call_now(ctx, arguments | _injected(self.signature, ctx, provided))
-        raise _swallowed()
+            try:
+                for fn, provider in self._providers.items():
+                    if not provider.on_loop:
+                        provided[fn] = provider.enter(ctx, provided, stack)
+                ctx._began = True
+                value = self._call_now(ctx, arguments | _injected(self.signature, ctx, provided))
+                if self._in_thread and ctx.cancelled:  # roll back, as for an async handler
+                    raise asyncio.CancelledError
+                return value
+            except BaseException as error:
+                failure = error
+                raise
+        raise failure
 
 
 class _Provider:
@@ -153,7 +164,3 @@ def _injected(signature: Signature, ctx: Context, provided: _Provided) -> dict[s
 
 def _is(kind: Callable[[Any], bool], fn: Callable[..., Any]) -> bool:
     return kind(fn) or (not inspect.isroutine(fn) and kind(type(fn).__call__))
-
-
-def _swallowed() -> Exception:
-    return RuntimeError("A dependency caught the handler's exception. It must raise it again.")

@@ -20,7 +20,7 @@ from tercet.protocol.errors import (
     ToolError,
 )
 from tercet.server.context import Context
-from tercet.server.failures import RoundEnded, report
+from tercet.server.failures import RoundEnded, explain, report
 from tercet.server.handler import Handler
 from tercet.server.middleware import chain
 from tercet.server.settings import Middleware
@@ -98,6 +98,8 @@ class Item:
         self.description = options.get("description") or self.handler.signature.description
         self.scopes = self._scopes(options.get("scopes") or ())
         self.confirm: str | bool = options.get("confirm") or False
+        if options.get("confirm") == "":
+            raise DefinitionError(f"{self.label}: confirm= is empty. Give the question, or True.")
         self.is_stateful = bool(self.confirm)
         self.may_ask = self.handler.takes_context
 
@@ -115,7 +117,12 @@ class Item:
 
     async def _respond(self, ctx: Context, given: Any) -> bytes:
         try:
-            arguments = self.decode(ctx, given)
+            try:
+                arguments = self.decode(ctx, given)
+            except ArgumentError:
+                raise
+            except BaseException as error:  # from a validator, which is the author's code too
+                raise explain(error, ctx, self.label, self.home.expose_errors) from None
             if self.is_stateful or (self.may_ask and ctx._params.request_state is not None):
                 from tercet.server.calls import serve_with_state
 

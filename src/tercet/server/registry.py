@@ -91,6 +91,11 @@ class Registry:
                     raise MCPError(INVALID_PARAMS, f"{candidate.label}: {error}") from None
                 if values is not None:
                     return candidate, values
+        if "%" in uri:  # some clients encode what the author wrote plainly
+            from urllib.parse import unquote
+
+            if resource := self.items["resource"].get(unquote(uri)):
+                return resource, {}
         return None
 
     def _index_templates(self) -> list[tuple[int, dict[str, list[Resource]]]]:

@@ -124,7 +124,9 @@ class Resource(Item):
     def _contents(self, uri: str, value: Any) -> list[Any]:
         mime_type = self._mime_type
         if isinstance(value, str):
-            return [TextResourceContents(uri, sendable(str.__str__(value)), mime_type or _TEXT)]
+            return [
+                {"uri": uri, "text": sendable(str.__str__(value)), "mimeType": mime_type or _TEXT}
+            ]
         if isinstance(value, bytes | bytearray | memoryview):
             return [BlobResourceContents(uri, to_base64(bytes(value)), mime_type or _BINARY)]
         if isinstance(value, Image | Audio):
@@ -136,7 +138,8 @@ class Resource(Item):
                 if not isinstance(part, _READY_MADE):
                     raise wrong_type("only resource contents in the list", part)
             return value
-        return [TextResourceContents(uri, self._codec.encode(value).decode(), mime_type or _JSON)]
+        text = self._codec.encode(value).decode()
+        return [{"uri": uri, "text": text, "mimeType": mime_type or _JSON}]
 
     def _become_template(self) -> None:
         from tercet.protocol.uritemplate import UriTemplate

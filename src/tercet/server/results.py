@@ -27,6 +27,7 @@ _ERROR = b'%b"content":[{"type":"text","text":%b}],"isError":true}'
 _OBJECT = b'%b"content":[{"type":"text","text":%b}],"structuredContent":%b}'
 _WRAPPED = b'%b"content":[{"type":"text","text":%b}],"structuredContent":{"result":%b}}'
 
+_OPEN_LISTS = (list, list[Any])
 _LONG = 4096
 _BYTES = (bytes, bytearray, memoryview)
 _CONTENT = (*CONTENT_TYPES, *_BYTES, CallToolResult)
@@ -61,6 +62,7 @@ class Results:
                     raise DefinitionError(f"{label}: its return type {advice}")
         # Such a list is blocks even when it happens to be empty, or to hold only text.
         self._lists_are_blocks = any(is_content(m) and _parts(m) for m in members)
+        self._takes_only_content = all(is_content(m) or m is NoneType for m in members)
         if schema is not None:
             if schema.get("type") != "object" or not self._structured:
                 raise DefinitionError(
@@ -80,7 +82,10 @@ class Results:
         else:
             self._codec = Codec(returns, label=label)
             self.encode = self._checked
-            if self._structured:
+            if returns in _OPEN_LISTS:  # which may hold blocks, and then no schema could be met
+                self._codec = self._any = Codec(Any, label=label)
+                self.encode = self._by_value
+            elif self._structured:
                 self.schema = self._codec.schema
                 if self.schema.get("type") != "object":
                     self.schema, self._template = _wrapped(self.schema), _WRAPPED
@@ -111,7 +116,7 @@ class Results:
         return self._checked(ctx, value)
 
     def _by_value(self, ctx: Context, value: Any) -> bytes:
-        if isinstance(value, str):
+        if isinstance(value, str) and not self._takes_only_content:
             return self._text(ctx, value)
         if value is None:
             return self._nothing(ctx, value)
@@ -126,6 +131,8 @@ class Results:
             self._lists_are_blocks or any(isinstance(part, _CONTENT) for part in value)
         ):
             return ctx._runtime.result(content=self._blocks(value, self._codec))
+        if self._takes_only_content:
+            raise wrong_type("content", value)
         data = self._codec.encode(value)
         if not self._structured:
             return _TEXT % (ctx._runtime.stamp, encode(data.decode()))

@@ -45,7 +45,7 @@ class Runtime:
         self.streams = Slots("open streams", limits.streams, limits.streams_per_caller)
         buffered = max(limits.buffered_bytes, limits.message_bytes)
         share = max(buffered // 4, limits.message_bytes)
-        self.buffers = Slots("bytes of requests in progress", buffered, share)
+        self.buffers = Slots("bytes of requests and unread replies", buffered, share)
         self.pace = Pace(limits.calls_per_second)
         self.stamp = self.result()[:-1] + b","
         """How every complete result begins."""
@@ -177,7 +177,7 @@ class Runtime:
     def hub(self) -> Hub:
         from tercet.server.hub import Hub
 
-        return Hub(self.state, self.spawn)
+        return Hub(self.state)
 
     def open_state(self, url: str | None) -> State:
         from tercet.state.state import State

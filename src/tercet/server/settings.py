@@ -18,6 +18,8 @@ Middleware: TypeAlias = Callable[[Any, Any], Awaitable[dict[str, Any]]]
 
 
 def seconds(duration: Duration) -> float:
+    if not isinstance(duration, int | float | timedelta):
+        raise DefinitionError(f"{duration!r} is not a duration. Give seconds, or a timedelta.")
     return duration.total_seconds() if isinstance(duration, timedelta) else duration
 
 
@@ -29,7 +31,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     body_seconds: float = 30
     """Time to send a request's body, and to take delivery of a stalled stream."""
     buffered_bytes: int = 512 * MIB
-    """The large requests held at once, of which one caller may have a quarter."""
+    """Large requests and unread replies held at once. One caller may have a quarter."""
     calls: int = 1_000
     calls_per_caller: int = 100
     calls_per_second: float = 200

@@ -1,8 +1,10 @@
 """Tools: functions that the model decides to call."""
 
 import asyncio
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping
+from enum import Enum
 from types import CodeType
 from typing import Annotated, Any, Literal
 
@@ -37,7 +39,6 @@ _HINTS = {
     "idempotent": "idempotentHint",
     "open_world": "openWorldHint",
 }
-_SCALARS = (str, int, float, bool, type(None))
 _PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 
 
@@ -107,15 +108,22 @@ class Tool(Item):
         return self.arguments.decode(ctx._params.arguments)
 
     def meaning(self, ctx: Context) -> dict[str, Any]:
-        # Scalars count as repaired, and a default as left out. Anything deeper counts as sent,
-        # because its decoded form may hold a fresh timestamp or hide a secret.
+        # An argument counts as repaired, and a default as left out. What is inside a record counts
+        # as sent, because its decoded form may hold a fresh timestamp or hide a secret.
         sent, decoded = super().meaning(ctx), self.decode(ctx, None)
         for parameter in self.handler.signature.parameters.values():
-            value = decoded.get(parameter.name)
-            if parameter.key in sent and (value is None or type(value) in (int, float, bool)):
-                sent[parameter.key] = value
-            if type(value) is type(parameter.default) in _SCALARS and value == parameter.default:
-                sent.pop(parameter.key, None)
+            key, value = parameter.key, decoded.get(parameter.name)
+            if key not in sent:
+                continue
+            if value is None or type(value) in (int, float, bool):
+                sent[key] = value
+            elif isinstance(sent[key], str) and sent[key].lstrip()[:1] in ("[", "{"):
+                with contextlib.suppress(ValueError):
+                    sent[key] = (
+                        sent[key] if isinstance(value, str) else msgspec.json.decode(sent[key])
+                    )
+            if (sent[key] is None and value is not None) or _is_same(sent[key], parameter.default):
+                del sent[key]
         return sent
 
     async def execute(self, ctx: Context, arguments: dict[str, Any]) -> bytes:
@@ -203,7 +211,7 @@ class Tool(Item):
 
     def _positive(self, timeout: Duration | None) -> float | None:
         limit = None if timeout is None else seconds(timeout)
-        if limit is not None and not (isinstance(limit, int | float) and limit > 0):
+        if limit is not None and not limit > 0:
             raise DefinitionError(f"{self.label}: timeout= is a number of seconds above zero.")
         return limit
 
@@ -217,6 +225,12 @@ class Tool(Item):
                 'Write it like "10/minute", with second, minute, hour or day.'
             )
         return int(count), _PERIODS[period]
+
+
+def _is_same(sent: Any, default: Any) -> bool:
+    default = default.value if isinstance(default, Enum) else default
+    is_plain = default is None or isinstance(default, str | int | float)
+    return is_plain and sent == default and isinstance(sent, bool) is isinstance(default, bool)
 
 
 def _mentions(fn: Callable[..., Any], attribute: str) -> bool:

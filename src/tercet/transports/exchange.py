@@ -1,6 +1,7 @@
 """One HTTP request and its response: JSON if the call just returns, or else an event stream."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ FIRST_BYTE_SECONDS = 2.0
 KEEP_ALIVE_SECONDS = 15.0
 SWEEP_SECONDS = 0.04
 
+_LARGE_BYTES = 64 * 1024
 _JSON = (b"content-type", b"application/json")
 _EVENT_STREAM = (
     (b"content-type", b"text/event-stream"),
@@ -139,7 +141,10 @@ class Exchange(Channel):
     @property
     def can_stream(self) -> bool:
         accept = self.headers.get(b"accept", b"*/*").lower()
-        return b"text/event-stream" in accept or b"*/*" in accept or b"text/*" in accept
+        for kind in (b"text/event-stream", b"text/*", b"*/*"):  # the most specific decides
+            if kind in accept:
+                return not re.match(rb"\s*;\s*q=0\.?0*\s*(,|$)", accept.partition(kind)[2])
+        return False
 
     @property
     def backlog(self) -> int:
@@ -156,6 +161,10 @@ class Exchange(Channel):
         self._is_over = True
         if self._timer is not None:
             self.stop_watching()
+        if len(body) > _LARGE_BYTES:  # it is held until the client has taken it
+            expect_large_messages()
+            self._runtime.buffers.keep(self.account, len(body))
+            self.buffered += len(body)
         if not self._is_streaming:
             length = (b"content-length", b"%d" % len(body))
             usual = [_JSON, length] if body else [length] if status != 204 else []

@@ -7,7 +7,7 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from tercet.auth.caller import ANONYMOUS, LOCAL_USER, Caller, NoAuth
-from tercet.protocol.errors import DefinitionError, Refusal, quoted
+from tercet.protocol.errors import DefinitionError, Refusal, ToolError, quoted
 from tercet.server.registry import Registry
 from tercet.transports.exchange import Exchange, Headers, Scope
 
@@ -64,7 +64,13 @@ class Exposure:
         keeps_state = any(item.keyed or item.confirm or item.task for item in registry) or any(
             member.declares_handles for member in registry.family()
         )
-        if self._auth and keeps_state and not (settings.store or os.environ.get("TERCET_STORE")):
+        store = registry.runtime.store_url
+        if keeps_state and store:
+            try:
+                registry.runtime.open_state(store)  # which reads the URL and touches nothing
+            except ToolError as error:
+                raise DefinitionError(f"{server}: {error}") from None
+        if self._auth and keeps_state and not store:
             raise DefinitionError(
                 f"{server} is shared and keeps state, so it must name its store: a second copy "
                 "would otherwise get an empty one, and repeat work. Set TERCET_STORE or store= to "

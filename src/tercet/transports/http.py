@@ -1,8 +1,6 @@
 """Streamable HTTP, as a raw ASGI application."""
 
 import asyncio
-import signal
-import threading
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -16,11 +14,11 @@ from tercet.protocol.headers import NAME_FIELD, agrees
 from tercet.protocol.revisions import LEGACY, MODERN
 from tercet.server.context import Context
 from tercet.server.dispatch import dispatcher
-from tercet.server.failures import logger
 from tercet.server.items import InsufficientScope
 from tercet.server.runtime import Runtime
 from tercet.transports.exchange import Exchange, Receive, Scope, Send, Sweeper
 from tercet.transports.exposure import Exposure
+from tercet.transports.life import Life
 
 if TYPE_CHECKING:
     from tercet.transports.http_legacy import LegacyEndpoint
@@ -38,11 +36,9 @@ class HttpApp:
         self.limits = runtime.settings.limits
         self._small = min(_SMALL_BYTES, self.limits.message_bytes)
         self._gate = exposure.gate
-        self._is_serverless = False
         self._handle = dispatcher(runtime, log_calls=self._gate is not None)
         self._sweeper = Sweeper()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._signalled: asyncio.AbstractEventLoop | None = None
+        self._life = Life(runtime, exposure, self._sweeper)
         # With and without the slash, since clients do not follow a redirect with their POST.
         self.path = "/" + path.strip("/")
         paths = [self.path, *([urlsplit(exposure.public_url).path] if exposure.public_url else [])]
@@ -50,14 +46,14 @@ class HttpApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._other_protocol(scope, receive, send)
+            return await self._life.serve(scope, receive, send)
         runtime, sweeper, id = self._runtime, self._sweeper, None
         exchange = Exchange(scope["headers"], receive, send, runtime)
         try:
             self.exposure.admit(scope, exchange)
             exchange.task = task = asyncio.current_task()
-            if task is None or self._loop is not task.get_loop() or not runtime.is_running:
-                await self._before_first_request(scope)
+            if task is None or self._life.loop is not task.get_loop() or not runtime.is_running:
+                await self._life.before_first_request(scope)
             is_usual = scope["method"] == "POST" and scope["path"] in self._paths
             if not is_usual and await self._serve_aside(scope, exchange):
                 return None
@@ -76,6 +72,8 @@ class HttpApp:
             data = event.get("body")
             if not data or event.get("more_body") or len(data) > self._small:
                 data = await exchange.read_on(event)
+            if runtime.buffers.total:
+                runtime.buffers.check(exchange.account)
             exchange.begin_work()
             try:
                 message = wire.parse(data, self.limits.depth)
@@ -101,7 +99,8 @@ class HttpApp:
                 result = await self._handle(Context(runtime, exchange, id, method, params, data))
             if exchange.cancelled:  # and the handler carried on regardless
                 raise asyncio.CancelledError
-            await exchange.reply(200, wire.response(id, result))
+            result = wire.response(id, result)  # so that a slow reader holds one copy, not two
+            await exchange.reply(200, result)
         except MCPError as error:
             await self._refuse(exchange, id, error)
         except asyncio.CancelledError:
@@ -160,78 +159,6 @@ class HttpApp:
         from tercet.transports.http_legacy import LegacyEndpoint
 
         return LegacyEndpoint(self._runtime, self._handle)
-
-    # Starting and stopping
-
-    async def _other_protocol(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "lifespan":
-            return await send({"type": "websocket.close"})
-        for phase, step in (("startup", self.start), ("shutdown", self.stop)):
-            await receive()
-            try:
-                await step()
-            except Exception:
-                import traceback
-
-                return await send(
-                    {"type": f"lifespan.{phase}.failed", "message": traceback.format_exc()}
-                )
-            await send({"type": f"lifespan.{phase}.complete"})
-        return None
-
-    async def start(self) -> None:
-        if not self._runtime.is_running:
-            self.exposure.check()
-        await self._runtime.start()
-        self._end_streams_on_signal()
-
-    async def _before_first_request(self, scope: Scope) -> None:
-        # A Lambda adapter plays a whole lifespan around every request, in one warm process.
-        self._is_serverless = "aws.event" in scope
-        try:
-            await self.start()  # a mounted app is sent no lifespan events
-        except Exception:
-            logger.exception("The server could not start.")
-            message = "The server could not start. Its log has the details."
-            raise Refusal(503, message, retry_after=5) from None
-        if self._loop is not self._runtime.loop:
-            self._loop, self._sweeper.is_armed = self._runtime.loop, False
-
-    async def stop(self) -> None:
-        """Let what is in flight finish, within the limit, and then leave the lifespans."""
-        if self._is_serverless:
-            return
-        runtime, exchanges = self._runtime, self._sweeper.young | self._sweeper.old
-        runtime.wind_down()
-        tasks = {exchange.task for exchange in exchanges if exchange.task is not None}
-        await runtime.finish(tasks, runtime.stop_by - runtime.loop.time())
-        await runtime.abandon(tasks)
-        await runtime.stop()
-        if self._gate is not None:
-            await self._gate.close()
-
-    def _end_streams_on_signal(self) -> None:
-        """An ASGI server says that it is stopping only once every response has ended."""
-        runtime, loop = self._runtime, self._runtime.loop
-        if threading.current_thread() is not threading.main_thread() or self._signalled is loop:
-            return
-        self._signalled = loop
-
-        def chain(number: signal.Signals) -> None:
-            previous = signal.getsignal(number)
-            if not callable(previous) or previous is signal.default_int_handler:
-                return
-
-            def handler(*arguments: object) -> None:
-                if not loop.is_closed():
-                    loop.call_soon_threadsafe(runtime.wind_down)
-                previous(*arguments)  # type: ignore[arg-type]
-
-            signal.signal(number, handler)
-
-        if callable(signal.getsignal(signal.SIGTERM)):  # so a server, not a test, is in charge
-            chain(signal.SIGINT)
-            chain(signal.SIGTERM)
 
 
 def _check_mirrors(

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import multiprocessing
 import signal
 import socket
@@ -13,12 +14,13 @@ from collections.abc import Callable
 from typing import Any
 
 import uvicorn
+from uvicorn.loops.auto import auto_loop_factory
 from uvicorn.supervisors import Multiprocess
 
 from tercet.protocol.errors import DefinitionError
 from tercet.transports.connection import Connection
 from tercet.transports.http import HttpApp
-from tercet.transports.process import run_to_end
+from tercet.transports.process import run_to_end, unstoppable
 
 LAME_DUCK_SECONDS = 1
 """How long a shared server goes on taking requests once told to stop, while balancers notice."""
@@ -67,6 +69,7 @@ def serve(
         if rebuild is None:
             _serve_here(config, listener)
         else:
+            options["loop"] = f"{__name__}:new_worker_loop"
             config = uvicorn.Config(_Worker(rebuild), factory=True, workers=workers, **options)
             supervisor = _Supervisor(config, sockets=[listener])
             supervisor.run()
@@ -134,6 +137,10 @@ def _hold_off_newcomers(listener: socket.socket) -> None:
             listener.setsockopt(socket.SOL_SOCKET, attach_filter, program)
 
 
+def new_worker_loop() -> asyncio.AbstractEventLoop:
+    return unstoppable(auto_loop_factory(use_subprocess=True)())
+
+
 class _Worker:
     def __init__(self, rebuild: Callable[[], HttpApp]) -> None:
         self._rebuild = rebuild
@@ -141,7 +148,9 @@ class _Worker:
     def __call__(self) -> HttpApp:
         _allow_many_connections()
         threading.Thread(target=_stop_if_orphaned, daemon=True).start()
-        return self._rebuild()
+        app = self._rebuild()
+        gc.freeze()
+        return app
 
 
 def _stop_if_orphaned() -> None:

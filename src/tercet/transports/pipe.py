@@ -77,8 +77,12 @@ class Pipe:
             return self._feed_unusual(line, error)
         if message.method is None or message.id is UNSET:
             return self._note(message, line)
+        try:
+            session = self._session_for(message, line)  # now, since the next line may depend on it
+        except MCPError as error:
+            return self.outlet.write(wire.error_response(message.id, error))
         request = _Request(self, message.id)
-        request.task = self._runtime.loop.create_task(self._answer(request, message, line))
+        request.task = self._runtime.loop.create_task(self._answer(request, session, message, line))
         self.requests.add(request)
         return None
 
@@ -100,14 +104,13 @@ class Pipe:
             request.task.cancel()
             request.task.add_done_callback(lambda _: self._finish(request))  # if it never began
 
-    async def _answer(self, request: _Request, message: wire.Message, line: bytes) -> None:
+    async def _answer(
+        self, request: _Request, session: "Session | None", message: wire.Message, line: bytes
+    ) -> None:
         id, method, params = request.id, message.method, message.params or wire.Params()
         assert id is not None and method is not None
         try:
-            version = params.meta.version if params.meta else None
-            if (version is None or version in LEGACY) and (
-                session := self._session_for(method, line)
-            ):
+            if session is not None:
                 result = await self._legacy.serve(session, request, id, method, params, line)
             else:
                 result = await self._handle(
@@ -174,7 +177,10 @@ class Pipe:
         finally:
             self._finish(request)
 
-    def _session_for(self, method: str, line: bytes) -> "Session | None":
+    def _session_for(self, message: wire.Message, line: bytes) -> "Session | None":
+        method, meta = message.method, message.params.meta if message.params else None
+        if meta is not None and meta.version is not None and meta.version not in LEGACY:
+            return None
         if method == "initialize" or (method == "ping" and self._session is None):
             from tercet.legacy.revisions import NEWEST
             from tercet.legacy.session import Session

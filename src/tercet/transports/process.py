@@ -1,6 +1,8 @@
 """Runs a transport as the process's main work, and makes sure that the process ends after it."""
 
 import asyncio
+import contextlib
+import gc
 import os
 import sys
 import threading
@@ -10,16 +12,10 @@ from typing import Any
 
 def run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:
     """Like `asyncio.run`, except that no handler can end the loop or keep the process alive."""
+    gc.freeze()  # the catalogue and the modules stay, so no collection need walk them again
     asyncio.set_event_loop(loop)
-    task = loop.create_task(main)
     try:
-        while not task.done():
-            try:
-                loop.run_until_complete(task)
-            except (SystemExit, KeyboardInterrupt):
-                # asyncio lets these out of any task. The handler that awaits it gets them too.
-                continue
-        task.result()
+        unstoppable(loop).run_until_complete(main)
     finally:
         if left := asyncio.all_tasks(loop):
             for straggler in left:
@@ -29,6 +25,21 @@ def run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None])
         asyncio.set_event_loop(None)
         loop.close()
         _leave_stuck_threads()
+
+
+def unstoppable(loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:
+    """asyncio lets `SystemExit` out of any task, even one that a handler started and awaits."""
+    run = loop.run_until_complete
+
+    def run_until_complete(work: Any) -> Any:
+        task = asyncio.ensure_future(work, loop=loop)
+        while not task.done():
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                run(task)
+        return task.result()
+
+    setattr(loop, run.__name__, run_until_complete)
+    return loop
 
 
 def exit_within(seconds: float) -> threading.Timer:
