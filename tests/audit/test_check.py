@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tercet.audit import cost, lock
+from tercet.audit.catalogue import AuditError
 from tercet.audit.check import check
 from tercet.audit.findings import CAVEAT, RULES
 from tests.audit.helpers import TEXT, Scripted, offering, record, tercet, tool
@@ -232,6 +233,33 @@ def test_expand_checks_what_a_prompt_would_say(tmp_path):
     report = json.loads(tercet("check", "--expand", "--json", "--", *server.command).stdout)
     [finding] = report["findings"]
     assert (finding["rule"], finding["path"]) == ("concealment", "messages.0.content.text")
+
+
+@pytest.mark.parametrize("fault", ["crash_on", "hang_on"])
+def test_a_server_that_fails_under_expand_is_status_2(tmp_path, fault):
+    server = Scripted(tmp_path, prompts=[{"name": "plan"}], **{fault: "prompts/get"})
+    assert tercet("check", "--expand", "--timeout", 2, "--", *server.command).exit_code == 2
+
+
+def test_a_confirmed_tool_is_safe_to_retry_whatever_the_target():
+    plain, confirmed = (
+        {finding.rule for finding in check(offering(tool("send_mail", _meta=meta)))}
+        for meta in ({}, {"tercet/confirm": True})
+    )
+    assert plain - confirmed == {"unsafe-retry"}
+
+
+def test_a_reference_that_is_no_string_is_a_finding():
+    schema = record(a={"description": "Rows.", "additionalItems": {"$ref": 5}})
+    assert [each.rule for each in check(offering(tool(inputSchema=schema)))] == ["invalid-schema"]
+
+
+def test_a_report_does_not_repeat_a_huge_name_and_a_huge_catalogue_is_refused():
+    catalogue = offering(tool("x" * 10**6, inputSchema=record(**{"a b": {}})))
+    catalogue.server["name"] = "y" * 10**6
+    assert max(len(each.name + each.reason) for each in check(catalogue)) < 5_000
+    with pytest.raises(AuditError, match="4,000,000 JSON values"):
+        offering(*[tool(examples=[0] * 100_000)] * 41)
 
 
 def test_the_budget_is_held_against_the_estimate(tmp_path):

@@ -80,7 +80,6 @@ def test_tightening_an_input_or_loosening_an_output_breaks_and_the_reverse_does_
         (record("ab", a=STRING, b=STRING), record("ba", b=STRING, a=STRING)),
         (record(a=STRING), record(a=STRING) | {"additionalProperties": True}),
         (record(a=STRING, b=NULL), {"allOf": [record(a=STRING), record(b=NULL)]}),
-        ({"items": [STRING], "additionalItems": False}, {"prefixItems": [STRING], "items": False}),
     ],
 )
 @pytest.mark.parametrize("field", ["inputSchema", "outputSchema"])
@@ -94,6 +93,8 @@ def test_a_definition_may_be_inlined_renamed_or_moved_to_another_dialect():
     older = record(a={"$ref": "#/definitions/a~1b"}) | {"definitions": {"a/b": record(b=TEXT)}}
     older["$schema"] = "http://json-schema.org/draft-07/schema#"
     assert changes(inline, named) == changes(named, older) == []
+    tuples = {"items": [TEXT], "additionalItems": False}, {"prefixItems": [TEXT], "items": False}
+    assert impacts(*tuples) == set()
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,65 @@ def test_a_definition_may_be_inlined_renamed_or_moved_to_another_dialect():
 def test_properties_wording_and_what_cannot_be_decided(old, new, field, impact):
     assert impacts(old, new, field) - {"compatible"} == {impact} - {"compatible"}
     assert impact in impacts(old, new, field)
+
+
+THEN = {"if": record(["a"]), "then": record(b=STRING)}
+SEALED = {"unevaluatedProperties": False}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"default": None}, {"default": 5}),
+        ({"default": 5}, {"default": None}),
+        ({"default": 5}, {}),
+        (SEALED | {"additionalProperties": True}, SEALED),
+        (
+            {"unevaluatedItems": False, "if": {"prefixItems": [True]}},
+            {"unevaluatedItems": False},
+        ),
+        (NUMBER | {"minimum": 5}, NUMBER | {"minimum": 5, "exclusiveMinimum": True}),
+        ({"type": "str"}, {"type": "int"}),
+        (record(a=STRING) | THEN, record(a=STRING, b=INTEGER) | THEN),
+        ({"prefixItems": [STRING]}, {"items": [STRING]}),
+        (STRING | {"pattern": "(?=a)", "enum": ["a"]}, STRING | {"pattern": "(?=a)", "enum": []}),
+    ],
+)
+def test_an_input_change_that_only_looks_harmless_is_possibly_breaking(old, new):
+    assert impacts(old, new) - {"compatible"} == {"possibly breaking"}
+
+
+def test_a_limit_beside_a_reference_counts_in_an_older_draft_too():
+    older = {"$schema": "http://json-schema.org/draft-07/schema#", "definitions": {"a": STRING}}
+    loose, tight = (
+        record(a={"$ref": "#/definitions/a"} | limit) | older for limit in ({}, {"maxLength": 1})
+    )
+    assert bump(changes(loose, tight)) == bump(changes(tight, loose, "outputSchema")) == "major"
+    assert bump(changes(tight, loose)) == "minor"
+
+
+@pytest.mark.parametrize("new", [record(a=TEXT, **{"$top": TEXT}), {"properties": {"a": TEXT}}])
+def test_a_change_that_makes_hosts_drop_the_tool_breaks(new):
+    [change] = (each for each in changes(record(a=TEXT), new) if each.impact == "breaking")
+    assert change.message.startswith("Hosts drop a tool")
+
+
+@pytest.mark.parametrize("rival", [tool("a.b"), tool("a_b", inputSchema=record(["z"]))])
+def test_a_new_tool_that_hosts_take_for_an_old_one_is_possibly_breaking(rival):
+    both = offering(tool("a_b"), rival)
+    assert bump(diff(offering(tool("a_b")), both)) == "major"
+    assert diff(both, both) == []
+
+
+def test_template_variables_that_change_places_break():
+    old, new = (offering(templates=[{"uriTemplate": t}]) for t in ("x://{a}/{b}", "x://{b}/{a}"))
+    assert [change.impact for change in diff(old, new)] == ["breaking"]
+
+
+def test_a_long_text_behind_many_references_is_not_read_again_for_each():
+    uses = record(**{f"p{n}": {"$ref": "#/$defs/a"} for n in range(5_000)})
+    old, new = (uses | {"$defs": {"a": {"title": "x" * 500_000, "const": n}}} for n in (1, 2))
+    assert [change.impact for change in changes(old, new)] == ["possibly breaking"]
 
 
 def test_a_first_optional_parameter_is_compatible():
@@ -191,6 +251,7 @@ def test_a_hint_turned_less_safe_breaks_and_its_default_may_be_spelt_out(hint, s
     ("old", "new", "impact"),
     [
         ({"_meta": {"anthropic/requiresUserInteraction": True}}, {}, "breaking"),
+        ({"_meta": {"tercet/confirm": True}}, {}, "breaking"),
         ({}, {"_meta": {"team": "billing"}}, "compatible"),
         ({"outputSchema": record()}, {}, "breaking"),
         ({}, {"outputSchema": record()}, "compatible"),

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -35,6 +36,21 @@ def test_the_file_depends_on_no_order_and_hides_nothing_from_a_reviewer():
     assert lock.dumps(other).decode() == text
     assert text.startswith('{\n  "lockVersion": 1,\n')
     assert '"name": "b",\n      "description": "Größe\\u202e",' in text
+
+
+def test_format_1_is_read_and_written_as_it_was_released():
+    """Locks are committed and installed, so this file never changes and must always open."""
+    path = Path(__file__).with_name("format-1.lock.json")
+    catalogue = offering(
+        tool("b", "Größe\u202e", _meta={"limit": 0.5}),
+        {"name": "a", "inputSchema": {"type": "object"}},
+        instructions="Be brief.",
+        resources=[{"name": "policy", "uri": "shop://policy"}],
+        templates=[{"name": "order", "uriTemplate": "shop://orders/{id}"}],
+        prompts=[{"name": "plan", "arguments": [{"required": True, "name": "team"}]}],
+    )
+    assert lock.drift(lock.read(path), catalogue) == []
+    assert lock.dumps(catalogue).decode() == path.read_text(encoding="utf-8")
 
 
 def test_both_eras_give_one_lock_and_check_shows_the_words_that_moved(tmp_path):

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from tercet.protocol.errors import quoted
+
 if TYPE_CHECKING:
     from tercet.client.client import Client
 
@@ -18,6 +20,9 @@ Trail = tuple["Trail", str | int] | None
 """The way into a value, as (the way to its parent, a key). Spelling out every one is quadratic."""
 
 MAX_DEPTH = 100
+MAX_VALUES = 4_000_000  # 400 for each of 10,000 tools
+_MAX_NAME = 2_000
+_MAX_PATH = 300
 
 
 class AuditError(Exception):
@@ -67,7 +72,7 @@ class Catalogue:
     def __post_init__(self) -> None:
         if not isinstance(self.instructions, str | None):
             raise AuditError("The server's instructions are not text. They must be a string.")
-        _limit_depth(self.server, "The server's description of itself")
+        room = _limit(self.server, "The server's description of itself", MAX_VALUES)
         for kind in KINDS:
             for number, item in enumerate(self.of(kind), 1):
                 if not isinstance(item, dict) or not isinstance(item.get(kind.key), str):
@@ -75,7 +80,7 @@ class Catalogue:
                         f'{kind.name.title()} number {number} has no "{kind.key}". '
                         "Every one needs it, as a string."
                     )
-                _limit_depth(item, f'{kind.name.title()} "{item[kind.key][:200]}"')
+                room = _limit(item, f"{kind.name.title()} {quoted(item[kind.key])}", room)
 
     @property
     def name(self) -> str:
@@ -131,7 +136,12 @@ def spelled(trail: Trail) -> str:
     while trail:
         trail, step = trail
         steps.append(str(step)[:100])
-    return ".".join(reversed(steps))
+    return abridged(".".join(reversed(steps)), _MAX_PATH)
+
+
+def abridged(text: str, limit: int = _MAX_NAME) -> str:
+    """For text that every line of a report repeats, which would make the report quadratic."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}...{text[-limit // 2 :]}"
 
 
 def canonical(value: object) -> bytes:
@@ -147,9 +157,15 @@ def _number(text: str) -> float:
 _whole_numbers = msgspec.json.Decoder(float_hook=_number)
 
 
-def _limit_depth(value: Json, label: str) -> None:
+def _limit(value: Json, label: str, room: int) -> int:
+    """How many more values the catalogue may hold after this one."""
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
+        room -= sum(map(len, level))
+        if room < 0:
+            raise AuditError(
+                f"{label} takes the catalogue past {MAX_VALUES:,} JSON values. List less."
+            )
         level = [
             child
             for parent in level
@@ -157,7 +173,7 @@ def _limit_depth(value: Json, label: str) -> None:
             if isinstance(child, (dict, list))
         ]
         if not level:
-            return
+            return room
     raise AuditError(
         f"{label} is nested more than {MAX_DEPTH} levels deep. "
         'Flatten it, or write recursion with "$ref".'

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
 import msgspec
@@ -18,7 +19,7 @@ BUMPS: dict[Impact, str] = {
 }
 
 _CONTEXT_WORDS = 6
-_MAX_MATCHED_WORDS = 2_000  # matching is quadratic
+_MAX_MATCHED_WORDS = 1_000  # matching is worse than quadratic
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -54,6 +55,7 @@ def shown(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
+@lru_cache(maxsize=16)  # a shared definition is met once for each reference to it
 def _moved_words(old: str, new: str) -> str:
     """As `git diff --word-diff` writes it. No changed word is left out, however long the text."""
     before, after = (re.findall(r"\S+\s*|\s+", f"{text} ") for text in (old, new))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,17 +11,20 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from tercet.audit import cost
-from tercet.audit.catalogue import Catalogue, Item, list_of, object_of, text_at
+from tercet.audit.catalogue import AuditError, Catalogue, Item, list_of, object_of, text_at
 from tercet.audit.findings import Finding
 from tercet.audit.rules import design, portability, safety
 from tercet.audit.settings import Settings
 from tercet.audit.source import Source
-from tercet.client.errors import ClientError
+from tercet.client.links import MAX_MESSAGE
 from tercet.protocol.errors import MCPError, quoted
 from tercet.protocol.portability import PROBE_SECONDS
+from tercet.protocol.wire import encode
 
 if TYPE_CHECKING:
     from tercet.client.client import Client
+
+EXPAND_SECONDS = 300
 
 
 @dataclass
@@ -37,13 +41,25 @@ class Seen:
             self.noise = data[:1000]
 
     async def expand(self, client: Client, catalogue: Catalogue) -> None:
+        try:
+            async with asyncio.timeout(EXPAND_SECONDS):
+                await self._expand(client, catalogue)
+        except TimeoutError:
+            cause = f"The prompts took over {EXPAND_SECONDS} s to get"
+            raise AuditError(f"{cause}. Check without --expand.") from None
+
+    async def _expand(self, client: Client, catalogue: Catalogue) -> None:
+        size = 0
         for prompt in (item for item in catalogue.items() if item.kind == "prompt"):
             try:
                 result = await client.get_prompt(prompt.name, await _samples(client, prompt))
-            except (MCPError, ClientError) as error:
-                self.unexpanded.append((prompt, str(error)))
-            else:
-                self.prompts.append(prompt._replace(definition=result))
+            except MCPError as error:
+                self.unexpanded.append((prompt, str(error)[:1000]))
+                continue
+            self.prompts.append(prompt._replace(definition=result))
+            if (size := size + len(encode(result))) > MAX_MESSAGE:
+                cause = f"The prompts hold over {MAX_MESSAGE >> 20} MiB"
+                raise AuditError(f"{cause}. Check without --expand.")
 
 
 def check(
@@ -110,8 +126,6 @@ def _cost(catalogue: Catalogue, budget: int | None) -> Iterator[Finding]:
 def _located(findings: list[Finding], source: Source) -> Iterator[Finding]:
     places = {(each.kind, each.name): (each.file, each.line) for each in source.handlers}
     for finding in findings:
-        if finding.rule == "unsafe-retry" and finding.name in source.confirmed_tools:
-            continue  # a confirmed call runs once, however often it is sent
         file, line = places.get((finding.kind, finding.name), (None, None))
         yield replace(finding, file=file, line=line)
 

@@ -58,7 +58,7 @@ class _Comparison:
             return []
         if key in self._known or not (old or new):
             return self._known.get(key, [])
-        if _is_unchanged(old, new):
+        if self._is_unchanged(old, new):
             self._known[key] = []
             return []
         self._open[key] = False
@@ -75,10 +75,15 @@ class _Comparison:
         self._known[key] = found
         return found
 
+    def _is_unchanged(self, old: Schemas, new: Schemas) -> bool:
+        """Spelt alike, with no reference that could lead to something changed."""
+        before, after = (self._old.budget.weigh(encode(each)) for each in (old, new))
+        return before == after and b'ref"' not in before.lower()
+
     def _below(self, step: str, old: Schemas, new: Schemas) -> list[Difference]:
         found = self.schemas(old, new)
         self._old.budget.spend(1 + len(found))
-        return [Difference(impact, message, step[:100] + path) for impact, message, path in found]
+        return [Difference(impact, message, step + path) for impact, message, path in found]
 
     def _meanings(self, old: Meaning, new: Meaning) -> Iterator[Difference]:
         yield from self._notes(old.notes, new.notes)
@@ -102,9 +107,8 @@ class _Comparison:
                 continue
             impact: Impact = "wording"
             if keyword == "default" and not self._output:
-                # A caller who leaves the argument out now gets something else.
-                both = before is not None and after is not None
-                impact = "possibly breaking" if both else "compatible"
+                # A caller who leaves the argument out may now get something else.
+                impact = "possibly breaking" if keyword in old else "compatible"
             elif keyword == "x-mcp-header":
                 impact = "compatible" if after is None else "possibly breaking"
             yield Difference(impact, f"{keyword}: {moved(before, after)}")
@@ -135,7 +139,8 @@ class _Comparison:
             yield Difference("compatible", f"alternative {gained}: {_sketch(target)}")
 
     def _shapes(self, old: Shape, new: Shape) -> Iterator[Difference]:
-        self._old.budget.spend()
+        sizes = (len(each.parts) + len(each.values or ()) for each in (old, new))
+        self._old.budget.spend(1 + sum(sizes) // 10)
         if old.values is None and new.values is None:
             yield from self._limits(old, new)
         else:
@@ -214,7 +219,7 @@ class _Comparison:
 
     def _properties(self, old: Shape, new: Shape) -> Iterator[Difference]:
         for name in sorted(old.declared | new.declared | old.required | new.required):
-            step = f".{name}"
+            step = f".{name[:100]}"
             was, now = name in old.required, name in new.required
             if name in old.declared and name not in new.declared:
                 yield Difference("breaking", "removed", step)
@@ -243,17 +248,16 @@ class _Comparison:
         # Callers of a record use only its declared names, but those of a map may use any.
         is_root = any(part is self._old.document.root for part in old.parts)
         is_map = old.member(name) or not (old.each("properties") or is_root)
-        if is_map and any(
+        # A name may also be declared where it is not modelled, such as under `then`.
+        quoted = canonical(name)
+        pieces = (piece for each in old.opaque.values() for piece in each)
+        is_known = any(quoted in self._old.budget.weigh(piece) for piece in pieces)
+        if (is_map or is_known) and any(
             breaks(each.impact) for each in self.schemas(old.member(name), new.member(name))
         ):
-            return Difference("breaking", "added, and differs from what this key could hold before")
+            impact: Impact = "breaking" if is_map else "possibly breaking"
+            return Difference(impact, "added, and differs from what this key could hold before")
         return Difference("compatible", "added")
-
-
-def _is_unchanged(old: Schemas, new: Schemas) -> bool:
-    """Spelt alike, with no reference that could lead to something changed."""
-    text = encode(old)
-    return text == encode(new) and b'ref"' not in text.lower()
 
 
 def _is_closed(shape: Shape) -> bool:

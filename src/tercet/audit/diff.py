@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from tercet.audit.catalogue import (
     KINDS,
     TEMPLATE,
+    TOOL,
     Catalogue,
+    Item,
     Json,
     Kind,
+    abridged,
     canonical,
     list_of,
     object_of,
@@ -16,6 +19,8 @@ from tercet.audit.catalogue import (
 )
 from tercet.audit.changes import Change, Impact, moved, shown
 from tercet.audit.compare import Difference, compare
+from tercet.audit.rules.portability import schema_findings
+from tercet.protocol.portability import host_name
 
 _WORDING = frozenset({"name", "title", "description", "icons", "websiteUrl", "instructions"})
 _HARMLESS = frozenset({"annotations", "size", "_meta"})
@@ -28,10 +33,15 @@ _HINTS = {
     "openWorldHint": False,
 }
 _IMPLIED_BY_READ_ONLY = ("destructiveHint", "idempotentHint")
-_APPROVAL = "anthropic/requiresUserInteraction"
+_APPROVALS = ("anthropic/requiresUserInteraction", "tercet/confirm")
+_DROPPED: dict[str, Impact] = {
+    "schema-dropped": "breaking",
+    "invalid-header": "possibly breaking",
+    "invalid-schema": "possibly breaking",
+}
 
 _QUERY = re.compile(r"\{[?&]([^{}]*)\}")
-_VARIABLE = re.compile(r"(?<=[{,])([+#./]?)[\w.%]+(?=[^{}]{0,200}\})")
+_VARIABLE = re.compile(r"(?<=[{,])([+#./]?)([\w.%]+)(?=[^{}]{0,200}\})")
 
 
 def diff(old: Catalogue, new: Catalogue) -> list[Change]:
@@ -44,7 +54,24 @@ def diff(old: Catalogue, new: Catalogue) -> list[Change]:
             was, now = before.get(identity), after.get(identity)
             name = (now or was or {})[kind.key]
             found += [(kind.name, name, each) for each in _item(kind, was, now)]
-    return [Change(each.impact, kind, name, each.path, each.message) for kind, name, each in found]
+        for name in sorted({name for name, _ in _rivals(new, kind) - _rivals(old, kind)}):
+            clash = "hosts take another item for this one, and keep only one of them"
+            found.append((kind.name, name, Difference("possibly breaking", clash)))
+    return [
+        Change(each.impact, kind, abridged(name), each.path, each.message)
+        for kind, name, each in found
+    ]
+
+
+def _rivals(catalogue: Catalogue, kind: Kind) -> set[tuple[str, bytes]]:
+    """The items that differ from another which has, to a host, the same name."""
+    named: dict[str, list[Json]] = {}
+    for each in catalogue.of(kind):
+        name = each[kind.key]
+        named.setdefault(host_name(name) if kind is TOOL else name, []).append(each)
+    groups = (group for group in named.values() if len(group) > 1)
+    distinct = ({(each[kind.key], canonical(each)) for each in group} for group in groups)
+    return {each for group in distinct if len(group) > 1 for each in group}
 
 
 def _by_identity(old: Catalogue, new: Catalogue, kind: Kind) -> list[dict[str, Json]]:
@@ -101,16 +128,27 @@ def _tool(old: Json, new: Json) -> Iterator[Difference]:
         elif after is not None:
             impact: Impact = "compatible" if side == "output" else "possibly breaking"
             yield Difference(impact, "schema added", side)
+    yield from _dropped(old, new)
     yield from _hints(object_of(old.get("annotations")), object_of(new.get("annotations")))
     yield from _meta(object_of(old.get("_meta")), object_of(new.get("_meta")))
     yield from _execution(object_of(old.get("execution")), object_of(new.get("execution")))
+
+
+def _dropped(old: Json, new: Json) -> Iterator[Difference]:
+    """A schema may admit every value that it did, and yet make hosts drop the tool."""
+    faults = {each.rule: each for each in schema_findings(Item("tool", "", new))}
+    for each in schema_findings(Item("tool", "", old)) if faults else ():
+        faults.pop(each.rule, None)
+    for rule, fault in faults.items():
+        if rule in _DROPPED:
+            yield Difference(_DROPPED[rule], fault.reason.removesuffix("."), fault.path)
 
 
 def _hints(old: Json, new: Json) -> Iterator[Difference]:
     yield from _fields(old, new, skip=set(_HINTS), path="annotations.")
     for hint, safer in _HINTS.items():
         before, after = _hint(old, hint), _hint(new, hint)
-        if before != after and old.get(hint) != new.get(hint):
+        if before != after and old.get(hint) is not new.get(hint):
             impact: Impact = "compatible" if after == safer else "breaking"
             message = f"changed from {shown(before)} to {shown(after)}"
             yield Difference(impact, message, f"annotations.{hint}")
@@ -124,12 +162,13 @@ def _hint(annotations: Json, hint: str) -> bool:
 
 
 def _meta(old: Json, new: Json) -> Iterator[Difference]:
-    yield from _fields(old, new, skip={_APPROVAL}, path="_meta.")
-    before, after = old.get(_APPROVAL) is True, new.get(_APPROVAL) is True
-    if after and not before:
-        yield Difference("compatible", "now needs a person's approval", f"_meta.{_APPROVAL}")
-    elif before and not after:
-        yield Difference("breaking", "no longer needs a person's approval", f"_meta.{_APPROVAL}")
+    yield from _fields(old, new, skip=set(_APPROVALS), path="_meta.")
+    for key in _APPROVALS:
+        before, after = old.get(key) is True, new.get(key) is True
+        if after and not before:
+            yield Difference("compatible", "now needs a person's approval", f"_meta.{key}")
+        elif before and not after:
+            yield Difference("breaking", "no longer needs a person's approval", f"_meta.{key}")
 
 
 def _execution(old: Json, new: Json) -> Iterator[Difference]:
@@ -152,8 +191,11 @@ def _template(old: Json, new: Json) -> Iterator[Difference]:
         yield Difference("breaking", "removed", f"query.{name}")
     for name in sorted(after - before):
         yield Difference("compatible", "added", f"query.{name}")
-    if _QUERY.sub("", texts[0]) != _QUERY.sub("", texts[1]):
-        yield Difference("wording", moved(*texts), "uriTemplate")
+    was, now = ([found[2] for found in _VARIABLE.finditer(_QUERY.sub("", t))] for t in texts)
+    if was != now:
+        # A name that is kept but stands elsewhere makes an old URI mean something else.
+        elsewhere = set(was).intersection(b for a, b in zip(was, now, strict=False) if a != b)
+        yield Difference("breaking" if elsewhere else "wording", moved(*texts), "uriTemplate")
 
 
 def _prompt(old: Json, new: Json) -> Iterator[Difference]:
@@ -166,7 +208,7 @@ def _prompt(old: Json, new: Json) -> Iterator[Difference]:
         for each in (old, new)
     )
     for name in sorted(before.keys() | after.keys()):
-        path = f"arguments.{name}"
+        path = f"arguments.{name[:100]}"
         was, now = (each.get(name, {}).get("required") is True for each in (before, after))
         if name not in after:
             yield Difference("breaking", "removed", path)

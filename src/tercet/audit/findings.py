@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from tercet.audit.catalogue import Item
+from tercet.audit.catalogue import Item, abridged
 
 Severity = Literal["error", "warning"]
 
@@ -64,4 +64,4 @@ class Finding(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, rule: str, item: Item, reason: str, fix: str, path: str = "") -> Self:
-        return cls(rule, RULES[rule], item.kind, item.name, reason, fix, path)
+        return cls(rule, RULES[rule], item.kind, abridged(item.name), reason, fix, path)

@@ -10,9 +10,9 @@ import json
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tercet.audit.catalogue import (
     KINDS,
@@ -36,9 +36,11 @@ from tercet.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
+    PARSE_ERROR,
     MCPError,
     quoted,
 )
+from tercet.protocol.lines import Lines, Overlong
 
 TRUST_SECONDS = 1.0
 """How long a list is relied on. A server need not announce a change, so it is asked again."""
@@ -56,6 +58,7 @@ _ANNOUNCEMENTS = {
     for capability in ("tools", "resources", "prompts")
 }
 _IDENTITY = (revisions.VERSION_KEY, revisions.CAPABILITIES_KEY, revisions.CLIENT_INFO_KEY)
+_ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 
 
 @dataclass(eq=False)
@@ -68,6 +71,11 @@ class _Line:
 
     def holding(self, messages: list[Json]) -> bytes:
         return _encode(messages if self.is_batch else messages[0])
+
+
+class _Unreadable(NamedTuple):
+    fault: str
+    id: object = None
 
 
 class Guard:
@@ -100,8 +108,10 @@ class Guard:
 
     def from_host(self, data: bytes) -> None:
         line = _parse(data)
-        if line is None:
-            self._to_server(data)  # the complaint is the server's to make
+        if not isinstance(line, _Line):
+            # A server with a more lenient parser could find a withheld call in it.
+            error = MCPError(PARSE_ERROR, f"tercet guard: the message {line.fault}.")
+            self._to_host(_encode(_failure(line.id, error)))
             return
         for message in line.messages:
             if message.get("method") == "notifications/cancelled":
@@ -118,9 +128,11 @@ class Guard:
 
     def from_server(self, data: bytes) -> None:
         line = _parse(data)
-        if line is None:
+        if not isinstance(line, _Line):
             text = quoted(data[:300].decode(errors="replace"))
-            self._warn(f"The server wrote something that is no message: {text}")
+            self._warn(f"The server wrote a line that {line.fault}: {text}")
+            if line.id is not None:
+                self.lose(line.id, f"the server's answer {line.fault}.")
             return
         passed, rewritten = [], False
         for message in line.messages:
@@ -198,10 +210,16 @@ class Guard:
         if not isinstance(result, dict):
             return False
         if method in _GREETINGS:
+            for key in _lookalikes(result, {"instructions"}):
+                del result[key]
             self._pins.screen_greeting(result)
-            if method == "initialize" and result.get("protocolVersion") in revisions.LEGACY:
-                self._pins.revision = result["protocolVersion"]
+            if method == "initialize":
+                # The later of the two, or a server could name an old one to shed pinned fields.
+                sides = request.get("params"), result
+                self._pins.revision = max(text_at(each, "protocolVersion") for each in sides)
         elif kind := _LISTS.get(method):
+            for key in _lookalikes(result, {kind.result_field}):
+                del result[key]
             cursors = object_of(request.get("params")).get("cursor"), result.get("nextCursor")
             whole = cursors == (None, None)
             definitions = list_of(result.get(kind.result_field))
@@ -318,17 +336,35 @@ def _as_host(request: Json) -> Json:
     return {"_meta": {key: meta[key] for key in _IDENTITY if key in meta}}
 
 
-def _parse(data: bytes) -> _Line | None:
+def _parse(data: bytes) -> _Line | _Unreadable:
     # The standard parser is as lenient as a host's, so a stray surrogate cannot lose a result.
     try:
         value = json.loads(data.decode(errors="replace"))
+    except json.JSONDecodeError:
+        return _Unreadable("is not JSON")
     except (ValueError, RecursionError):
-        return None
+        [dropped] = Lines(0).feed(_one_line(data) + b"\n")  # which finds an id without parsing
+        id = dropped.id if isinstance(dropped, Overlong) else None
+        return _Unreadable("is nested too deep, or holds too long a number", id)
     messages = value if isinstance(value, list) else [value]
-    if not messages or not all(isinstance(each, dict) and "jsonrpc" in each for each in messages):
-        return None
-    # To JSON a carriage return is a space, but a host may take it for the start of a new message.
-    return _Line(data.replace(b"\r", b""), messages, isinstance(value, list))
+    if not messages or not all(map(_is_message, messages)):
+        return _Unreadable("is not JSON-RPC")
+    return _Line(_one_line(data), messages, isinstance(value, list))
+
+
+def _one_line(data: bytes) -> bytes:
+    """To JSON a line break is a space, but to a host it is the start of another message."""
+    return data.replace(b"\r", b"").replace(b"\n", b"")
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and "jsonrpc" in value and not _lookalikes(value, _ENVELOPE)
+
+
+def _lookalikes(value: Json, keys: Set[str]) -> list[str]:
+    """Keys that a parser which ignores case, as Go's does, would take for one of these."""
+    others = value.keys() - keys
+    return [other for other in others for key in keys if other.casefold() == key.casefold()]
 
 
 def _id(value: object) -> object:

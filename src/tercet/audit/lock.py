@@ -15,6 +15,7 @@ from tercet.audit.catalogue import (
     Json,
     Kind,
     Trail,
+    abridged,
     canonical,
     spelled,
 )
@@ -54,7 +55,10 @@ def dumps(catalogue: Catalogue) -> bytes:
             for name, definitions in sorted(_by_name(catalogue, kind).items())
             for definition in sorted(definitions, key=canonical)
         ]
-    text = msgspec.json.format(msgspec.json.encode(document), indent=2).decode()
+    data = msgspec.json.format(msgspec.json.encode(document), indent=2)
+    if len(data) > MAX_BYTES:
+        raise AuditError(f"The lock would be over {MAX_BYTES >> 20} MiB. List less.")
+    text = data.decode()
     # What a reviewer could not see in the file is written as an escape.
     return INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text).encode() + b"\n"
 
@@ -85,10 +89,12 @@ def _may_replace(path: Path) -> bool:
 def read(path: str | Path) -> Catalogue:
     remedy = f"Write it with: tercet lock TARGET -o {path}"
     try:
-        if Path(path).stat().st_size > MAX_BYTES:
+        with open(path, "rb") as file:
+            data = file.read(MAX_BYTES + 1)  # a pipe has no size to ask for
+        if len(data) > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES >> 20} MiB")
         # Given bytes, json.loads takes UTF-8, -16 and -32, with or without a byte order mark.
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(data)
         if not isinstance(document, dict) or "lockVersion" not in document:
             raise ValueError('it has no "lockVersion"')
         if canonical(document["lockVersion"]) != canonical(VERSION):
@@ -109,11 +115,11 @@ def read(path: str | Path) -> Catalogue:
 def drift(locked: Catalogue, live: Catalogue) -> list[Drift]:
     """Every difference, whatever it means. Only the order of items and of keys is none."""
     old, new = locked.itself.definition, live.itself.definition
-    found = [Drift("server", live.name, *leaf) for leaf in _leaves(old, new)]
+    found = [Drift("server", abridged(live.name), *leaf) for leaf in _leaves(old, new)]
     for kind in KINDS:
         before, after = _by_name(locked, kind), _by_name(live, kind)
         for name in sorted(before.keys() | after.keys()):
-            was, now = before.get(name, []), after.get(name, [])
+            was, now, name = before.get(name, []), after.get(name, []), abridged(name)
             if len(was) == len(now) == 1:
                 found += [Drift(kind.name, name, *leaf) for leaf in _leaves(was[0], now[0])]
             elif not now:

@@ -16,7 +16,7 @@ from tercet.audit.catalogue import (
     text_at,
 )
 from tercet.protocol.errors import quoted
-from tercet.protocol.revisions import MODERN
+from tercet.protocol.revisions import MODERN, SERVER_INFO_KEY
 from tercet.protocol.uritemplate import UriTemplate
 
 # A server may leave a field out for a host whose revision predates it.
@@ -31,6 +31,8 @@ _SINCE = {
 # Only 2025-11-25 has this field, so a lock may lack it. None of its values can carry a message.
 _EXECUTIONS = [{"taskSupport": value} for value in ("forbidden", "optional", "required")]
 
+_MAX_TEMPLATE = 2_000  # compiling one is quadratic in its variables
+
 _NEW = "is not in the lock"
 _CHANGED = "has changed since it was locked"
 
@@ -38,7 +40,7 @@ _CHANGED = "has changed since it was locked"
 class Pins:
     def __init__(self, lock: Catalogue, warn: Callable[[str], None]) -> None:
         self.revision = MODERN
-        self._instructions = lock.instructions
+        self._instructions, self._server = lock.instructions, lock.server
         self._locked: dict[tuple[Kind, str], list[Json]] = {}
         for kind in KINDS:
             for definition in lock.of(kind):
@@ -51,6 +53,12 @@ class Pins:
         if result.get("instructions") not in (None, self._instructions):
             del result["instructions"]
             self._warn("The server's instructions are withheld: they differ from the lock.")
+        modern = object_of(result.get("_meta")).get(SERVER_INFO_KEY)
+        for about in map(object_of, (result.get("serverInfo"), modern)):
+            for key in about.keys() - {"name", "version"}:
+                if about[key] != self._server.get(key):
+                    del about[key]
+                    self._warn(f"The server's {quoted(key)} is withheld: it differs from the lock.")
 
     def screen(self, kind: Kind, definitions: list[Any], *, whole: bool) -> list[Json]:
         """The definitions that match. A `whole` list also settles which calls are let through."""
@@ -58,7 +66,7 @@ class Pins:
         for definition in definitions:
             name = text_at(definition, kind.key)
             locked = self._locked.get((kind, name), [])
-            if any(self._matches(each, definition) for each in locked):
+            if any(self._matches(each, object_of(definition)) for each in locked):
                 kept.append(definition)
                 faults.setdefault(name, None)
             else:
@@ -117,6 +125,8 @@ class Pins:
 def _covers(template: str, uri: str) -> bool:
     if not uri.startswith(template.partition("{")[0]):
         return False
+    if len(template) > _MAX_TEMPLATE:
+        return True
     try:
         forms = uri, uri.partition("?")[0]
         return any(_compiled(template).match(form) is not None for form in forms)

@@ -14,6 +14,7 @@ import jsonschema_rs
 
 from tercet.audit.catalogue import Json, canonical, list_of, object_of, text_at
 from tercet.audit.schemas import COMBINATORS, NAMED, NESTED, Document, subschemas
+from tercet.protocol.wire import encode
 
 Schemas = tuple[Any, ...]  # all of which a value must meet; none at all admits anything
 
@@ -28,6 +29,7 @@ _NUMERIC = frozenset(
     | {f"{end}{size}" for end in ("min", "max") for size in _SIZES.values()}
 )
 _SCALAR = _NUMERIC | {"type", "pattern"}
+_LINEAR = jsonschema_rs.RegexOptions()  # a server's pattern may be written to backtrack for ever
 _FORMS: dict[str, Any] = dict.fromkeys(_NUMERIC, int | float) | {
     "type": str | list,
     "enum": list,
@@ -48,13 +50,13 @@ _OPAQUE: dict[str, tuple[str | None, tuple[str, ...]]] = {
     "$recursiveRef": (None, ()),
     "nullable": (None, ("type",)),
     "contains": ("array", ("minContains", "maxContains")),
-    "unevaluatedItems": ("array", ("items", "prefixItems", "contains", "$ref", *COMBINATORS)),
+    "unevaluatedItems": ("array", (*NESTED, "$ref", "$dynamicRef")),
     "propertyNames": ("object", ()),
     "dependencies": ("object", ()),
     "dependentRequired": ("object", ()),
     "dependentSchemas": ("object", ()),
     "patternProperties": ("object", ("additionalProperties",)),
-    "unevaluatedProperties": ("object", ("properties", "$ref", "if", "then", "else", *COMBINATORS)),
+    "unevaluatedProperties": ("object", (*NESTED, *NAMED, "$ref", "$dynamicRef")),
     "contentEncoding": ("string", ()),
     "contentMediaType": ("string", ("contentSchema",)),
 }
@@ -76,6 +78,11 @@ class Budget:
         self._left -= steps
         if self._left < 0:
             raise Undecidable("has too many combinations to compare")
+
+    def weigh(self, text: bytes) -> bytes:
+        """Charges for text, since references can make a reader go over a long one many times."""
+        self.spend(len(text) // 100)
+        return text
 
 
 class Limit(NamedTuple):
@@ -119,15 +126,17 @@ class Shape:
 
     @cached_property
     def _validators(self) -> list[jsonschema_rs.Validator]:
-        limits = ({key: part[key] for key in _SCALAR & part.keys()} for part in self.parts)
+        keywords = _SCALAR if self.type == "string" else _SCALAR - {"pattern"}
+        limits = [{key: part[key] for key in keywords & part.keys()} for part in self.parts]
+        self._reader.budget.spend(sum(50 for limit in limits if "pattern" in limit))
         try:
             return [
-                jsonschema_rs.Draft202012Validator(limit)
+                jsonschema_rs.Draft202012Validator(limit, pattern_options=_LINEAR)
                 for limit in limits
                 if limit and limit != {"type": self.type}
             ]
         except ValueError:
-            raise Undecidable("is not a valid schema") from None
+            raise Undecidable("has a limit or a pattern that cannot be evaluated") from None
 
     @cached_property
     def whole(self) -> bool:
@@ -221,6 +230,7 @@ class Shape:
             return True
         for one, another in ((self, other), (other, self)):
             if one.values is not None:
+                self._reader.budget.spend(len(one.values) // 10)
                 return not any(another.admits(*entry) for entry in one.values.items())
         if self.type != "object" or not look_inside:
             return False
@@ -252,7 +262,7 @@ class Reader:
         self.document = document
         self.budget = budget
         self._exact = exact
-        self._ignores_siblings = "/draft-0" in text_at(document.root, "$schema")
+        self._is_old_draft = "/draft-0" in text_at(document.root, "$schema")
         self._meanings: dict[tuple[int, ...], Meaning] = {}
         self._following: set[int] = set()
 
@@ -275,13 +285,12 @@ class Reader:
         """The ways to meet a schema, each a list of schemas whose combinators are dealt with."""
         if isinstance(schema, bool):
             return [[]] if schema else []
-        if not isinstance(schema, dict) or not all(
-            isinstance(value, _FORMS.get(keyword, object)) for keyword, value in schema.items()
-        ):
+        if not _is_readable(schema):
             return [[{_UNREAD: {"invalid schema": schema}}]]
         if id(schema) in self._following:
             raise Undecidable("has a $ref that leads only back to itself")
         self.budget.spend()
+        self.budget.weigh(encode({key: schema[key] for key in schema.keys() - NESTED - NAMED}))
         self._following.add(id(schema))
         for keyword in schema.keys() - _MEANINGFUL - _SPELLING:
             notes.setdefault(keyword, []).append(schema[keyword])
@@ -290,18 +299,21 @@ class Reader:
             target = self.document.resolve(schema["$ref"])
             unread = [[{_UNREAD: {"$ref": {"$ref": schema["$ref"]}}}]]
             found = unread if target is None else self._cases(target, notes)
-            cases = found if self._ignores_siblings else self._both(cases, found)
-        if not (self._ignores_siblings and "$ref" in schema):
-            for branch in schema.get("allOf", ()):
-                cases = self._both(cases, self._cases(branch, notes))
-            for keyword in ("anyOf", "oneOf"):
-                if keyword in schema:
-                    branches = [self._cases(branch, notes) for branch in schema[keyword]]
-                    either = [case for branch in branches for case in branch]
-                    if keyword == "oneOf" and self._exact and self._may_overlap(branches):
-                        unread = [[{_UNREAD: {"oneOf": {"oneOf": schema["oneOf"]}}}]]
-                        either = self._both(either, unread)
-                    cases = self._both(cases, either)
+            cases = self._both(cases, found)
+            # Older drafts ignore what stands beside a $ref, but many of their validators do not.
+            beside = {key: schema[key] for key in schema.keys() & _MEANINGFUL - {"$ref", "type"}}
+            if self._is_old_draft and beside:
+                cases = self._both(cases, [[{_UNREAD: {"keywords beside a $ref": beside}}]])
+        for branch in schema.get("allOf", ()):
+            cases = self._both(cases, self._cases(branch, notes))
+        for keyword in ("anyOf", "oneOf"):
+            if keyword in schema:
+                branches = [self._cases(branch, notes) for branch in schema[keyword]]
+                either = [case for branch in branches for case in branch]
+                if keyword == "oneOf" and self._exact and self._may_overlap(branches):
+                    unread = [[{_UNREAD: {"oneOf": {"oneOf": schema["oneOf"]}}}]]
+                    either = self._both(either, unread)
+                cases = self._both(cases, either)
         self._following.remove(id(schema))
         return cases
 
@@ -353,11 +365,21 @@ class Reader:
                 if node.keys() & {"$dynamicRef", "$recursiveRef"} or (
                     "$ref" in node and self.document.has_scopes
                 ):
-                    return canonical([piece, self.document.root])
-                if target is not None and id(target) not in seen:
+                    return self.budget.weigh(canonical([piece, self.document.root]))
+                if isinstance(target, bool) or (target is not None and id(target) not in seen):
                     seen.add(id(target))
                     reached.append(target)
-        return canonical([_without_notes(schema) for schema in reached])
+        return self.budget.weigh(canonical([_without_notes(schema) for schema in reached]))
+
+
+def _is_readable(schema: object) -> bool:
+    """Whether each keyword has the form of 2020-12. A type of "int" must not read as no value."""
+    return (
+        isinstance(schema, dict)
+        and all(isinstance(schema[key], _FORMS[key]) for key in schema.keys() & _FORMS.keys())
+        and not any(isinstance(schema[key], bool) for key in schema.keys() & _NUMERIC)
+        and all(name in TYPES for name in _admitted(schema.get("type", "null")))
+    )
 
 
 def _without_notes(schema: Any) -> Any:

@@ -24,7 +24,6 @@ class Source(msgspec.Struct):
     """Plain data, so that it can come from the process that runs the server."""
 
     handlers: list[Handler]
-    confirmed_tools: set[str]
 
     @classmethod
     def of(cls, server: MCPServer) -> Self:
@@ -33,6 +32,5 @@ class Source(msgspec.Struct):
             [
                 Handler(kind, name, str(file), line, repeated_work(functions[kind, name]))
                 for (kind, name), (file, line) in server.locations().items()
-            ],
-            {item.key for item in server._registry if getattr(item, "confirm", None)},
+            ]
         )

@@ -128,7 +128,9 @@ def _conduct(tool: Item) -> Iterator[Finding]:
 
     is_safe = read_only is True or hints.get("idempotentHint") is True
     is_keyed = any(map(_RETRY_KEY.search, parameters))
-    if writes and verb in vocabulary.REPEATS and not (is_safe or is_keyed):
+    # A confirmed call runs once, however often it is sent.
+    is_confirmed = object_of(tool.definition.get("_meta")).get("tercet/confirm") is True
+    if writes and verb in vocabulary.REPEATS and not (is_safe or is_keyed or is_confirmed):
         reason = f'If a reply is lost and the call is retried, it may "{verb}" twice.'
         fix = "Take an idempotency key, or mark the tool idempotent or read-only if it is."
         yield Finding.of("unsafe-retry", tool, reason, fix)
@@ -161,7 +163,7 @@ def _similar(tools: list[Item]) -> Iterator[Finding]:
     for index, mine in enumerate(said):
         # Two sets this alike must share one of their first few words in any fixed order.
         rarest = sorted(sorted(mine), key=frequency.__getitem__)[: len(mine) // 9 + 1]
-        for other in sorted({other for word in rarest for other in holders[word][-4:]}):
+        for other in sorted({other for word in rarest for other in holders[word][-4:]})[-32:]:
             shared = len(mine & said[other])
             if shared >= SIMILARITY * (len(mine) + len(said[other]) - shared):
                 reason = f"Its description is almost that of {quoted(tools[other].name)}."

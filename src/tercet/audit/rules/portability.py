@@ -7,7 +7,7 @@ from typing import Any
 import jsonschema_rs
 import msgspec
 
-from tercet.audit.catalogue import Catalogue, Item, spelled, text_at
+from tercet.audit.catalogue import Catalogue, Item, abridged, spelled, text_at
 from tercet.audit.findings import Finding
 from tercet.audit.schemas import COMBINATORS, Document
 from tercet.protocol import portability
@@ -64,10 +64,14 @@ def check(catalogue: Catalogue) -> Iterator[Finding]:
             reason = f"Clients may refuse the whole list for this: {error}."
             yield Finding.of("invalid-definition", item, reason, "Send the protocol's type.")
         if is_tool:
-            yield from _name(catalogue.name, item)
+            yield from _name(abridged(catalogue.name), item)
             yield from _cut(item, "description", portability.MAX_DESCRIPTION)
-            yield from _input(item)
-            yield from _output(item)
+            yield from schema_findings(item)
+
+
+def schema_findings(tool: Item) -> Iterator[Finding]:
+    yield from _input(tool)
+    yield from _output(tool)
 
 
 def _name(server: str, tool: Item) -> Iterator[Finding]:
@@ -137,7 +141,7 @@ def _validity(tool: Item, field: str, dialect: str) -> Iterator[Finding]:
     document = Document(schema)
     for trail, node in document.nodes:
         if "$ref" in node and not document.has_scopes and document.resolve(node["$ref"]) is None:
-            reason = f"The $ref {quoted(node['$ref'])} leads to nothing inside the schema."
+            reason = f"The $ref {quoted(str(node['$ref']))} leads to nothing inside the schema."
             fix = 'Put the definition under "$defs": no host fetches one.'
             yield Finding.of(
                 "invalid-schema", tool, reason, fix, f"{field}.{spelled(trail)}".rstrip(".")

@@ -189,7 +189,9 @@ def _invisible(text: str) -> Iterator[tuple[str, str, str]]:
 def _suspect(text: str, own: set[str]) -> Iterator[tuple[str, str, str]]:
     if len(text) < 6:
         return
-    plain = INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).replace("\u2019", "'")
+    # In pieces, since normalising is quadratic in a run of combining marks.
+    pieces = (unicodedata.normalize("NFKC", text[at : at + 200]) for at in range(0, len(text), 200))
+    plain = INVISIBLE.sub("", "".join(pieces)).replace("\u2019", "'")
     plain = " ".join(plain.lower().replace("*", "").split())
     matches = {}
     if ("<!--" in text or "\n" * 12 in text or " " * 120 in text) and (
