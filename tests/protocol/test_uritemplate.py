@@ -152,3 +152,24 @@ def test_matching_finds_a_fit_whenever_backtracking_would(text, pieces):
 def test_a_hostile_uri_of_megabytes_is_turned_down(template, unit, end):
     # Anything worse than linear would take hours here, and meet the suite's timeout.
     assert UriTemplate(template).match("x://" + unit * 2_000_000 + end) is None
+
+
+@pytest.mark.parametrize(
+    ("query", "tags"),
+    [("a,b%2Cc", '["a","b,c"]'), ("7", '["7"]'), ("", "[]"), ("%5B%22a%22,1%5D", '["a",1]')],
+)
+def test_a_list_is_split_before_it_is_decoded(query, tags):
+    assert UriTemplate("x://a{?tags}", ["tags"]).match(f"x://a?tags={query}") == {"tags": tags}
+
+
+@pytest.mark.parametrize("query", ["a,..%2Fb", '["..%2Fb"]'])
+def test_no_member_of_a_list_may_climb_out(query):
+    with pytest.raises(UnsafeValue):
+        UriTemplate("x://a{?tags}", ["tags"]).match(f"x://a?tags={query}")
+
+
+@pytest.mark.parametrize("uri", ["x://café/thé/é", "x://caf%C3%A9/th%C3%A9/%C3%A9"])
+def test_literal_text_matches_as_written_and_percent_encoded(uri):
+    template = UriTemplate("x://café/{variété}/é")
+    assert uri.startswith(template.prefix)
+    assert template.match(uri) == {"variété": "thé"}

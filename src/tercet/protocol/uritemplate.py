@@ -6,8 +6,10 @@ the others leave: `{+path}` if there is one, and otherwise the first.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from os.path import splitdrive
+
+import msgspec
 
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _CLIMBS_OUT = r"\0|^(?:[A-Za-z]:)?[/\\]|(?:^|[/\\])\.\. *(?:[/\\]|\Z)"
@@ -32,11 +34,18 @@ class UnsafeValue(ValueError):
 
 
 class UriTemplate:
-    """A template such as `docs://{project}/{+path}{?version}`."""
+    """A template such as `docs://{project}/{+path}{?version}`.
 
-    def __init__(self, text: str) -> None:
+    The variables in `lists` take several values, as in `a,b`, and are matched as a JSON array.
+    """
+
+    _escaped: "UriTemplate | None" = None
+    """The same with its literal text percent-encoded, as a client that normalises URIs sends it."""
+
+    def __init__(self, text: str, lists: Collection[str] = ()) -> None:
         self.text = text
         self.prefix = text.partition("{")[0]
+        self._lists = lists
         self._literals = [""]  # one before each path variable, and one after the last
         self._path: list[str] = []
         self._query: list[str] = []
@@ -56,24 +65,34 @@ class UriTemplate:
         self._leading = pairs[:split]  # each with the literal after it
         pairs = list(zip(self._path, self._literals, strict=False))
         self._trailing = pairs[:split:-1]  # last first, each with the literal before it
+        if not all(map(str.isascii, self._literals)):
+            from urllib.parse import quote
+
+            escaped = re.sub(r"[^\0-\x7f]+(?![^{]*\})", lambda found: quote(found[0]), text)
+            self._escaped = UriTemplate(escaped, lists)
+            self.prefix = re.split(r"[^\0-\x7f]", self.prefix)[0]
 
     def __repr__(self) -> str:
         return f"UriTemplate({self.text!r})"
 
     def match(self, uri: str) -> dict[str, str] | None:
         """The decoded values in `uri`, or None if it does not fit. Raises `UnsafeValue`."""
-        if len(self.names) == 1 and self._open:  # the usual case: one plain word or number
-            first, last = self._literals
+        if len(self.names) == 1 and self._open and not self._lists:
+            first, last = self._literals  # the usual case: one plain word or number
             value = uri[len(first) : len(uri) - len(last)]
             if value.isalnum() and uri == f"{first}{value}{last}":
                 return {self._open: value}
-        query = ""
-        if self._query:
-            uri, _, query = uri.partition(self._query_mark)
-        values = self._match_path(uri)
+        path, _, query = uri.partition(self._query_mark) if self._query else (uri, "", "")
+        values = self._match_path(path)
         if values is None or (query and not self._match_query(query, values)):
+            return self._escaped.match(uri) if self._escaped else None
+        try:
+            return {
+                name: self._several(name, raw) if name in self._lists else self._one(name, raw)
+                for name, raw in values.items()
+            }
+        except UnicodeDecodeError:
             return None
-        return self._decoded(values) if "%" in uri or "%" in query else self._confined(values)
 
     def expand(self, values: Mapping[str, object]) -> str:
         """The URI for these values. A query variable that is absent or None is left out."""
@@ -126,22 +145,24 @@ class UriTemplate:
             values[name] = value
         return True
 
-    def _decoded(self, values: dict[str, str]) -> dict[str, str] | None:
-        from urllib.parse import unquote
+    def _one(self, name: str, raw: str) -> str:
+        return raw if raw.isalnum() else self._confined(name, _unquoted(raw))
 
+    def _several(self, name: str, raw: str) -> str:
         try:
-            return self._confined({k: unquote(v, errors="strict") for k, v in values.items()})
-        except UnicodeDecodeError:
-            return None
+            members = msgspec.json.decode(_unquoted(raw), type=list)
+        except (ValueError, RecursionError):
+            members = [_unquoted(part) for part in raw.split(",") if raw]
+        checked = [self._confined(name, each) if type(each) is str else each for each in members]
+        return msgspec.json.encode(checked).decode()
 
-    def _confined(self, values: dict[str, str]) -> dict[str, str]:
-        for name, value in values.items():
-            if not value.isalnum() and (re.search(_CLIMBS_OUT, value) or splitdrive(value)[0]):
-                raise UnsafeValue(
-                    f'The value of "{name}" in {self.text} is refused: '
-                    'it may not be an absolute path, or hold a ".." segment or a NUL.'
-                )
-        return values
+    def _confined(self, name: str, value: str) -> str:
+        if re.search(_CLIMBS_OUT, value) or splitdrive(value)[0]:
+            raise UnsafeValue(
+                f'The value of "{name}" in {self.text} is refused: '
+                'it may not be an absolute path, or hold a ".." segment or a NUL.'
+            )
+        return value
 
     def _add_literal(self, literal: str) -> None:
         if "{" in literal or "}" in literal:
@@ -203,3 +224,11 @@ class UriTemplate:
 
     def _error(self, cause: str, fix: str) -> ValueError:
         return ValueError(f'URI template "{self.text}": {cause}. {fix}.')
+
+
+def _unquoted(text: str) -> str:
+    if "%" not in text:
+        return text
+    from urllib.parse import unquote
+
+    return unquote(text, errors="strict")
