@@ -1,6 +1,7 @@
 import enum
 import gc
 import json
+import re
 import subprocess
 import sys
 from collections import deque
@@ -591,3 +592,42 @@ def test_the_collector_rests_only_while_a_large_argument_is_decoded():
     assert not send(decoder, x={"text": large})["x"].collecting
     refusal(decoder, x=large)
     assert send(decoder, x={"text": ""})["x"].collecting
+
+
+def test_a_bug_in_a_constructor_is_not_shown_as_the_callers_mistake(take):
+    @dataclass
+    class Buggy:
+        n: int
+
+        def __post_init__(self):
+            raise TypeError("secret")
+
+    with pytest.raises((TypeError, RuntimeError)):
+        send(take(Buggy), x={"n": 1})
+    assert "hashable" in refusal(taking(set[Any]), x=[[1]])
+
+
+def test_a_fractional_step_is_judged_as_it_is_written(take):
+    tenths = Annotated[float, Meta(multiple_of=0.1)]
+
+    @dataclass
+    class Dose:
+        grams: tenths
+
+    assert send(take(tenths), x=0.3) == {"x": 0.3}
+    assert send(take(Dose), x={"grams": 0.3}) == {"x": Dose(0.3)}
+    assert "a multiple of 0.1" in refusal(take(tenths), x=0.35)
+
+
+def test_a_pattern_that_pydantic_cannot_read_names_a_fix_that_works():
+    with pytest.raises(DefinitionError, match=r"pattern=re\.compile"):
+        taking(Annotated[str, Field(pattern="(?=a)")])
+    decoder = taking(Annotated[str, Field(pattern=re.compile("(?=a)"))])
+    assert send(decoder, x="a") == {"x": "a"} and refusal(decoder, x="b")
+
+
+def test_a_schema_may_not_leave_out_what_the_function_needs():
+    def fn(n): ...
+
+    with pytest.raises(DefinitionError, match='leave out "n"'):
+        arguments(fn, schema={"type": "object", "properties": {"n": {}}})

@@ -103,7 +103,11 @@ class Reading(pydantic.BaseModel):
         (list[float], [1, math.inf], "result[1]: expected a number, got NaN or infinity"),
         (float, np.float64("nan"), "result: expected a number, got NaN or infinity"),
         (Reading, Reading(value=math.nan), "result.value: expected a number, got null"),
-        (Decimal, Decimal("NaN"), 'result: expected a decimal like "12.50", got a string'),
+        (
+            Decimal,
+            Decimal("NaN"),
+            'result: expected a decimal like "12.50", got a string that does not fit',
+        ),
         (PlaceData, PlaceData("a", "hunter2"), "result.floor: expected an integer, got a string"),
         (
             PlaceModel,
@@ -127,12 +131,16 @@ class Reading(pydantic.BaseModel):
             PlaceModel.model_construct(city="\ud800"),
             "result: this PlaceModel holds a value with no JSON form",
         ),
-        (date, datetime(2025, 1, 1), 'result: expected a date like "2025-01-31", got a string'),
-        (UUID, "0" * 32, "result: expected a UUID with hyphens, got a string"),
+        (
+            date,
+            datetime(2025, 1, 1),
+            'result: expected a date like "2025-01-31", got a string that does not fit',
+        ),
+        (UUID, "0" * 32, "result: expected a UUID with hyphens, got a string that does not fit"),
         (
             Annotated[int, pydantic.Field(ge=0)],
             -1,
-            "result: expected an integer (at least 0), got an integer",
+            "result: expected an integer (at least 0), got an integer that does not fit",
         ),
     ],
 )

@@ -58,6 +58,9 @@ class Adapter:
         """The faults behind an error from `read`: those that no schema can show."""
         if not isinstance(error, msgspec.ValidationError):
             return [((), unreadable(error))]
+        if isinstance(error.__cause__, TypeError) and error.__cause__.__traceback__:
+            # A bug in the author's `__post_init__`, whose text is not meant for the caller.
+            raise RuntimeError("An argument could not be constructed.") from error
         problem, _, place = str(error).replace("`key` in ", "").partition(" - at `$")
         steps = re.findall(r"\.([^.\[`]+)|\[(\d+)\]", place.replace("[...]", ".*"))
         return [(tuple(key or int(index) for key, index in steps), problem)]
@@ -68,7 +71,7 @@ def build_path(cls: Any, value: Any) -> Any:
     if cls is object:
         return value
     if not (isinstance(value, str) and issubclass(cls, os.PathLike)):
-        raise TypeError("Expected `str`")
+        raise ValueError("Expected `str`")
     return cls(value)
 
 
@@ -82,6 +85,11 @@ def adapter_for(annotation: Any, *, output: bool, what: str) -> Adapter:
             "registered. Import it outside `if TYPE_CHECKING`, or define it at module level."
         ) from None
     except (TypeError, ValueError) as error:
+        if "regex parse error" in str(error):
+            raise DefinitionError(
+                f"{what} has a pattern that Pydantic's own engine cannot read, such as one that "
+                "looks ahead. For Python's engine, write Field(pattern=re.compile(...))."
+            ) from None
         raise DefinitionError(
             f"{what} is {hints.show(annotation)}, which has no JSON form ({error}). Use JSON's "
             "types, a dataclass, a TypedDict, a Struct or a Pydantic model"
@@ -111,7 +119,7 @@ def _build(annotation: Any, output: bool) -> Adapter:
         description = Description(annotation, output=output)
         schema = description.schema
         adapter = Adapter(annotation, schema)
-        if output or _is_readable(adapter):
+        if output or (_is_readable(adapter) and not description.needs_tolerance):
             adapter.trusted = not description.lenient
             return adapter
     except NeedsPydantic:

@@ -74,6 +74,12 @@ class Arguments:
         """Fresh keywords from a JSON object, or `ArgumentError`."""
         return self._decoder.decode
 
+    @property
+    def lists(self) -> tuple[str, ...]:
+        """The arguments that take an array and no text."""
+        shapes = self._decoder.properties.items()
+        return tuple(key for key, shape in shapes if shape.kinds & {"array", "string"} == {"array"})
+
     def from_strings(self, values: Mapping[str, str]) -> dict[str, Any]:
         """Keywords from prompt arguments or a URI's variables, where every value is text."""
         members: dict[str, Any] = dict(values)
@@ -89,7 +95,7 @@ class Arguments:
 
     @functools.cached_property
     def _integers(self) -> set[str]:
-        shapes = self._decoder.shape.properties.items()
+        shapes = self._decoder.properties.items()
         return {key for key, shape in shapes if shape.kinds & {"integer", "string"} == {"integer"}}
 
     def _may_be_left_blank(self, key: str) -> bool:
@@ -146,10 +152,14 @@ class _Typed:
             **({"$defs": definitions} if definitions else {}),
         }
 
+    @property
+    def properties(self) -> dict[str, Shape]:
+        return {key: adapter.shape for key, adapter in self._adapters.items()}
+
     @functools.cached_property
     def shape(self) -> Shape:
         shape = Shape(self.schema, Shapes(self.schema, generated=True))
-        shape.properties = {key: adapter.shape for key, adapter in self._adapters.items()}
+        shape.properties = self.properties
         return shape
 
     @functools.cached_property
@@ -250,13 +260,22 @@ class _Untyped:
         self._judge = Handwritten(schema, what=f"{signature.label}: input_schema")
         self._signature = signature
         self.shape = self._judge.shape
-        for key in self.shape.properties:
+        self.properties = self.shape.properties
+        for key in self.properties:
             if not self._takes(key):
                 raise DefinitionError(
                     f'{signature.label}: input_schema has "{key}", which the function does not '
                     "take from its caller. Add a parameter of that name, or **arguments."
                 )
         parameters = signature.parameters
+        # Under these keywords a property can be required without being listed as such.
+        if not schema.keys() & {"allOf", "anyOf", "oneOf", "if", "$ref", "minProperties"}:
+            for name, parameter in parameters.items():
+                if parameter.required and name in self.properties.keys() - self.shape.required:
+                    raise DefinitionError(
+                        f'{signature.label}: input_schema lets a caller leave out "{name}". '
+                        'List it under "required", or give the parameter a default.'
+                    )
         self._extra = _Typed(signature.label, list(extra), ()) if extra else None
         self._extra_keys = {parameter.key for parameter in extra}
         self._dropped = {*ignore} - {*self.shape.properties, *parameters} | self._extra_keys

@@ -88,6 +88,7 @@ class Description:
         self.lenient = False
         """Whether msgspec would take something that the schema does not allow."""
         self._output = output
+        self._has_fractional_step = False
         self._names: dict[Any, str] = {}
         self._definitions: dict[str, Schema] = {}
         try:
@@ -97,12 +98,20 @@ class Description:
         if self._definitions:
             self.schema["$defs"] = self._definitions
 
+    @property
+    def needs_tolerance(self) -> bool:
+        """msgspec finds 0.3 no multiple of 0.1. Pydantic does, but reads fewer kinds of record."""
+        return self._has_fractional_step and all(
+            hasattr(get_origin(record) or record, "__dataclass_fields__") for record in self._names
+        )
+
     def _of(self, annotation: Any) -> Schema:
         base, notes = hints.unwrap(annotation)
         schema = self._bare(base)
         if any(map(_is_for_pydantic, notes)):
             raise NeedsPydantic
         annotate(schema, notes)
+        self._has_fractional_step |= bool(schema.get("multipleOf", 1) % 1)
         self.lenient |= "$" in schema.get("pattern", "")  # msgspec lets a final newline past it
         return schema
 

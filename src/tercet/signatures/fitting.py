@@ -274,9 +274,12 @@ class ResultFitting(Fitting):
         )
 
     def refuse(self, value: Any, shape: Shape, path: Path) -> Any:
-        if not hasattr(value, "__pydantic_serializer__"):
-            return super().refuse(value, shape, path)
-        self.faults.append((path, f"this {type(value).__name__} holds a value with no JSON form"))
+        problem = f"expected {wording.expected(shape)}, got {self.got(value)}"
+        if hasattr(value, "__pydantic_serializer__"):
+            problem = f"this {type(value).__name__} holds a value with no JSON form"
+        elif JSON_TYPES.get(type(value)) in shape.kinds and kind_of(value):
+            problem += " that does not fit"
+        self.faults.append((path, problem))
         return value
 
     def step(self, key: str) -> str:

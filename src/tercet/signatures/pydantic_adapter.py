@@ -251,7 +251,10 @@ def _borrowed(record: Any, output: bool) -> Any:
         fitting.fit(value, adapter.shape, ())
         if fitting.faults or fitting.changes:
             raise ValueError(f"not a {hints.show(record)}")
-        return adapter.read(write_exactly(value))
+        try:
+            return adapter.read(write_exactly(value))
+        except msgspec.ValidationError as error:
+            raise ValueError(adapter.explain(error)[0][1]) from None
 
     return Annotated[Any, pydantic.AfterValidator(read), pydantic.WithJsonSchema(schema)]
 
