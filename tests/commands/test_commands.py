@@ -38,6 +38,8 @@ def test_every_form_of_target_reaches_the_server(tmp_path):
         (["inspect", "absent.py"], 'no file "absent.py"'),
         (["inspect", "localhost:8000/mcp"], "Start it with http://"),
         (["inspect", "--", "no-such-program-here"], "Cannot start"),
+        (["inspect", "--", "notes.py"], '["tercet", "run", "notes.py"]'),
+        (["inspect", "--", "127.0.0.1:8000/mcp"], "starts with http://"),
         (["inspect", "--"], "command after --"),
         (["inspect", KITCHEN, "absent"], 'nothing named "absent"'),
         (["inspect", "--timeout", "0.3", *unruly("mute")], "did not answer"),
@@ -57,6 +59,16 @@ def test_every_form_of_target_reaches_the_server(tmp_path):
 def test_what_cannot_run_exits_with_2_and_names_the_cause(words, cause):
     done = tercet(*words, status=2)
     assert cause in done.stderr and done.stdout == ""
+
+
+def test_a_number_is_sent_as_it_was_typed(tmp_path):
+    (tmp_path / "a=b.json").write_text('{"amount": 12345678901234567.80, "note": null}')
+    (tmp_path / "bank.py").write_text(
+        "import decimal, tercet\nmcp = tercet.MCPServer('bank')\n"
+        "@mcp.tool\ndef pay(amount: decimal.Decimal, note=None) -> str: return str(amount)\n"
+    )
+    paid = tercet("call", "bank.py", "pay", "@a=b.json", cwd=tmp_path)
+    assert paid.stdout == "12345678901234567.80\n"
 
 
 def test_a_tool_error_exits_with_1():

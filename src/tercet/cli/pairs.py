@@ -1,5 +1,6 @@
 """A tool's or a prompt's arguments, as they are typed on a command line."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,7 +36,7 @@ def read_arguments(words: Sequence[str]) -> Json:
             raise CannotRun(f"The argument {quoted(word)} is not UTF-8 text.")
         if word.lstrip().startswith("{"):
             arguments |= _decode(word, Json, "The arguments are")
-        elif word.startswith("@") and not equals:
+        elif word.startswith("@") and (not equals or os.path.isfile(word[1:])):
             arguments |= _decode(_read(word[1:]), Json, f"{quoted(word[1:])} is")
         elif not equals or not (name := key.removesuffix(":")):
             raise CannotRun(f"{quoted(word)} is not an argument. Write key=value or a JSON object.")
@@ -99,15 +100,21 @@ def _resolved(schema: object, root: object) -> Json:
 def _value(text: str, types: list[str]) -> Any:
     if types and "string" not in types:
         try:
-            return msgspec.json.decode(text)
+            return _read_json(text, Any)
         except (ValueError, RecursionError):
             pass  # the server says best what it expected
     return text
 
 
+def _read_json(text: str, shape: Any) -> Any:
+    """Numbers stay as they were typed: a float would round an amount of money."""
+    decoder = msgspec.json.Decoder(shape, float_hook=lambda number: msgspec.Raw(number.encode()))
+    return decoder.decode(text)
+
+
 def _decode(text: str, shape: Any, subject: str) -> Any:
     try:
-        return msgspec.json.decode(text, type=shape)
+        return _read_json(text, shape)
     except (ValueError, RecursionError) as error:
         wanted = "valid JSON" if shape is Any else "a valid JSON object"
         raise CannotRun(f"{subject} not {wanted}: {error}.") from None

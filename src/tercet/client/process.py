@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -25,6 +26,12 @@ _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 def _print_to_stderr(line: str) -> None:
     print(plain(line), file=sys.stderr)
+
+
+def _advice(program: str) -> str:
+    if re.search(r"\.py(:\w+)?$", program):
+        return f' To run a Python file, give the command ["tercet", "run", {quoted(program)}].'
+    return " A URL starts with http:// or https://." if re.match(r"[\w.-]+:\d", program) else ""
 
 
 class ProcessLink(Link, asyncio.SubprocessProtocol):
@@ -66,7 +73,8 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
             await self._loop.subprocess_exec(lambda: self, program, *arguments, **options)
         except OSError as error:
             culprit = quoted(str(error.filename or program))
-            raise ClientError(f"Cannot start the server: {culprit}: {error.strerror}.") from None
+            problem = f"Cannot start the server: {culprit}: {error.strerror}."
+            raise ClientError(problem + _advice(program)) from None
 
     def send(self, message: bytes) -> None:
         if self._input.get_write_buffer_size() > MAX_MESSAGE:

@@ -96,7 +96,7 @@ def _refuse_nan(params: Mapping[str, Any]) -> None:
     """JSON has no NaN or infinity, and msgspec would send null in their place."""
     import json
 
-    json.dumps(msgspec.to_builtins(params), allow_nan=False)
+    json.dumps(msgspec.to_builtins(params, enc_hook=repr), allow_nan=False)
 
 
 class Session:
