@@ -276,3 +276,16 @@ def takes(id: int) -> str: ...
 def test_a_uri_that_does_not_fit_its_function_is_refused(uri, words):
     with pytest.raises(DefinitionError, match=words):
         MCPServer("test").resource(uri)(takes)
+
+
+async def test_a_query_value_may_be_a_list_and_a_fixed_uri_may_come_encoded():
+    mcp = MCPServer("test")
+    mcp.resource("a://café", name="cafe")(lambda: "open")
+
+    @mcp.resource("a://search{?tags}")
+    def search(tags: list[str] | None = None) -> str:
+        return "|".join(tags)
+
+    async with Client(mcp) as client:
+        assert (await client.read_resource("a://search?tags=x,y%2Cz"))[0]["text"] == "x|y,z"
+        assert (await client.read_resource("a://caf%C3%A9"))[0]["text"] == "open"

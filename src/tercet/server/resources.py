@@ -146,7 +146,7 @@ class Resource(Item):
 
         self.kind = "template"
         try:
-            self.template = UriTemplate(self.key)
+            self.template = UriTemplate(self.key, self.arguments.lists)
         except ValueError as error:
             raise DefinitionError(f"{self.label}: {error}") from None
         self._check_variables(self.template.names, self.template.optional)

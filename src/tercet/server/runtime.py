@@ -177,7 +177,7 @@ class Runtime:
     def hub(self) -> Hub:
         from tercet.server.hub import Hub
 
-        return Hub(self.state)
+        return Hub(self.state, self.spawn)
 
     def open_state(self, url: str | None) -> State:
         from tercet.state.state import State
