@@ -3,9 +3,12 @@
 import json
 import re
 
+import httpx2
 import jwt
 import pytest
+from fastapi import FastAPI
 
+from tercet import JWTAuth, MCPServer
 from tests.auth.wire import ERAS, LEGACY, MODERN, TASKS, Peer, reply_in
 
 ALL = "annex:use vault:read vault:write"
@@ -155,3 +158,15 @@ async def test_the_token_reaches_neither_the_handler_nor_the_log(vault):
         visible = await peer.text("everything_visible")
     assert "careful" in visible
     assert token.split(".")[2] not in visible + vault.log
+
+
+async def test_mounted_under_a_prefix_the_metadata_is_found_from_the_challenge(issuer):
+    url = "https://example.com/team/tools/mcp"
+    mcp = MCPServer("mounted", auth=JWTAuth(issuer.url), public_url=url)
+    mcp.tool(name="greet")(lambda: "Hello")
+    parent = FastAPI()
+    parent.mount("/team/tools", mcp.asgi_app())
+    async with Peer(url, transport=httpx2.ASGITransport(parent)) as peer:
+        found = challenge(await peer.post("tools/list"))["resource_metadata"]
+        peer.token = issuer.token((await peer.http.get(found)).json()["resource"])
+        assert await peer.text("greet") == "Hello"
