@@ -10,8 +10,11 @@ from pathlib import Path
 
 from tercet import APIKeys, Confirm, Context, Elicit, MCPError, MCPServer, ToolError
 from tercet.state import presence
+from tercet.transports import exchange
 
 presence.LEASE = float(os.environ.get("DESK_LEASE", presence.LEASE))
+if interval := os.environ.get("DESK_KEEP_ALIVE"):
+    exchange.FIRST_BYTE_SECONDS = exchange.KEEP_ALIVE_SECONDS = float(interval)
 
 ANN, BOB = "ann-0123456789abcdef", "bob-0123456789abcdef"
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tercet import MCPError
+from tercet import Client, Context, MCPError, MCPServer
 from tests.state.support import (
+    ANN,
     BOB,
     agree,
     answered,
@@ -81,6 +82,48 @@ async def test_resending_any_rounds_state_runs_nothing_twice(a, b, tag):
             again = answered(rounds[0], replay)
         assert text(replay) == text(result)
     assert effects(tag) == ["quoted", "reserved", "booked"]
+
+
+async def test_a_key_used_for_two_steps_is_an_error_and_not_a_lost_step(caplog):
+    mcp = MCPServer("desk")
+
+    @mcp.resource("desk://{n}")
+    async def page(n: int, ctx: Context) -> str:
+        return await ctx.once("load", lambda: str(n))
+
+    @mcp.tool
+    async def pages(ctx: Context) -> list[str]:
+        return [(await ctx.read_resource(f"desk://{n}"))[0].content for n in (1, 2, 1)]
+
+    @mcp.tool
+    async def loop(ctx: Context) -> list[int]:
+        return [await ctx.once("send", lambda n=n: n) for n in range(2)]
+
+    async with Client(mcp) as client:
+        assert (await client.call_tool("pages")).structured_content == {"result": ["1", "2", "1"]}
+        assert (await client.request("tools/call", call("loop")))["isError"]
+    assert "Give each step its own key" in caplog.text
+
+
+async def test_a_key_is_not_used_up_by_a_client_that_cannot_be_asked(pair, b, tag):
+    arguments = {"tag": tag, "idempotency_key": tag}
+    async with Client(pair.workers[0].url, token=ANN) as mute:
+        with pytest.raises(MCPError, match="has not declared"):
+            await mute.call_tool("order", arguments)
+    await b.call_tool("order", arguments)
+    assert effects(tag) == ["quoted", "ran"]
+
+
+async def test_a_form_that_is_asked_again_says_what_was_wrong(a):
+    first = {"name": "plan"}
+    wrong = {"action": "accept", "content": {"row": "aisle"}}
+    again = await a.request(
+        "prompts/get", answered(first, await a.request("prompts/get", first), wrong)
+    )
+    (question,) = again["inputRequests"].values()
+    assert question["params"]["message"].startswith("Which seat?")
+    assert "row" in question["params"]["message"]
+    assert (await a.request("prompts/get", answered(first, again)))["messages"]
 
 
 async def test_a_steps_value_keeps_its_type_in_every_round(a):

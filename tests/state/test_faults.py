@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import sqlite3
 import sys
 import time
 
 import pytest
+import redis
 
 from benchmarks.drill import FAILURES, drill
-from tercet import APIKeys, Client, Context, DefinitionError, Limits, MCPError, MCPServer
+from tercet import APIKeys, Client, Context, DefinitionError, Limits, MCPError, MCPServer, ToolError
 from tercet.client.errors import ClientError
 from tests.state.support import (
     ANN,
@@ -196,6 +198,118 @@ async def test_with_the_store_down_calls_that_need_it_fail_and_the_rest_go_on(
 
         await until(is_back)
         assert text(await client.request("tools/call", retry)) == "run 3"
+
+
+async def test_a_store_that_lost_its_records_runs_no_old_confirmation(server, runs, store_url):
+    async with Client(server(store=store_url), on_question=agree) as client:
+        retry = answered(call("confirmed"), await client.request("tools/call", call("confirmed")))
+        await client.request("tools/call", retry)
+        if store_url.startswith("redis"):
+            with redis.Redis.from_url(store_url) as admin:
+                admin.flushall()
+        else:
+            with contextlib.closing(sqlite3.connect(store_url.removeprefix("sqlite:///"))) as db:
+                db.executescript("DELETE FROM entries")
+        assert "may have lost its data" in await refusal(client, retry)
+    assert len(runs) == 1
+
+
+async def test_cancelling_a_task_on_a_full_store_fails_and_does_not_hang(server, redis_server):
+    mcp = server(store=redis_server.url)
+
+    @mcp.tool(task=True)
+    async def endless() -> None:
+        await asyncio.Event().wait()
+
+    async with Client(mcp) as client:
+        task = await start(client, "endless")
+        with redis.Redis.from_url(redis_server.url) as admin:
+            admin.config_set("maxmemory", 1)
+            with pytest.raises(MCPError, match="is full"):
+                await asyncio.wait_for(client.request("tasks/cancel", task), 60)
+            admin.config_set("maxmemory", 0)
+        await client.request("tasks/cancel", task)
+        await reaches(client, task, "cancelled")
+
+
+async def test_a_step_is_not_repeated_by_a_task_that_outlives_its_record(server, runs, later):
+    mcp = server()
+
+    @mcp.tool(task=True)
+    async def long(ctx: Context) -> None:
+        await ctx.once("charge", lambda: runs.append("charged"))
+        await ctx.confirm("Start?")
+        await ctx.start_task()
+        await ctx.confirm("Finish?")
+
+    async with Client(mcp, on_question=agree) as client:
+        retry = answered(call("long"), await client.request("tools/call", call("long")))
+        task = {"taskId": (await client.request("tools/call", retry))["taskId"]}
+        asked = await reaches(client, task, "input_required")
+        later(2 * 3600)
+        answers = {key: agree(**each) for key, each in asked["inputRequests"].items()}
+        await client.request("tasks/update", task | {"inputResponses": answers})
+        await reaches(client, task, "completed")
+    assert runs == ["charged"]
+
+
+async def test_a_task_whose_question_cannot_be_sent_still_ends(server):
+    mcp = server()
+
+    @mcp.tool(task=True)
+    async def asks(ctx: Context) -> None:
+        await ctx.sample("Hello", key="k", metadata=object())
+
+    able = {"sampling": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}
+    async with Client(mcp, client_capabilities=able) as client:
+        ended = await reaches(client, await start(client, "asks"), "completed")
+    assert "incident" in text(ended["result"])
+
+
+async def test_a_late_repeat_says_how_the_first_call_ended(server, later):
+    mcp = server()
+
+    @mcp.tool(idempotency_key=True)
+    def declined() -> None:
+        raise ToolError("Card declined.")
+
+    @mcp.tool(idempotency_key=True, task=True)
+    async def endless() -> None:
+        await asyncio.Event().wait()
+
+    async with Client(mcp) as client:
+        await refusal(client, call("declined", idempotency_key="k"))
+        task = await start(client, "endless", idempotency_key="k")
+        later(3600)
+        assert "ended in an error" in await refusal(client, call("declined", idempotency_key="k"))
+        assert await start(client, "endless", idempotency_key="k") == task  # it is still running
+        await client.request("tasks/cancel", task)
+        repeat = call("endless", idempotency_key="k")
+        assert (await client.request("tools/call", repeat))["status"] == "cancelled"
+        later(2 * 3600)
+        assert "was cancelled at" in await refusal(client, repeat)
+
+
+async def test_a_duplicate_that_is_cancelled_while_it_waits_holds_no_slot(server):
+    mcp, arrived = server(limits=Limits(calls=2)), []
+
+    @mcp.tool(idempotency_key=True)
+    async def endless() -> None:
+        arrived.append(1)
+        await asyncio.Event().wait()
+
+    async with Client(mcp) as client:
+        for _ in range(2):
+            attempt = asyncio.create_task(client.call_tool("endless", {"idempotency_key": "k"}))
+            await until(lambda: arrived)
+            await asyncio.wait([attempt], timeout=0.1)
+            attempt.cancel()
+
+        async def has_room():
+            with contextlib.suppress(MCPError):
+                return await client.call_tool("plain")
+
+        await until(has_room)
 
 
 async def test_a_caller_past_its_quota_is_refused_before_anything_runs(server, runs):

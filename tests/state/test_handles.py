@@ -1,9 +1,14 @@
 import asyncio
 import json
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import Any
 
 import pytest
 
 from tercet.protocol.errors import DefinitionError, ToolError
+from tercet.signatures.values import Codec
 from tercet.state import handles, presence
 from tercet.state.errors import QuotaError
 from tercet.state.handles import Handles
@@ -110,7 +115,10 @@ async def test_an_edit_gives_up_on_one_that_never_ends(state, other, monkeypatch
     id = await drafts.create([])
     async with drafts.edit(id) as draft:
         for waiter in (drafts, lists(other)):
-            assert "this edit was not made" in await failure(append(waiter, id, "late"))
+            late = asyncio.create_task(append(waiter, id, "late"))
+            assert "this edit was not made" in await failure(late)
+        with pytest.raises(DefinitionError, match="would wait for itself"):
+            await append(drafts, id, "nested")
         draft.append("slow")
     assert await drafts.get(id) == ["slow"]
 
@@ -136,3 +144,26 @@ async def test_mistakes_that_would_lose_data_are_named(connect, tmp_path):
     for ttl in (0, -1, float("inf"), float("nan")):
         with pytest.raises(DefinitionError, match="ttl must be above zero"):
             lists(state, ttl=ttl)
+
+
+@dataclass(eq=False)
+class Note:
+    due: date
+    counts: dict[int, tuple[int, ...]]
+    extra: dict[Any, Any] = field(default_factory=dict)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [{1: 2}, *({"a": [x]} for x in (date.min, Decimal(1), b"", float("nan"), Note(date.min, {})))],
+)
+async def test_a_value_that_would_come_back_changed_is_refused(connect, tmp_path, extra):
+    state, codec = connect(f"sqlite:///{tmp_path}/store.db"), Codec(Note, label="Note")
+    notes = Handles(
+        "Note", ttl=60, encode=codec.store, decode=codec.decode, locate=lambda: (state, "ann")
+    )
+    id = await notes.create(Note(date.max, {1: [2]}, {"a": [None, 1.5, {"b": "c"}]}))
+    with pytest.raises(DefinitionError, match="would come back as"):
+        async with notes.edit(id) as note:
+            note.extra = extra
+    assert (await notes.get(id)).extra == {"a": [None, 1.5, {"b": "c"}]}

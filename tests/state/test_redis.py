@@ -6,7 +6,7 @@ import contextlib
 import pytest
 import redis
 
-from tercet.state import ledger, presence
+from tercet.state import ledger, presence, sealing
 from tercet.state import redis as redis_store
 from tercet.state.errors import SealError, StoreError
 from tercet.state.state import Claim
@@ -130,7 +130,8 @@ async def test_a_worker_whose_key_was_lost_is_not_taken_for_dead(admin, state, o
     assert await other.is_alive(worker)
 
 
-async def test_losing_the_records_also_voids_sealed_state(admin, state):
+async def test_losing_the_records_also_voids_sealed_state(admin, state, monkeypatch):
+    monkeypatch.setattr(sealing, "RECHECK", 0)
     token = await state.seal(b"old", bound_to=b"", ttl=60)
     admin.flushall()
     assert await state.unseal(await state.seal(b"new", bound_to=b"", ttl=60), bound_to=b"")

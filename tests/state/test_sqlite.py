@@ -60,7 +60,15 @@ async def test_a_relative_path_does_not_follow_the_working_folder(connect, tmp_p
 
 
 @pytest.mark.parametrize(
-    "url", ["store.db", "sqlite://store.db", "sqlite:///", "sqlite:///:memory:", "pg://u:hunter2@h"]
+    "url",
+    [
+        "store.db",
+        "sqlite://store.db",
+        "sqlite:///",
+        "sqlite:///:memory:",
+        "sqlite:///a?b=1",
+        "pg://u:hunter2@h",
+    ],
 )
 def test_a_url_that_names_no_store_is_refused_without_being_repeated(connect, url):
     with pytest.raises(StoreError, match="Write it as sqlite:///") as refusal:
@@ -195,3 +203,19 @@ async def test_a_forked_child_is_a_worker_of_its_own(store_url):
     """
     async with worker_process(store_url, body) as process:
         assert await process.stdout.readline() == b"True\n"
+
+
+@posix
+@pytest.mark.parametrize("pattern", ["*.db", "*"])
+async def test_workers_stay_on_one_store_when_its_file_is_deleted(store_url, state, path, pattern):
+    heard = []
+    await state.put("ann", "k", b"old", 60)
+    await state.subscribe(heard.append, lambda: heard.append("gap"))
+    for file in path.parent.glob(pattern):
+        file.unlink()
+    newcomer = "await state.put('ann', 'k', b'new', 60); print(); sys.stdin.read()"
+    async with worker_process(store_url, newcomer) as process:
+        assert await process.stdout.readline()
+        assert await until(lambda: state.get("ann", "k")) == b"new"
+        assert await state.swap("ann", "k", b"new", b"newer", 60)
+    await until(lambda: "gap" in heard)

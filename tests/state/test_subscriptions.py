@@ -1,14 +1,20 @@
 """Change notifications, published on one worker and heard on another."""
 
 import asyncio
+import contextlib
 import json
 import socket
+from itertools import islice
 
+import httpx2
 import psutil
 import pytest
+import redis
 
 from tercet import Client, MCPServer
-from tests.state.support import ANN, Pair
+from tercet.server import hub
+from tests.state.support import ANN, DESK, Pair
+from tests.support import serving
 
 ONE, TWO = "desk://tickets/1", "desk://tickets/2"
 
@@ -41,6 +47,23 @@ def raw_listener(worker, uri):
     while b"acknowledged" not in received:
         received += link.recv(4096) or pytest.fail(received.decode())
     return link
+
+
+@contextlib.contextmanager
+def older_client(worker):
+    """An HTTP client in a handshake-era session, which opens its GET stream when told to."""
+    headers = {"Authorization": f"Bearer {ANN}", "Accept": "application/json, text/event-stream"}
+    with httpx2.Client(headers=headers, timeout=60, trust_env=False) as http:
+
+        def ask(method, **params):
+            message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            return http.post(worker.url, json=message).raise_for_status()
+
+        me = {"name": "test", "version": "1"}
+        begun = ask("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo=me)
+        http.headers["Mcp-Session-Id"] = begun.headers["Mcp-Session-Id"]
+        ask("resources/subscribe", uri=ONE)
+        yield lambda: http.stream("GET", worker.url)
 
 
 def read_to_end(link):
@@ -116,3 +139,37 @@ async def test_a_subscriber_learns_that_events_may_have_been_missed(redis_server
     async with Client(mcp, era=era) as client, client.listen([ONE]) as events:
         redis_server.kill()
         assert (await asyncio.wait_for(anext(events, {}), 60)).get("params") == sign
+
+
+def test_an_idle_stream_keeps_getting_comments_in_both_eras(tmp_path):
+    env = Pair(f"sqlite:///{tmp_path}/store.db").env | {"DESK_KEEP_ALIVE": "0.05"}
+    with serving(DESK, env=env) as worker:
+        with raw_listener(worker, ONE) as link, link.makefile("rb") as lines:
+            assert len(list(islice((line for line in lines if line == b":\n"), 5))) == 5
+        with older_client(worker) as listen, listen() as stream:
+            assert list(islice(filter(None, stream.iter_lines()), 5)) == [":"] * 5
+
+
+def test_an_older_client_that_reconnects_is_told_to_read_again(pair):
+    with older_client(pair.workers[0]) as listen:
+        with listen() as stream:
+            assert next(stream.iter_lines()) == ":"
+        with listen() as stream:
+            assert any(ONE in line for line in islice(stream.iter_lines(), 20))
+
+
+@pytest.mark.parametrize("room", [1000, 0])
+async def test_news_that_the_store_refused_reaches_other_workers_later(
+    redis_server, monkeypatch, room
+):
+    """With too much of it to keep, their streams end instead."""
+    monkeypatch.setattr(hub, "MAX_OVERDUE", room)
+    near, far = (MCPServer("desk", store=redis_server.url) for _ in range(2))
+    far.resource(ONE, name="one")(lambda: "")
+    async with Client(near), Client(far) as client, client.listen([ONE]) as events:
+        with redis.Redis.from_url(redis_server.url) as admin:
+            admin.config_set("maxmemory", 1)
+            await near.notify_resource_updated(ONE)
+            admin.config_set("maxmemory", 0)
+        event = await asyncio.wait_for(anext(events, None), 60)
+        assert event["params"]["uri"] == ONE if room else event is None

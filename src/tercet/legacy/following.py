@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from typing import Any
 
@@ -72,12 +73,19 @@ async def stream(session: Session, ctx: Context) -> bytes:
     runtime, channel = ctx._runtime, ctx._channel
     hub, topic, own_id = runtime.hub, session.topic("session", channel), os.urandom(8).hex()
     await hub.join()
+    has_streamed = (ctx.caller.owner, f"streamed/{session.nonce}")
+
+    @functools.cache
+    def leave_mark() -> None:
+        runtime.spawn(runtime.state.put(*has_streamed, b"yes", SESSION_SECONDS))
+
     with Feed(runtime, channel, {}) as feed:
 
         def hear(news: Any) -> None:
             match news:
                 case [True, uri] if _may_read(ctx, uri):
                     feed.follow(uri)
+                    leave_mark()
                 case [False, uri]:
                     feed.unfollow(uri)
                 case str() if news != own_id:  # only the newest stream may deliver
@@ -86,6 +94,7 @@ async def stream(session: Session, ctx: Context) -> bytes:
         hub.deliver(topic, own_id)
         with hub.listening(topic, hear):
             feed.follow_lists(LISTS if runtime.settings.dynamic else ())
+            is_reconnecting = await runtime.state.get(*has_streamed)
             stored, uris = await _stored(session, ctx)
             for uri in await granted(ctx, uris):
                 feed.follow(uri)
@@ -93,7 +102,10 @@ async def stream(session: Session, ctx: Context) -> bytes:
                 await runtime.state.swap(*_address(session, ctx), stored, stored, SESSION_SECONDS)
             if len(feed):
                 await hub.publish(topic, own_id)
+                leave_mark()
             channel.open_stream()
+            if is_reconnecting:  # nobody was listening between the last stream and this one
+                feed.report_everything()
             # The client reconnects, which renews its subscriptions well before they expire.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(SESSION_SECONDS / 2):

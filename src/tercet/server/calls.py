@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Iterator
 from typing import Any, cast
 
 import msgspec
@@ -26,6 +25,12 @@ from tercet.state.ledger import Claim, Record
 REPLAY_SECONDS = 10 * 60
 KEY_SECONDS = 24 * 3600
 
+_ENDINGS = {
+    "completed": "was already done",
+    "failed": "already ended in an error",
+    "cancelled": "was cancelled",
+}
+_TASK = b'{"resultType":"task"'
 _UUID = re.compile(r"[0-9a-f]{8}-?([0-9a-f]{4}-?){3}[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -52,15 +57,16 @@ async def serve_with_state(item: Item, ctx: Context, arguments: dict[str, Any]) 
 
         require_tasks(ctx)
     if token is not None:
-        await ctx._rounds.resume(token)
-    if not item.keyed and token is None:
-        return await call.run()
-    # Once begun, it runs to its end: a retry must find an outcome, not half an effect.
-    work = ctx._runtime.start_work(ctx, call.run_keyed() if item.keyed else call.run_resumed())
+        await ctx._rounds.resume(token, on_trust=not item.keyed)
     try:
-        return cast(bytes, await asyncio.shield(work.task))
-    finally:
-        work.leave()
+        if item.keyed:
+            return await call.run_keyed()
+        return await (call.run() if token is None else call.run_resumed())
+    except Mismatch:
+        raise ToolError(
+            f"This {KEY_ARGUMENT} was already used with other arguments, so nothing was done. "
+            "To retry that call, send exactly its arguments. For a new action, send a new key."
+        ) from None
 
 
 class _Call:
@@ -97,7 +103,7 @@ class _Call:
                 f"{KEY_ARGUMENT}: expected a UUID, because this server cannot tell its callers "
                 "apart and another might choose the same key. Send a new random UUID."
             )
-        rounds.record_ttl = KEY_SECONDS
+        rounds.record_ttl += KEY_SECONDS  # a question may be asked in the key's last minute
         entry: Claim | Record | None = None
         if not rounds.has_left_key:
             entry = await self._claim_key(f"key/{self._item.key}/{key}")
@@ -110,20 +116,31 @@ class _Call:
         if isinstance(entry, Claim):
             return await self._run_under(entry, keep_if_asked=False)
         if time.time() - entry.at > REPLAY_SECONDS:
-            when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(entry.at))
+            await self._refuse_if_stale(entry)
+        return await self._replay(entry)
+
+    async def _refuse_if_stale(self, record: Record) -> None:
+        result = bytes(_read(record).result)
+        ended, status = record.at, "completed" if result else "failed"
+        if result.startswith(_TASK):
+            from tercet.server.tasks import ending
+
+            ended, status = await ending(self._ctx, result)
+        elif result and msgspec.json.decode(result).get("isError"):
+            status = "failed"
+        if time.time() - ended > REPLAY_SECONDS:
+            when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(ended))
             raise ToolError(
-                f"A call with this {KEY_ARGUMENT} was already done at {when}, and was not run "
+                f"A call with this {KEY_ARGUMENT} {_ENDINGS[status]} at {when}, and was not run "
                 "again. To repeat the action, send a new key."
             )
-        return await self._replay(entry)
 
     async def _claim_key(self, name: str) -> Claim | Record:
         if not self._is_confirmed:
             # What was done already needs no second yes, and a no leaves the key unused.
             state, fingerprint = self._ctx._runtime.state, self._ctx._rounds.fingerprint
-            with self._plain_errors():
-                if record := await state.recorded(self._owner, name, fingerprint=fingerprint):
-                    return record
+            if record := await state.recorded(self._owner, name, fingerprint=fingerprint):
+                return record
             await self._confirm()
         return await self._claim(name, KEY_SECONDS)
 
@@ -154,44 +171,37 @@ class _Call:
         ctx._rounds.is_counted = True
 
     async def _claim(self, name: str, ttl: float) -> Claim | Record:
-        ctx = self._ctx
-        with self._plain_errors():
-            fingerprint = ctx._rounds.fingerprint
-            return await ctx._runtime.state.claim(
-                self._owner, name, fingerprint=fingerprint, ttl=ttl
-            )
-
-    @contextlib.contextmanager
-    def _plain_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Mismatch:
-            raise ToolError(
-                f"This {KEY_ARGUMENT} was already used with other arguments, so nothing was done. "
-                "To retry that call, send exactly its arguments. For a new action, send a new key."
-            ) from None
+        rounds = self._ctx._rounds
+        return await self._ctx._runtime.state.claim(
+            self._owner, name, fingerprint=rounds.fingerprint, ttl=ttl, sealed_by=rounds.sealed_by
+        )
 
     async def _run_under(self, claim: Claim, *, keep_if_asked: bool) -> bytes:
-        ctx = self._ctx
+        # Once begun, it runs to its end: a retry must find an outcome, not half an effect.
+        work = self._ctx._runtime.start_work(self._ctx, self._run_and_settle(claim, keep_if_asked))
+        try:
+            return cast(bytes, await asyncio.shield(work.task))
+        finally:
+            work.leave()
+
+    async def _run_and_settle(self, claim: Claim, keep_if_asked: bool) -> bytes:
+        ctx, rounds = self._ctx, self._ctx._rounds
         try:
             result = await self.run()
-        except RoundEnded:
-            if keep_if_asked:
-                ctx._rounds.has_left_key = True
-                await _settle(claim, _Outcome(continued_as=ctx._rounds.id))
-            else:
-                await claim.release()
-            raise
-        except Exception as error:
+        except (RoundEnded, Exception) as error:
             failure = explain(error, ctx, self._item.label, ())
-            if ctx._began or isinstance(failure, _Declined):
+            # A question that this client cannot be asked still stands, for one that can.
+            is_asking = isinstance(failure, RoundEnded) or failure is rounds.refusal
+            if is_asking and keep_if_asked:
+                rounds.has_left_key = True
+                await _settle(claim, _Outcome(continued_as=rounds.id))
+            elif not is_asking and (ctx._began or isinstance(failure, _Declined)):
                 await _settle(claim, _failed(failure))
             else:
                 await claim.release()
             raise failure from None
         except asyncio.CancelledError:  # the server is stopping
-            with contextlib.suppress(StoreError):
-                await (claim.abandon() if ctx._began else claim.release())
+            await (claim.abandon() if ctx._began else claim.release())
             raise
         await _settle(claim, _Outcome(result=Raw(result)))
         return result
@@ -205,7 +215,7 @@ class _Call:
         if outcome.error is not None:
             raise MCPError(**outcome.error)
         result = bytes(outcome.result)
-        if result.startswith(b'{"resultType":"task"'):
+        if result.startswith(_TASK):
             from tercet.server.tasks import replay_task
 
             return await replay_task(self._ctx, result)

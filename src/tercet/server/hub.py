@@ -17,7 +17,8 @@ from tercet.state.state import State
 GAP = "gap"
 """The topic on which listeners hear that events may have been missed."""
 
-_RETRY_PAUSES = (0.5, 1, 2, 4, 8, 15, 30)
+MAX_OVERDUE = 1_000
+"""How many topics may wait for the store. Any more are announced as a gap."""
 
 Listener = Callable[[Any], None]
 
@@ -73,22 +74,14 @@ class Hub:
             await self.publish(topic)
         except StoreError as error:
             logger.warning("Subscribers will hear of a change late. %s", error)
-            if not self._overdue:
-                self._spawn(self._catch_up())
-            self._overdue.add(topic)
+            topic = topic if len(self._overdue) < MAX_OVERDUE else GAP
+            if topic not in self._overdue:
+                self._overdue.add(topic)
+                self._spawn(self._catch_up(topic))
 
-    async def _catch_up(self) -> None:
-        for pause in _RETRY_PAUSES:
-            await asyncio.sleep(pause)
-            try:
-                while self._overdue:
-                    await self.publish(topic := next(iter(self._overdue)))
-                    self._overdue.discard(topic)
-                return
-            except StoreError:
-                continue
-        self._overdue.clear()
-        self.deliver(GAP, None)
+    async def _catch_up(self, topic: str) -> None:
+        await self._state.keep_publishing(event(topic))
+        self._overdue.discard(topic)
 
     def _receive(self, data: bytes) -> None:
         self.deliver(*msgspec.json.decode(data, type=tuple[str, Any]))

@@ -54,6 +54,10 @@ class Question(Generic[T]):
         """Raises `ValueError` if the response is no answer to this question."""
         raise NotImplementedError
 
+    def again(self, fault: ValueError) -> dict[str, Any]:
+        """The parameters with which to ask once more, after a response that would not do."""
+        return self.params
+
     def refusal(self, capabilities: Mapping[str, Any]) -> MCPError | None:
         """The error for a client that cannot be asked this."""
         family, *features = self._needs
@@ -108,6 +112,10 @@ class Elicit(Question[Answer[Any]]):
             return Answer("accept", self._form.decode(reply.content or {}))
         except ArgumentError as error:
             raise ValueError(str(error)) from None
+
+    def again(self, fault: ValueError) -> dict[str, Any]:
+        note = sendable(f"The last answer could not be used. {fault}")
+        return self.params | {"message": f"{self.params['message']}\n\n{note}"}
 
 
 @lru_cache(maxsize=256)
@@ -182,6 +190,8 @@ class _OneLine(Formatter):
 
     def format_field(self, value: Any, format_spec: str) -> str:
         text = format(value.value if isinstance(value, Enum) else value, format_spec)
+        if text.isprintable():
+            return text
         return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import time
-from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -14,7 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tercet.protocol import wire
-from tercet.protocol.errors import INVALID_PARAMS, MCPError
+from tercet.protocol.errors import MCPError
 from tercet.server.context import Context
 from tercet.server.failures import RoundEnded
 
@@ -27,6 +26,7 @@ LIFETIME = 3600.0
 """How long a call may go on asking, from its first round."""
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
+_Responses = dict[str, Raw] | None
 
 
 class _Sealed(Struct):
@@ -48,12 +48,18 @@ class Rounds:
         """Whether the tool's rate limit has been charged, which happens once for all rounds."""
         self.has_left_key = False
         """Whether a keyed body stopped to ask, after which the id is what guards it."""
+        self.sealed_by = ""
+        """The key that opened the state, which the claim must find to be still in the store."""
         self.steps: dict[str, bytes] = {}
+        self.begun: set[tuple[Context, str]] = set()
+        """The steps that this run of the handler has reached."""
+        self.refusal: MCPError | None = None
+        """Why the client could not be asked, if it could not."""
         self.unanswered: dict[str, dict[str, Any]] = {}
         self._deadline = time.time() + LIFETIME
         self._asked: list[str] = []
         self._answers: dict[str, Raw] = {}
-        self._seen: Counter[str] = Counter()
+        self._seen: dict[str, int] = {}
         self._offered = read_responses(ctx._params.input_responses)
 
     @cached_property
@@ -63,13 +69,12 @@ class Rounds:
         assert item is not None
         return hashlib.sha256(_canonical([ctx.method, ctx.name, item.meaning(ctx)])).digest()
 
-    async def resume(self, token: str) -> None:
-        from tercet.state.errors import SealError
-
-        try:
-            payload = await self._ctx._runtime.state.unseal(token, bound_to=self._binding)
-        except SealError as error:
-            raise MCPError(INVALID_PARAMS, str(error)) from None
+    async def resume(self, token: str, *, on_trust: bool) -> None:
+        state = self._ctx._runtime.state
+        if on_trust:
+            payload, self.sealed_by = await state.unseal_on_trust(token, bound_to=self._binding)
+        else:
+            payload = await state.unseal(token, bound_to=self._binding)
         sealed = msgspec.json.decode(payload, type=_Sealed)
         self.id, self._deadline = sealed.id, sealed.deadline
         self.is_counted, self.has_left_key = sealed.is_counted, sealed.has_left_key
@@ -96,7 +101,7 @@ class Rounds:
     def again(self, responses: dict[str, Raw]) -> None:
         """Begin the next round in place, as a task does."""
         self._asked, self._offered = list(self.unanswered), responses
-        self.unanswered, self._seen = {}, Counter()
+        self.unanswered, self._seen, self.begun = {}, {}, set()
 
     async def answer(self, question: Question[T]) -> T:
         answer: T = (await self.answer_all([question]))[0]
@@ -114,11 +119,13 @@ class Rounds:
                     raise ValueError("not answered")
                 answers.append(question.read(bytes(response)))
                 self._answers[key] = response
-            except ValueError:
+            except ValueError as error:
                 self._answers.pop(key, None)
                 if refusal := question.refusal(self._ctx.client_capabilities):
+                    self.refusal = refusal
                     raise refusal from None
-                missing[key] = {"method": question.method, "params": question.params}
+                params = question.params if response is None else question.again(error)
+                missing[key] = {"method": question.method, "params": params}
         if missing:
             self.unanswered |= missing
             raise RoundEnded
@@ -133,8 +140,8 @@ class Rounds:
         key = question.key
         if key is None:
             key = hashlib.sha256(_canonical([question.method, question.params])).hexdigest()[:24]
-        self._seen[key] += 1
-        return key if self._seen[key] == 1 else f"{key}-{self._seen[key]}"
+        count = self._seen[key] = self._seen.get(key, 0) + 1
+        return key if count == 1 else f"{key}-{count}"
 
     @property
     def _binding(self) -> bytes:
@@ -144,6 +151,6 @@ class Rounds:
 def read_responses(sent: Raw) -> dict[str, Raw]:
     responses: dict[str, Raw] | None = None
     if sent:
-        responses = wire.read(sent, dict[str, Raw] | None, "inputResponses")
+        responses = wire.read(sent, _Responses, "inputResponses")
     # A copy, since a view would keep the whole request alive.
     return {key: response.copy() for key, response in (responses or {}).items()}

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tercet.protocol.errors import ToolError
+from tercet.protocol.errors import DefinitionError, ToolError
 from tercet.server.awaitables import Pending, on_loop
 from tercet.server.context import Context
 from tercet.server.failures import RoundEnded
@@ -22,10 +22,15 @@ class Step:
 
     def __init__(self, ctx: Context, key: str, fn: Callable[[], Any], returns: Any) -> None:
         self._ctx = ctx
-        self._key = key
+        # A resource that is read in the course of a call has keys of its own.
+        self._key = key if ctx._parent is None else f"{ctx.name} {key}"
         self._fn = fn
         self._label = f'Step "{key}"'
         self._claim: Claim | None = None
+        if not callable(fn):
+            if inspect.iscoroutine(fn):
+                fn.close()
+            raise DefinitionError(f"{self._label}: pass a function, such as lambda: send(mail).")
         if returns is None and "return" in getattr(getattr(fn, "func", fn), "__annotations__", ()):
             returns = Signature(fn, label=self._label, context_type=Context).returns
         self._codec = (
@@ -35,6 +40,13 @@ class Step:
         )
 
     def run(self) -> Pending[Any]:
+        begun, step = self._ctx._rounds.begun, (self._ctx, self._key)
+        if step in begun:
+            raise DefinitionError(
+                f"{self._label} was reached twice in one run, and the second would do nothing. "
+                'Give each step its own key, such as f"send-{n}" in a loop.'
+            )
+        begun.add(step)
         if asyncio._get_running_loop() is None and not inspect.iscoroutinefunction(self._fn):
             return self._run_in_this_thread()  # type: ignore[no-any-return]
         return on_loop(self._ctx._runtime.loop, self._run())
@@ -89,7 +101,8 @@ class Step:
         name = f"step/{rounds.id}/{self._key}"
         entry = await ctx._runtime.state.claim(ctx.caller.owner, name, ttl=rounds.record_ttl)
         if not isinstance(entry, Claim):
-            return entry.result
+            # A task may run its handler again long after the stored copy has expired.
+            return rounds.steps.setdefault(self._key, entry.result)
         self._claim = entry
         return None
 

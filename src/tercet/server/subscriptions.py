@@ -157,6 +157,9 @@ class Feed:
         """Report everything as changed, for a client that has no notion of a stream's end."""
         self._ended.clear()
         self._unread, self.has_missed = 0, False
+        self.report_everything()
+
+    def report_everything(self) -> None:
         for listener in self._topics.values():
             listener(None)
 

@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -22,7 +23,7 @@ from tercet.protocol.errors import (
 from tercet.protocol.revisions import TASKS_EXTENSION
 from tercet.server.context import Context
 from tercet.server.dispatch import as_sendable
-from tercet.server.failures import RoundEnded
+from tercet.server.failures import RoundEnded, explain
 from tercet.server.items import InsufficientScope
 from tercet.server.rounds import read_responses
 from tercet.server.runtime import Work
@@ -59,6 +60,10 @@ class _Record(Struct, omit_defaults=True):
         self.status, self.error, self.message = "failed", error, error["message"]
 
 
+def _now() -> datetime:
+    return datetime.fromtimestamp(time.time(), UTC)
+
+
 class _Task:
     """One caller's task in the store."""
 
@@ -70,7 +75,7 @@ class _Task:
         self._address = (ctx.caller.owner, f"task/{id}")
 
     async def create(self, scopes: frozenset[str]) -> _Record:
-        now = datetime.now(UTC)
+        now = _now()
         record = _Record(await self._state.worker(), sorted(scopes), now, now)
         await self._state.put(*self._address, wire.encode(record), LIFETIME)
         return record
@@ -85,15 +90,13 @@ class _Task:
             if record.status not in _LIVE:
                 return record
             edit(record)
-            record.updated = datetime.now(UTC)
+            record.updated = _now()
             ttl = max(1, LIFETIME - (record.updated - record.created).total_seconds())
-            write = self._state.insist if is_final else self._state.swap
-            # Only a fresh read tells whether an insistent write won.
-            if await write(*self._address, stored, wire.encode(record), ttl) and not is_final:
+            changed = wire.encode(record)
+            if await self._state.swap(*self._address, stored, changed, ttl, is_free=is_final):
                 return record
 
     def describe(self, record: _Record, **members: Any) -> bytes:
-        is_waiting = record.status == "input_required"
         return self._ctx._runtime.result(
             **members,
             taskId=self.id,
@@ -102,12 +105,7 @@ class _Task:
             lastUpdatedAt=record.updated,
             ttlMs=LIFETIME * 1000,
             pollIntervalMs=round(POLL_SECONDS * 1000),
-            **wire.present(
-                statusMessage=record.message,
-                inputRequests=record.questions if is_waiting else None,
-                result=record.result or None,
-                error=record.error,
-            ),
+            **wire.present(statusMessage=record.message),
         )
 
     async def current(self) -> _Record:
@@ -152,7 +150,12 @@ def _named(ctx: Context) -> _Task:
 
 async def get_task(ctx: Context) -> bytes:
     task = _named(ctx)
-    return task.describe(await task.current())
+    record = await task.current()
+    questions = record.questions if record.status == "input_required" else None
+    details = wire.present(
+        inputRequests=questions, result=record.result or None, error=record.error
+    )
+    return task.describe(record, **details)
 
 
 async def update_task(ctx: Context) -> bytes:
@@ -184,15 +187,28 @@ async def cancel_task(ctx: Context) -> bytes:
 
 async def replay_task(ctx: Context, created: bytes) -> bytes:
     """Answer a retry of a call that became a task. A client with no tasks gets its result."""
-    task = _Task(ctx, msgspec.json.decode(created, type=_Named).task_id)
+    task = _created(ctx, created)
     if has_tasks(ctx):
         ctx.outcome = "task"
-        return created
+        return task.describe(await task.current(), resultType="task")
     while (record := await task.current()).status == "working":
         await asyncio.sleep(POLL_SECONDS)
     if record.status == "completed":
         return bytes(record.result)
     raise ToolError(f"This call became a task, which is {record.status}. It was not run again.")
+
+
+async def ending(ctx: Context, created: bytes) -> tuple[float, str]:
+    """When and how the task that a call became ended. One that has not is ending now."""
+    record = await _created(ctx, created).current()
+    if record.status in _LIVE:
+        return time.time(), record.status
+    is_error = record.result and msgspec.json.decode(record.result).get("isError")
+    return record.updated.timestamp(), "failed" if is_error else record.status
+
+
+def _created(ctx: Context, created: bytes) -> _Task:
+    return _Task(ctx, msgspec.json.decode(created, type=_Named).task_id)
 
 
 # Running one
@@ -209,6 +225,7 @@ class Job:
         self._runtime = ctx._runtime
         self._task = _Task(ctx, os.urandom(16).hex())
         self._accepted: asyncio.Future[bytes] = self._runtime.loop.create_future()
+        self._accepting = asyncio.Lock()
         self._news = asyncio.Event()
         self._answered: asyncio.Future[dict[str, Raw]] | None = None
         self._message: str | None = None
@@ -233,11 +250,12 @@ class Job:
         return self._accepted.result()
 
     async def accept(self) -> None:
-        if not self.is_accepted:
-            await self._runtime.hub.join()
-            record = await self._task.create(self._tool.scopes)
-            self._accepted.set_result(self._task.describe(record, resultType="task"))
-            self._runtime.spawn(self._supervise())
+        async with self._accepting:
+            if not self.is_accepted:
+                await self._runtime.hub.join()
+                record = await self._task.create(self._tool.scopes)
+                self._accepted.set_result(self._task.describe(record, resultType="task"))
+                self._runtime.spawn(self._supervise())
 
     def describe(self, progress: float, total: float | None, message: str | None) -> None:
         """Tasks have no progress notifications, so progress becomes the status message."""
@@ -286,7 +304,8 @@ class Job:
                     self._news.clear()
                     with contextlib.suppress(StoreError):
                         await self._keep_in_step()
-            while not await self._conclude():
+            result, error = self._outcome()
+            while not await self._conclude(result, error):
                 await asyncio.sleep(_CHECK_SECONDS)
         finally:
             runtime.on_stop.discard(self._news.set)
@@ -295,30 +314,33 @@ class Job:
         waiting = self._answered if self._answered and not self._answered.done() else None
         try:
             record = await self._task.read()
-            if record.status == "working" and self._message not in (None, record.message):
-                await self._task.change(lambda record: setattr(record, "message", self._message))
-        except MCPError as error:
-            if error.code == INVALID_PARAMS:  # it has expired
-                self._stop()
+        except MCPError:  # it has expired
+            self._stop()
             return
         if record.status not in _LIVE or (waiting and self._runtime.is_stopping):
             self._stop()
         elif waiting and not waiting.done() and record.status == "working":
             waiting.set_result(record.answers)
+        elif record.status == "working" and self._message not in (None, record.message):
+            with contextlib.suppress(MCPError):  # such as the quota: progress can be done without
+                await self._task.change(lambda record: setattr(record, "message", self._message))
 
     def _stop(self) -> None:
         if not self._work.cancelled:
             self._work.cancel()
 
-    async def _conclude(self) -> bool:
-        body, result, error = self._work.task, None, _STOPPED
+    def _outcome(self) -> tuple[bytes | None, dict[str, Any]]:
+        """The task's result, or else its error."""
+        ctx, body = self._ctx, self._work.task
         try:
-            result = None if body.cancelled() else body.result()
-        except ToolError as failure:
-            result = self._tool.refuse(self._ctx, failure)
-        except MCPError as failure:
-            error = as_sendable(failure, self._ctx).to_wire()
+            return None if body.cancelled() else body.result(), _STOPPED
+        except Exception as error:
+            failure = cast(Exception, explain(error, ctx, self._tool.label, ()))
+        if isinstance(failure, MCPError):
+            return None, as_sendable(failure, ctx).to_wire()
+        return self._tool.refuse(ctx, failure), _STOPPED
 
+    async def _conclude(self, result: bytes | None, error: dict[str, Any]) -> bool:
         def conclude(record: _Record) -> None:
             record.questions, record.answers = {}, {}
             if result is None:

@@ -50,6 +50,7 @@ class Courier:
         """Queue a request; cancelling the reply does not withdraw it.
 
         With `insist` a write is repeated until the store takes it, so it must be safe to repeat.
+        Its reply never raises, and is false only if the server stopped first.
         """
         reply = asyncio.get_running_loop().create_future()
         self._jobs.put(Job(request, reply, insist))
@@ -78,16 +79,15 @@ class Courier:
             with suppress(StoreError):
                 self._store.sweep()
             self._store.close()
-        closed = StoreError("The server stopped before the store took this write.")
-        _answer([(job, closed) for job in self._owed])
-        _answer([(job, None) for job in jobs if job.request is None])
+        _answer([(job, False) for job in self._owed + [j for j in jobs if j.request is None]])
 
     def _take(self, timeout: float) -> list[Job]:
         try:
             jobs = [self._jobs.get(timeout=timeout)]
         except Empty:
             return []
-        jobs += [self._jobs.get() for _ in range(self._jobs.qsize())]
+        for _ in range(self._jobs.qsize()):
+            jobs.append(self._jobs.get())
         return jobs
 
     def _chores(self) -> float:

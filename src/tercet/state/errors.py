@@ -3,7 +3,7 @@
 Callers read these messages, so none holds a path, an address, a password or a stored value.
 """
 
-from tercet.protocol.errors import Refusal, ToolError
+from tercet.protocol.errors import INVALID_PARAMS, MCPError, Refusal, ToolError
 
 
 class StoreError(ToolError):
@@ -27,8 +27,20 @@ class Unconfirmed(StoreError):
     """A write was sent and no reply came, so it may or may not have been made."""
 
 
-class SealError(Exception):
+class SealError(MCPError):
     """Sealed state has expired, was altered, or was issued for something else."""
+
+    FOREIGN = "was altered, or was issued for another caller, request or server"
+    UNKNOWN_KEY = (
+        f"{FOREIGN}: this worker does not have its key. The workers may differ in TERCET_SECRET or "
+        "TERCET_STORE, or the store may have lost its data"
+    )
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            INVALID_PARAMS,
+            f"This state {cause}. To start over, make the call without it.",
+        )
 
 
 class Mismatch(Exception):

@@ -7,9 +7,9 @@ import logging
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Generic, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from tercet.protocol.errors import DefinitionError, ToolError
@@ -37,6 +37,7 @@ class Queue:
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
         self.moved = time.monotonic()
+        self.editor: object = None
 
 
 class Handles(Generic[T]):
@@ -68,7 +69,7 @@ class Handles(Generic[T]):
         """Keep a value for the current caller, and return its id."""
         state, owner = self._locate()
         id = f"{self._prefix}_{os.urandom(16).hex()}"
-        await state.put(owner, self._key(id), FREE + self._encode(value), self._ttl)
+        await state.put(owner, self._key(id), self._stored(value), self._ttl)
         return id
 
     async def get(self, id: str) -> T:
@@ -96,7 +97,7 @@ class Handles(Generic[T]):
                         "place, so the edit would be lost. Keep it in a dataclass or a dict."
                     )
                 yield value
-                saved = await state.swap(owner, key, locked, FREE + self._encode(value), self._ttl)
+                saved = await state.swap(owner, key, locked, self._stored(value), self._ttl)
             except BaseException:
                 self._unlock(state, owner, key, locked)
                 raise
@@ -110,6 +111,11 @@ class Handles(Generic[T]):
     @asynccontextmanager
     async def _turn(self, owner: str, key: str) -> AsyncIterator[Queue]:
         queue = self._queues.setdefault((asyncio.get_running_loop(), owner, key), Queue())
+        if queue.editor is asyncio.current_task():
+            raise DefinitionError(
+                f'Handles of "{self._kind}": edit() was called inside an edit of the same handle, '
+                "and would wait for itself. Pass the value to the helper, not the id."
+            )
         while True:
             try:
                 async with asyncio.timeout(PATIENCE):
@@ -117,10 +123,11 @@ class Handles(Generic[T]):
                 break
             except TimeoutError:
                 self._check_patience(queue)
-        queue.moved = time.monotonic()
+        queue.moved, queue.editor = time.monotonic(), asyncio.current_task()
         try:
             yield queue
         finally:
+            queue.editor = None
             queue.lock.release()
 
     async def _lock(self, state: State, owner: str, key: str, queue: Queue) -> bytes:
@@ -163,6 +170,15 @@ class Handles(Generic[T]):
             raise ToolError(f"This {self._kind} handle is unknown or has expired. Start a new one.")
         return stored
 
+    def _stored(self, value: T) -> bytes:
+        data = self._encode(value)
+        if change := _change(value, self._decode(data)):
+            raise DefinitionError(
+                f'Handles of "{self._kind}": {change}, so it was not saved. '
+                "Declare the type of that part, or put only JSON's own types in it."
+            )
+        return FREE + data
+
     def _value(self, stored: bytes) -> T:
         try:
             return self._decode(stored[len(FREE) :])
@@ -172,3 +188,22 @@ class Handles(Generic[T]):
                 f"This {self._kind} was saved by another version of the server and cannot be "
                 "read. Start a new one."
             ) from error
+
+
+def _change(value: Any, restored: Any) -> str | None:
+    """What JSON would flatten where no declared type brings it back, such as a date under `Any`."""
+    with suppress(Exception):  # an array has no one answer
+        if value == restored:
+            return None
+    parts: Iterable[tuple[Any, Any]]
+    if isinstance(value, Mapping) and isinstance(restored, Mapping):
+        keys = [key for key in value if key in restored or not isinstance(key, str)]
+        parts = ((value[k], restored[k]) if k in restored else (k, "") for k in keys)
+    elif isinstance(value, list | tuple) and isinstance(restored, list | tuple):
+        parts = zip(value, restored, strict=False)
+    elif type(restored) in (str, dict, type(None)) and not isinstance(value, type(restored)):
+        return f"its {type(value).__name__} would come back as {type(restored).__name__}"
+    else:
+        names = {*getattr(restored, "__match_args__", ()), *getattr(restored, "__dict__", ())}
+        parts = ((getattr(value, n), getattr(restored, n)) for n in names if hasattr(value, n))
+    return next(filter(None, (_change(*part) for part in parts)), None)

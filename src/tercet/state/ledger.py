@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from tercet.state.courier import settle
 from tercet.state.errors import Mismatch, OutcomeUnknown, StoreError, Unconfirmed
 from tercet.state.presence import is_held, pauses, signature
 
@@ -50,13 +51,16 @@ class Claim:
     async def record(self, result: bytes) -> None:
         done = _encode(Entry(self._fingerprint, result=result, at=time.time()))
         reply = self._state.insist(self._owner, self._key, ..., done, self._ttl)
-        await asyncio.wait([reply], timeout=PATIENCE)
-        if not reply.done():
+        timer = reply.get_loop().call_later(PATIENCE, settle, [(reply, False)])
+        try:
+            is_recorded = await reply
+        finally:
+            timer.cancel()
+        if not is_recorded:
             raise StoreError(
                 "The call ran, but the store is not taking writes, so its result is not recorded "
                 "yet. Repeat the same call later to get the result; it will not run again."
             )
-        reply.result()
 
     async def release(self) -> None:
         """Nothing ran: the next call with this key may."""
@@ -66,22 +70,24 @@ class Claim:
         """The work stopped part of the way through: tell duplicates that the outcome is unknown."""
         await asyncio.wait([self._end(_encode(Entry(self._fingerprint)))], timeout=1)
 
-    async def _take(self) -> bool:
+    async def _take(self, sealed_by: str) -> bool:
         try:
-            return await self._state.swap(self._owner, self._key, None, self._running, self._ttl)
+            return await self._state.swap(
+                self._owner, self._key, None, self._running, self._ttl, sealed_by=sealed_by
+            )
         except (Unconfirmed, asyncio.CancelledError):
             self._end(None)  # it may have been taken, and nobody is going to use it
             raise
 
-    def _end(self, entry: bytes | None) -> asyncio.Future[object]:
+    def _end(self, entry: bytes | None) -> asyncio.Future[bool]:
         return self._state.insist(self._owner, self._key, self._running, entry, self._ttl)
 
 
 async def claim(
-    state: State, owner: str, key: str, fingerprint: bytes, ttl: float
+    state: State, owner: str, key: str, fingerprint: bytes, ttl: float, sealed_by: str
 ) -> Claim | Record:
     mine = Claim(state, owner, key, Entry(fingerprint, await signature(state)), ttl)
-    while not await mine._take():
+    while not await mine._take(sealed_by):
         if record := await _outcome(state, owner, key, fingerprint):
             return record
     return mine

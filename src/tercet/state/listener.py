@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any
 
 from tercet.state.courier import RETRY_INTERVAL, settle
-from tercet.state.errors import StoreError
 from tercet.state.store import Feed
 
 logger = logging.getLogger("tercet")
@@ -61,7 +60,7 @@ class Listener:
                     while not self._room.acquire(timeout=0.1) and self._is_wanted():
                         pass
                     self._call(self._hand_over, events)
-            except StoreError as error:
+            except Exception as error:  # whatever it is, subscribers must not wait in silence
                 logger.warning("Subscribers may have missed events. %s", error)
                 self._call(self._report_gap)
                 self._reopen(feed)
@@ -70,7 +69,7 @@ class Listener:
     def _reopen(self, feed: Feed) -> None:
         while not self._stopping.wait(RETRY_INTERVAL) and self._is_wanted():
             feed.close()
-            with suppress(StoreError):
+            with suppress(Exception):
                 feed.open()
                 return
 

@@ -8,7 +8,9 @@ from pathlib import Path
 from tercet.state.errors import StoreError
 from tercet.state.store import Store
 
-FORMS = "sqlite:///relative/path, sqlite:////absolute/path or redis://host:6379/0"
+FORMS = (
+    "sqlite:///relative/path or sqlite:////absolute/path, with no options, or redis://host:6379/0"
+)
 REDIS_SCHEMES = {
     "redis": "redis",
     "rediss": "rediss",
@@ -30,7 +32,8 @@ def resolve(url: str) -> Path | str:
     scheme = scheme.lower()
     if separator and scheme in REDIS_SCHEMES:
         return f"{REDIS_SCHEMES[scheme]}://{rest}"
-    if scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
+    is_path = rest.startswith("/") and "?" not in rest and rest not in ("/", "/:memory:")
+    if scheme == "sqlite" and is_path:
         return Path(os.path.abspath(os.path.expanduser(rest[1:])))
     # The URL is not repeated, since it may hold a password.
     raise StoreError(f"The store's URL names no SQLite file and no Redis. Write it as {FORMS}.")

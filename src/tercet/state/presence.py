@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import random
 import secrets
 import time
@@ -23,6 +24,8 @@ BEAT, KEY_TTL, GRACE = 0.15, 0.6, 0.3
 
 ID_SIZE = 16
 ALIVE, GONE = b"alive", b"gone"
+
+_serials = itertools.count()
 
 
 class Presence:
@@ -69,7 +72,7 @@ class Presence:
 
 async def signature(state: State) -> bytes:
     """Marks one claim or lock: the worker that holds it, then something unique."""
-    return (await state.worker() + secrets.token_hex(ID_SIZE // 2)).encode()
+    return f"{await state.worker()}{next(_serials):0{ID_SIZE}x}".encode()
 
 
 async def is_held(state: State, signature: bytes) -> bool:

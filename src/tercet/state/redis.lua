@@ -1,5 +1,6 @@
 -- Applies one batch of writes, once.
--- KEYS: format, receipt; then for each write its key, its account's entries and their total.
+-- KEYS: format, receipt; then for each write its key, its account's entries, their total, and a
+-- witness that must exist (the format, if it needs none).
 -- ARGV: format, batch number, overhead; then for each write action, test, old, new, ttl, quota.
 -- Returns the store's format, then two numbers for each write.
 
@@ -65,7 +66,7 @@ end
 
 local results, longest = {tonumber(ARGV[1])}, 600000
 for index = 0, (#ARGV - 3) / 6 - 1 do
-  local key, entries, total = unpack(KEYS, 3 + index * 3, 5 + index * 3)
+  local key, entries, total, witness = unpack(KEYS, 3 + index * 4, 6 + index * 4)
   local action, test, old, new, ttl, quota = unpack(ARGV, 4 + index * 6, 9 + index * 6)
   local result, left = 1, 0
   ttl = tonumber(ttl)
@@ -75,6 +76,8 @@ for index = 0, (#ARGV - 3) / 6 - 1 do
     result = redis.call('INCR', key)
     if result == 1 then redis.call('PEXPIRE', key, ttl) end
     left = math.max(redis.call('PTTL', key), 1)
+  elseif redis.call('EXISTS', witness) == 0 then
+    result = -2
   else
     result = swap(key, entries, total, test, old, action == 'set' and new, ttl, tonumber(quota))
   end

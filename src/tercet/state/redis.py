@@ -86,8 +86,9 @@ class RedisStore:
         arguments: list[str | bytes | int] = [FORMAT, self._batch, OVERHEAD]
         for write in writes:
             if isinstance(write, Swap):
-                key, account, old, new, ttl, quota = write
-                keys += [self._prefix + key for key in (key, f"own:{account}", f"use:{account}")]
+                key, account, old, new, ttl, quota, witness = write
+                names = (key, f"own:{account}", f"use:{account}", witness or "format")
+                keys += [self._prefix + name for name in names]
                 arguments += [
                     "delete" if new is None else "set",
                     "any" if old is ... else "absent" if old is None else "equal",
@@ -97,10 +98,10 @@ class RedisStore:
                     "" if quota is None else quota,
                 ]
             elif isinstance(write, Increment):
-                keys += [self._prefix + write.key] * 3
+                keys += [self._prefix + write.key] * 4
                 arguments += ["increment", "", "", "", _milliseconds(write.ttl), ""]
             else:
-                keys += [self._channel] * 3
+                keys += [self._channel] * 4
                 arguments += ["publish", "", "", write.event, 0, ""]
         found, *results = self._send("EVALSHA", SCRIPT_ID, len(keys), *keys, *arguments)
         check_format(found)

@@ -1,8 +1,8 @@
 """State that travels with the client: encrypted, expiring, and bound to one request.
 
 A token is a key id, a nonce, and the expiry and payload under AES-GCM. Without TERCET_SECRET each
-process makes its own key and keeps it in the store. The store is asked every time, so that one
-that has lost its records has lost the keys too, and an old confirmation cannot run again.
+process makes its own key and keeps it in the store. Nothing runs unless the key is still there, so
+a store that has lost its records has lost the keys too, and an old confirmation cannot run again.
 """
 
 from __future__ import annotations
@@ -31,7 +31,8 @@ KEY_LIFE = 24 * 3600.0
 ID_SIZE, NONCE_SIZE = 9, 12
 EXPIRY = struct.Struct(">d")
 
-FOREIGN = "This state was altered, or was issued for another caller, request or server."
+RECHECK = 0.1
+"""A busy worker seals for this long before it looks again whether the store still has its key."""
 
 
 class Sealer:
@@ -39,8 +40,10 @@ class Sealer:
         self._state = state
         listed = os.environ.get("TERCET_SECRET", "").split(",")
         self._secrets = [secret.strip() for secret in listed if secret.strip()]
-        self._derived: dict[bytes, bytes] = {}
+        self._derived: dict[bytes, AESGCM] = {}
+        self._known: dict[bytes, AESGCM] = {}
         self._own = (b"", 0.0)
+        self._seen_at = 0.0
         self._making = asyncio.Lock()
         if any(len(secret) < 32 for secret in self._secrets):
             logger.warning(
@@ -51,51 +54,66 @@ class Sealer:
         expires = time.time() + ttl
         key_id, key = await self._sealing_key(expires)
         nonce = os.urandom(NONCE_SIZE)
-        sealed = AESGCM(key).encrypt(nonce, EXPIRY.pack(expires) + payload, bound_to)
+        sealed = key.encrypt(nonce, EXPIRY.pack(expires) + payload, bound_to)
         return _text(key_id + nonce + sealed)
 
-    async def unseal(self, token: str, bound_to: bytes) -> bytes:
+    async def unseal(self, token: str, bound_to: bytes, *, on_trust: bool) -> tuple[bytes, str]:
+        """The payload, and the name of its key's entry in the store, if it has one."""
         try:
             raw = base64.urlsafe_b64decode(token + "==")
             key_id, nonce = raw[:ID_SIZE], raw[ID_SIZE : ID_SIZE + NONCE_SIZE]
             # The decoder skips stray characters, but only the exact text was issued.
-            key = await self._key(key_id) if _text(raw) == token else None
+            key = await self._key(key_id, on_trust) if _text(raw) == token else None
             if key is None:
-                raise SealError(FOREIGN)
-            plain = AESGCM(key).decrypt(nonce, raw[ID_SIZE + NONCE_SIZE :], bound_to)
+                raise SealError(SealError.UNKNOWN_KEY)
+            plain = key.decrypt(nonce, raw[ID_SIZE + NONCE_SIZE :], bound_to)
         except (ValueError, InvalidTag):
-            raise SealError(FOREIGN) from None
+            raise SealError(SealError.FOREIGN) from None
         if EXPIRY.unpack_from(plain)[0] < time.time():
-            raise SealError("This state has expired.")
-        return plain[EXPIRY.size :]
+            raise SealError("has expired")
+        return plain[EXPIRY.size :], "" if self._secrets else _entry(key_id)
 
-    async def _key(self, key_id: bytes) -> bytes | None:
+    async def _key(self, key_id: bytes, on_trust: bool) -> AESGCM | None:
         if self._secrets:
-            return (await self._derived_keys()).get(key_id)
-        return await self._state.get("", f"seal/{key_id.hex()}")
+            return (self._derived or await self._derived_keys()).get(key_id)
+        if not (on_trust and key_id in self._known):
+            stored = await self._state.get("", _entry(key_id))
+            if stored is None:
+                self._known.pop(key_id, None)
+                return None
+            if len(self._known) > 1000:
+                self._known.clear()
+            self._known[key_id] = AESGCM(stored)
+        return self._known[key_id]
 
-    async def _sealing_key(self, needed_until: float) -> tuple[bytes, bytes]:
+    async def _sealing_key(self, needed_until: float) -> tuple[bytes, AESGCM]:
         if self._secrets:
-            return next(iter((await self._derived_keys()).items()))
-        key_id, expires = self._own
-        if expires >= needed_until and (key := await self._key(key_id)):
+            return next(iter((self._derived or await self._derived_keys()).items()))
+        (key_id, expires), now = self._own, time.monotonic()
+        is_recent = now < self._seen_at + RECHECK
+        if expires >= needed_until and (key := await self._key(key_id, on_trust=is_recent)):
+            self._seen_at = self._seen_at if is_recent else now
             return key_id, key
-        key_id, key, expires = os.urandom(ID_SIZE), os.urandom(32), needed_until + KEY_LIFE
+        key_id, made, expires = os.urandom(ID_SIZE), os.urandom(32), needed_until + KEY_LIFE
         # It is kept past its last token's expiry, so that a late answer is told "expired".
-        await self._state.put("", f"seal/{key_id.hex()}", key, expires + KEY_LIFE - time.time())
+        await self._state.put("", _entry(key_id), made, expires + KEY_LIFE - time.time())
         self._own = (key_id, expires)
-        return key_id, key
+        return key_id, AESGCM(made)
 
-    async def _derived_keys(self) -> dict[bytes, bytes]:
+    async def _derived_keys(self) -> dict[bytes, AESGCM]:
         async with self._making:
             self._derived = self._derived or await asyncio.to_thread(self._derive)
         return self._derived
 
-    def _derive(self) -> dict[bytes, bytes]:
+    def _derive(self) -> dict[bytes, AESGCM]:
         # A slow derivation, because people choose these secrets and any client holds a token.
         salt = b"tercet/" + self._state.name.encode()
         keys = [Scrypt(salt, 32, 2**14, 8, 1).derive(os.fsencode(s)) for s in self._secrets]
-        return {hashlib.sha256(key).digest()[:ID_SIZE]: key for key in keys}
+        return {hashlib.sha256(key).digest()[:ID_SIZE]: AESGCM(key) for key in keys}
+
+
+def _entry(key_id: bytes) -> str:
+    return f"seal/{key_id.hex()}"
 
 
 def _text(raw: bytes) -> str:

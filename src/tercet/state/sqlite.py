@@ -1,5 +1,6 @@
 """The store in one SQLite file, shared by the processes of one machine."""
 
+import logging
 import os
 import sqlite3
 import threading
@@ -10,6 +11,8 @@ from pathlib import Path
 
 from tercet.state.errors import StoreError
 from tercet.state.store import FORMAT, OVERHEAD, Increment, Outcome, Swap, Write, check_format
+
+logger = logging.getLogger("tercet")
 
 APPLICATION_ID = int.from_bytes(b"TRCT")
 LOCK_WAIT = 5.0
@@ -58,6 +61,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
+        self._inode = 0
 
     @property
     def is_open(self) -> bool:
@@ -71,6 +75,7 @@ class Database:
     @contextmanager
     def use(self) -> Iterator[sqlite3.Connection]:
         try:
+            self._check_in_place()
             yield self._connection or self._open()
         except (sqlite3.Error, OSError) as error:
             self.close()  # rolls back; the next use sees the file afresh
@@ -86,11 +91,22 @@ class Database:
             self._connection.close()
             self._connection = None
 
+    def _check_in_place(self) -> None:
+        """SQLite would go on writing to a deleted file, which no other worker can find."""
+        try:
+            if self._connection is None or os.stat(self.path).st_ino == self._inode:
+                return
+        except FileNotFoundError:
+            pass
+        logger.warning("The store at %s was removed or replaced, with its records.", self.path)
+        raise StoreError("The SQLite store was removed or replaced while in use. Try again.")
+
     def _open(self) -> sqlite3.Connection:
         with _creating:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            self._inode = os.stat(self.path).st_ino
             db = self._connection = sqlite3.connect(self.path, LOCK_WAIT, isolation_level=None)
         deadline = time.monotonic() + LOCK_WAIT
         while True:
@@ -113,6 +129,9 @@ class Database:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             db.execute("BEGIN IMMEDIATE")
             if self._is_blank(db):
+                if db.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
+                    # A deleted store leaves its log's index behind, perhaps still in use.
+                    Path(f"{self.path}-shm").unlink(missing_ok=True)
                 for statement in SCHEMA:
                     db.execute(statement)
             db.execute("COMMIT")
@@ -244,7 +263,10 @@ def _code(error: Exception) -> int:
 
 
 def _swap(db: sqlite3.Connection, swap: Swap, now: float) -> Outcome:
-    key, account, old, new, ttl, quota = swap
+    key, account, old, new, ttl, quota, witness = swap
+    exists = "SELECT 1 FROM entries WHERE key = ? AND expires > ?"
+    if witness and not db.execute(exists, (witness, now)).fetchall():
+        return Outcome.NO_WITNESS
     if old is not ... or quota is not None:
         held, matches, used = db.execute(
             "SELECT coalesce(size, 0), value IS ?, "

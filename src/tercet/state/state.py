@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from tercet.state import ledger
 from tercet.state.courier import Courier
-from tercet.state.errors import QuotaError
+from tercet.state.errors import QuotaError, SealError
 from tercet.state.ledger import Claim, Record
 from tercet.state.listener import Listener
 from tercet.state.location import digest, open_store, resolve
@@ -57,25 +57,38 @@ class State:
         await self.swap(owner, key, ..., value, ttl)
 
     async def swap(
-        self, owner: str, key: str, old: bytes | EllipsisType | None, new: bytes | None, ttl: float
+        self,
+        owner: str,
+        key: str,
+        old: bytes | EllipsisType | None,
+        new: bytes | None,
+        ttl: float,
+        *,
+        is_free: bool = False,
+        sealed_by: str = "",
     ) -> bool:
-        """Replace `old` with `new`, if `old` is what is there. None is absence, `...` anything."""
-        change = self.change(owner, key, old, new, ttl, self._quota if owner else None)
+        """Replace `old` with `new`, if `old` is what is there. None is absence, `...` anything.
+
+        `is_free` ignores the quota. `sealed_by` is the entry of a sealing key, which must exist.
+        """
+        quota = self._quota if owner and not is_free else None
+        witness = sealed_by and self._key("", sealed_by)
+        change = self.change(owner, key, old, new, ttl, quota, witness)
         outcome, _ = await self._session.courier.send(change)
         if outcome == Outcome.OVER_QUOTA:
             raise QuotaError(self._quota or 0)
-        return bool(outcome == Outcome.DONE)
+        if outcome == Outcome.NO_WITNESS:
+            raise SealError(SealError.UNKNOWN_KEY)
+        return bool(outcome)
 
     def insist(
         self, owner: str, key: str, old: bytes | EllipsisType | None, new: bytes | None, ttl: float
-    ) -> asyncio.Future[object]:
+    ) -> asyncio.Future[bool]:
         """A swap that settles work already done, and so may be neither refused nor dropped.
 
         It ignores the quota and is repeated until the store takes it, awaited or not.
         """
-        reply = self._session.courier.send(self.change(owner, key, old, new, ttl), insist=True)
-        reply.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return reply
+        return self._session.courier.send(self.change(owner, key, old, new, ttl), insist=True)
 
     async def increment(self, owner: str, key: str, ttl: float) -> tuple[int, float]:
         """The count so far in this window, and the seconds that the window has left."""
@@ -84,6 +97,10 @@ class State:
 
     async def publish(self, event: bytes) -> None:
         await self._session.courier.send(Publish(event))
+
+    def keep_publishing(self, event: bytes) -> asyncio.Future[bool]:
+        """Try until the store takes the event, which may then be heard more than once."""
+        return self._session.courier.send(Publish(event), insist=True)
 
     async def subscribe(
         self, on_event: Callable[[bytes], None], on_gap: Callable[[], None]
@@ -104,7 +121,11 @@ class State:
         return await self._sealer.seal(payload, bound_to, ttl)
 
     async def unseal(self, token: str, *, bound_to: bytes) -> bytes:
-        return await self._sealer.unseal(token, bound_to)
+        return (await self._sealer.unseal(token, bound_to, on_trust=False))[0]
+
+    async def unseal_on_trust(self, token: str, *, bound_to: bytes) -> tuple[bytes, str]:
+        """Saves a trip to the store. Act only under a claim that is `sealed_by` the second item."""
+        return await self._sealer.unseal(token, bound_to, on_trust=True)
 
     async def worker(self) -> str:
         """This process's id, which the others can ask about from now on."""
@@ -115,10 +136,10 @@ class State:
         return await self._session.presence.is_alive(worker_id)
 
     async def claim(
-        self, owner: str, key: str, *, fingerprint: bytes = b"", ttl: float
+        self, owner: str, key: str, *, fingerprint: bytes = b"", ttl: float, sealed_by: str = ""
     ) -> Claim | Record:
         """The first comer gets a `Claim`. A duplicate waits for it, and gets its `Record`."""
-        return await ledger.claim(self, owner, key, fingerprint, ttl)
+        return await ledger.claim(self, owner, key, fingerprint, ttl, sealed_by)
 
     async def recorded(self, owner: str, key: str, *, fingerprint: bytes = b"") -> Record | None:
         return await ledger.recorded(self, owner, key, fingerprint)
@@ -141,10 +162,11 @@ class State:
         new: bytes | None,
         ttl: float,
         quota: int | None = None,
+        witness: str = "",
     ) -> Swap:
         """A swap as the store takes it."""
         account = digest(owner, self._scope)
-        return Swap(digest(key, account), account, old, new, ttl, quota)
+        return Swap(digest(key, account), account, old, new, ttl, quota, witness)
 
     def _key(self, owner: str, key: str) -> str:
         return digest(key, digest(owner, self._scope))

@@ -26,6 +26,8 @@ class Swap(NamedTuple):
     new: bytes | None
     ttl: float
     quota: int | None
+    witness: str = ""
+    """Another key, which must exist."""
 
 
 class Increment(NamedTuple):
@@ -40,6 +42,7 @@ class Publish(NamedTuple):
 
 
 class Outcome(IntEnum):
+    NO_WITNESS = -2
     OVER_QUOTA = -1
     CONFLICT = 0
     DONE = 1
