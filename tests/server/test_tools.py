@@ -5,8 +5,10 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
+from typing import Annotated
 
 import anyio
+import pydantic
 import pytest
 
 from tercet import (
@@ -431,3 +433,18 @@ async def test_a_retry_may_spell_its_arguments_another_way(first, again, is_same
         result = await client.call_tool("pay", {**again, "idempotency_key": "k"})
     assert result.text == "1" if is_same else "other arguments" in result.text
     assert calls == [1]
+
+
+class Reading(pydantic.BaseModel):
+    name: str
+
+
+@pytest.mark.parametrize("record", [User, Reading])
+async def test_a_whole_result_is_held_to_the_record_it_is_annotated_with(record):
+    whole = Annotated[CallToolResult, record]
+    tool, result = await run(returning(whole, CallToolResult([], {"name": "Ada"})))
+    assert (tool["outputSchema"]["required"], result.structured_content) == (
+        ["name"],
+        {"name": "Ada"},
+    )
+    assert (await run(returning(whole, CallToolResult([], {"name": 5}))))[1].is_error

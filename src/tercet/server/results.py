@@ -71,6 +71,11 @@ class Results:
                 )
             self._codec = Codec(Any if data is NoneType else data, label=label, schema=schema)
             self.encode = self._checked_or_whole
+        elif get_origin(returns) is Annotated and _is_typed_whole(*get_args(returns)):
+            self._codec = Codec(get_args(returns)[1], label=label)
+            self.schema, self.encode = self._codec.schema, self._checked_or_whole
+            if self.schema.get("type") != "object":
+                self.schema, self._template = _wrapped(self.schema), _WRAPPED
         elif returns is str and not structured:
             self.encode = self._text
         elif returns in (None, NoneType):
@@ -186,6 +191,10 @@ def without_content(annotation: Any) -> Any:
     parts = [part for m in members for part in ((is_content(m) and _parts(m)) or [m])]
     data = [part for part in parts if not is_content(part)]
     return Any if Any in data else Union[(*data, NoneType)]
+
+
+def _is_typed_whole(annotated: Any, first: Any, *_: Any) -> bool:
+    return annotated is CallToolResult and isinstance(first, type)
 
 
 def _if_foreign(kind: Any) -> str | None:
