@@ -77,6 +77,7 @@ def test_tightening_an_input_or_loosening_an_output_breaks_and_the_reverse_does_
         (STRING | {"minLength": 0}, {"allOf": [STRING]}),
         ({"type": ["integer", "number"]}, NUMBER),
         (True, {}),
+        ({"anyOf": [STRING, STRING]}, {"anyOf": [STRING, STRING | {"minLength": 0}]}),
         (record("ab", a=STRING, b=STRING), record("ba", b=STRING, a=STRING)),
         (record(a=STRING), record(a=STRING) | {"additionalProperties": True}),
         (record(a=STRING, b=NULL), {"allOf": [record(a=STRING), record(b=NULL)]}),

@@ -129,7 +129,7 @@ class _Comparison:
             if not trials:
                 yield Difference("breaking", f"alternative {lost}: {_sketch(source)}")
                 continue
-            best = min(trials, key=lambda target: _distance(trials[target]))
+            best = min(trials, key=lambda target: (_distance(trials[target]), target not in unused))
             unused.pop(best, None)
             for each in trials[best]:
                 # Several alternatives together may cover what none covers alone.
