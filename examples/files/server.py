@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import os
 import shutil
+import stat
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -21,18 +22,22 @@ from uuid import uuid4
 from msgspec import Meta
 from watchfiles import awatch
 
-from tercet import MCPServer, ResourceNotFoundError, ToolError
+from tercet import MCPServer, ResourceLink, ResourceNotFoundError, ToolError
 
 ROOT = Path(os.environ.get("FILES_ROOT") or Path(__file__).with_name("notes"))
-ROOT = ROOT.expanduser().resolve(strict=True)
+ROOT = ROOT.expanduser().resolve()
+if not ROOT.is_dir():
+    raise SystemExit(f"{ROOT} is not a folder. Set FILES_ROOT to the absolute path of one.")
 MAX_BYTES = 1_000_000
 
 
 def inside(path: str | Path) -> Path | None:
     """Where a path really leads, if that is in the folder and not hidden."""
     try:
+        (ROOT / path).relative_to(ROOT)  # first, since to resolve //host/share is to connect to it
         real = (ROOT / path).resolve()
         parts = real.relative_to(ROOT).parts
+        os.fspath(real).encode()  # a name that is not text has no URI
     except (OSError, RuntimeError, ValueError):
         return None
     # Resolving gives up at a loop of links, and leaves the rest of the path as it was.
@@ -45,8 +50,12 @@ def is_readable(file: Path) -> bool:
     return os.path.isfile(file) and file.stat().st_size <= MAX_BYTES and os.access(file, os.R_OK)
 
 
+def name_of(file: Path) -> str:
+    return file.relative_to(ROOT).as_posix()
+
+
 def uri_of(file: Path) -> str:
-    return "files:///" + quote(os.fsencode(file.relative_to(ROOT).as_posix()))
+    return "files:///" + quote(name_of(file))
 
 
 def files() -> Iterator[Path]:
@@ -65,9 +74,9 @@ async def watch(server: MCPServer) -> AsyncIterator[None]:
         async for changes in awatch(
             ROOT, watch_filter=None, stop_event=stop, ignore_permission_denied=True
         ):
-            for file in {Path(path) for _, path in changes}:
-                if inside(file) == file:
-                    await server.notify_resource_updated(uri_of(file))
+            # A change in a folder that a link leads to may be reported under the link's name.
+            for file in filter(None, {inside(path) for _, path in changes}):
+                await server.notify_resource_updated(uri_of(file))
 
     watcher = asyncio.create_task(announce_changes())
     try:
@@ -90,16 +99,18 @@ mcp = MCPServer(
 )
 
 
-def first_files() -> list[str]:
-    return [uri_of(file) for file in islice(files(), 50)]
+def first_files() -> list[ResourceLink]:
+    return [ResourceLink(uri_of(file), name_of(file)) for file in islice(files(), 50)]
 
 
 @mcp.resource("files:///{+path}", title="File", listed=first_files)
 def file(path: str) -> str | bytes:
     """The contents of a file in the folder. Subscribe to hear when it changes."""
     real = inside(path)
-    if not (real and is_readable(real)):
-        raise ResourceNotFoundError("The folder has no such file of at most 1 MB.")
+    if not (real and os.path.isfile(real)):
+        raise ResourceNotFoundError("The folder has no such file.")
+    if not is_readable(real):
+        raise ResourceNotFoundError("That file is over 1 MB, or you may not read it.")
     data = real.read_bytes()
     try:
         return data.decode("utf-8-sig")
@@ -109,8 +120,7 @@ def file(path: str) -> str | bytes:
 
 @mcp.completion("files:///{+path}", "path")
 def paths(value: str) -> list[str]:
-    names = (file.relative_to(ROOT).as_posix() for file in files())
-    return list(islice((name for name in names if name.startswith(value)), 100))
+    return list(islice((name for name in map(name_of, files()) if name.startswith(value)), 100))
 
 
 @dataclass
@@ -130,8 +140,9 @@ def lines_with(text: str) -> Iterator[Match]:
     for file in files():
         with contextlib.suppress(OSError), file.open(encoding="utf-8-sig", errors="replace") as f:
             for number, line in enumerate(f, start=1):
-                if text.casefold() in line.casefold():
-                    yield Match(uri_of(file), number, line.strip()[:300])
+                if (at := line.casefold().find(text.casefold())) >= 0:
+                    start = max(at - 100, 0) if len(line) > 300 else 0
+                    yield Match(uri_of(file), number, line[start : start + 300].strip())
 
 
 @mcp.tool(read_only=True, open_world=False)
@@ -162,14 +173,17 @@ def write_file(path: str, text: Annotated[str, Meta(max_length=MAX_BYTES // 4)])
         text: The file's whole new contents.
     """
     real = inside(path)
-    if not real or os.path.isdir(real):
+    if not real or path.endswith("/") or (os.path.exists(real) and not os.path.isfile(real)):
         raise ToolError("That is not a file in the folder. Give a relative path, not a hidden one.")
     draft = real.with_name(f".{uuid4().hex}")
     try:
         real.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(text.encode())
         if real.exists():
+            if not real.stat().st_mode & stat.S_IWUSR:
+                raise ToolError("That file is read-only.")
+            draft.touch(0o600)
             shutil.copymode(real, draft)
+        draft.write_bytes(text.encode())
         draft.replace(real)  # in one step, so a failure leaves the old file whole
     except OSError as error:
         with contextlib.suppress(OSError):

@@ -4,7 +4,7 @@
 
 SUPPORT_DB is the database's path. SUPPORT_ISSUER, an OAuth issuer's URL, makes this a shared
 server: callers then need a token, see only the tickets of the team in its `team` claim, and
-sign their replies with its `name` claim.
+sign their replies with its `name` claim. The local user, on stdio or under --dev, sees them all.
 """
 
 import asyncio
@@ -56,7 +56,7 @@ mcp = MCPServer(
 
 
 def callers_desk(ctx: Context) -> Desk:
-    if not ISSUER:
+    if ctx.caller.issuer == "tercet:local" or not ISSUER:  # the local user has the database anyway
         return Desk(DATABASE, agent="Support", team=None)
     claims = ctx.caller.claims
     return Desk(

@@ -21,6 +21,10 @@ HEADERS = {
     "User-Agent": os.environ.get("NWS_USER_AGENT", "tercet-weather-example/1.0"),
     "Accept": "application/geo+json",
 }
+REFUSED = (
+    "If this is its rate limit, a try in a few seconds will work. If not, it has blocked this "
+    "application, and the user must set NWS_USER_AGENT to a name and a contact address."
+)
 
 
 @asynccontextmanager
@@ -44,11 +48,16 @@ async def fetch(ctx: Context, url: str) -> Any:
         response = await ctx.lifespan.get(url)
     except httpx2.RequestError as error:
         raise ToolError("The weather service did not answer. Try again shortly.") from error
-    if response.is_success:
-        return response.json()
-    # The API explains its own errors. A proxy's, such as the rate limit, have no such body.
-    explained = "problem+json" in response.headers.get("content-type", "")
-    reason = response.json()["detail"] if explained else "Try again in a few seconds."
+    try:
+        body = response.json()
+    except ValueError:  # a page from a proxy in front of the API
+        body = None
+    if not isinstance(body, dict):
+        reason = REFUSED if response.status_code == 403 else "It sent no data. Try again shortly."
+    elif response.is_success:
+        return body
+    else:
+        reason = body.get("detail") or body.get("title") or response.reason_phrase
     raise ToolError(f"The weather service answered {response.status_code}: {reason}")
 
 

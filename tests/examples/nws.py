@@ -38,6 +38,12 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, {"type": "FeatureCollection", "features": ALERTS[area]})
         elif area == "TX":  # as a proxy in front of the API refuses
             self.send_error(403, "Access Denied")
+        elif area == "NY":
+            self.reply(500, {"title": "Unexpected Problem"})
+        elif area == "NJ":
+            self.reply(503, {})
+        elif area == "OH":  # as a captive portal answers
+            self.send_error(200, "Sign in")
         elif area == "FL":
             self.close_connection = True
         elif self.path == "/points/38.8894,-77.0352":

@@ -5,7 +5,7 @@ import pytest
 
 from tercet import Caller, Client, MCPError
 from tercet.cli.loading import load
-from tests.support import ROOT
+from tests.support import ROOT, TERCET, serving
 
 SERVER = str(ROOT / "examples/support_desk/server.py")
 SCOPES = ["tickets:read", "tickets:write"]
@@ -162,6 +162,16 @@ async def test_with_an_issuer_a_reply_carries_the_callers_name(shared):
     async with Client(shared, caller=BILLING) as desk:
         reply = await call(desk, "reply_to_ticket", ticket_id=1, body="Hi", idempotency_key="k")
     assert reply["author"] == "Billing Agent"
+
+
+async def test_with_an_issuer_the_local_user_sees_every_ticket(shared):
+    async with Client([*TERCET, "run", SERVER]) as desk:
+        assert (await call(desk, "find_tickets"))["total"] == 8
+    with serving(SERVER, "--dev") as service:
+        async with Client(service.url) as desk:
+            assert (await call(desk, "find_tickets"))["total"] == 8
+    async with Client(shared, caller=Caller("local", SCOPES)) as desk:
+        assert (await call(desk, "find_tickets"))["total"] == 0
 
 
 async def test_with_an_issuer_an_agent_sees_only_their_own_teams_tickets(shared):

@@ -57,7 +57,10 @@ async def test_a_forecast_is_found_from_a_point_rounded_to_four_decimals(call):
     [
         ("get_forecast", {"latitude": 48.8584, "longitude": 2.2945}, "404: Unable to provide"),
         ("get_forecast", {"latitude": 36, "longitude": -74}, "no forecast for that point"),
-        ("get_alerts", {"state": "TX"}, "403: Try again"),
+        ("get_alerts", {"state": "TX"}, "NWS_USER_AGENT"),
+        ("get_alerts", {"state": "NY"}, "500: Unexpected Problem"),
+        ("get_alerts", {"state": "NJ"}, "503: Service Unavailable"),
+        ("get_alerts", {"state": "OH"}, "200: It sent no data"),
         ("get_alerts", {"state": "FL"}, "did not answer"),
     ],
 )

@@ -147,3 +147,17 @@ def test_a_tool_that_needs_a_person_runs_only_if_allowed_by_name():
     fields = connector(URL, catalogue=Catalogue(tools=tools), allow=["pay"])
     assert fields["tools"][0]["configs"] == {"pay": {"enabled": True}}
     assert any("will run without it: pay" in note for note in fields.notes)
+
+
+def test_names_may_come_from_an_iterator():
+    names = {option: iter(["a"]) for option in ("allow", "deny", "defer")}
+    fields = connector("https://mcp.example.com/mcp", catalogue=["a"], **names)
+    assert fields["tools"][0]["configs"] == {"a": {"enabled": False}}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"token": ""}, "empty"), ({"catalogue": "server.py"}, "a lock file")]
+)
+def test_a_slip_in_the_options_is_named(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        connector("https://mcp.example.com/mcp", **options)

@@ -3,6 +3,7 @@ import base64
 import os
 import runpy
 import subprocess
+import sys
 
 import pytest
 
@@ -58,9 +59,9 @@ def connect(confirm=True):
 async def test_files_are_listed_searched_and_read(folder):
     uri = "files:///sub/caf%C3%A9%20100%25.md"
     async with connect() as client:
-        assert {each["uri"] for each in await client.list_resources()} == {
-            uri,
-            "files:///image.png",
+        assert {each["uri"]: each["name"] for each in await client.list_resources()} == {
+            uri: "sub/café 100%.md",
+            "files:///image.png": "image.png",
         }
         found = await client.call_tool("search_files", {"text": "needle"})
         match = {"uri": uri, "line": 2, "text": "A Needle"}
@@ -81,7 +82,14 @@ async def test_a_write_happens_only_when_confirmed(folder, confirm):
 
 async def test_no_path_or_symlink_leaves_the_folder(folder, tmp_path):
     async with connect() as client:
-        for path in [*ESCAPES, str(tmp_path / "outside" / "secret.txt"), "", "sub", "a" * 5000]:
+        for path in [
+            *ESCAPES,
+            str(tmp_path / "outside" / "secret.txt"),
+            "",
+            "sub",
+            "new/",
+            "a" * 5000,
+        ]:
             with pytest.raises(MCPError) as refusal:
                 await client.read_resource(f"files:///{path}")
             assert refusal.value.code == -32602, path
@@ -93,7 +101,34 @@ async def test_no_path_or_symlink_leaves_the_folder(folder, tmp_path):
     assert [file.read_text() for file in (tmp_path / "outside").iterdir()] == ["secret needle"]
 
 
+async def test_a_read_only_file_or_a_pipe_is_not_replaced_and_a_private_file_stays_so(folder):
+    for name, mode in {"fixed.md": 0o444, "private.md": 0o600}.items():
+        (folder / name).touch(mode)
+    async with connect() as client:
+        for name, refused in {"fixed.md": True, "pipe": True, "private.md": False}.items():
+            result = await client.call_tool("write_file", {"path": name, "text": "new"})
+            assert result.is_error is refused, name
+    assert (folder / "fixed.md").read_text() == ""
+    assert (folder / "private.md").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse the name")
+async def test_a_file_whose_name_is_not_text_is_left_out(folder):
+    (folder / os.fsdecode(b"caf\xe9.txt")).write_text("needle")
+    async with connect() as client:
+        assert await client.complete("files:///{+path}", "path", "ca") == []
+        assert len(await client.list_resources()) == 2
+
+
+async def test_a_match_far_along_a_line_is_shown(folder):
+    (folder / "long.txt").write_text("hay " * 500 + "thimble" + " hay" * 500)
+    async with connect() as client:
+        assert "thimble" in (await client.call_tool("search_files", {"text": "thimble"})).text
+
+
 async def test_a_subscriber_hears_when_another_program_changes_a_file(folder):
+    for name in "a", "m", "t", "z":  # the watcher may know the folder by any of its names
+        (folder / name).symlink_to("sub")
     uri = "files:///sub/caf%C3%A9%20100%25.md"
     async with connect() as client, client.listen(resources=[uri]) as events:
         (folder / "sub" / "café 100%.md").write_text("changed")

@@ -109,6 +109,16 @@ def test_a_store_that_the_server_names_is_the_one_used(server, tmp_path):
         "STRIPE=sk-live-abc",
         "HOOK=https://hooks.example.com/T000/XXXX1111XXXX2222XXXX3333",
         "FEED=https://example.com/?access_token=abc",
+        "DB=Server=https://db;Password=hunter2",
+        'CONFIG={"url":"https://example.com","token":"abc"}',
+        "DB=jdbc:postgresql://me:hunter2@db/main",
+        "DB=jdbc:sqlserver://db;password=hunter",
+        "DB=postgres://me:hun/ter@db/main",
+        "FEED=https://example.com/fc-0123456789abcdef0123456789abcdef/sse",
+        "FEED=https://example.com/#token=abc",
+        "FEED=https://example.com/?a8f3kQ92mZx81LpQ",
+        "HOOK=https://hooks.example.com/services/T0AB/B0CD/x7Yq9Zk2LmN4",
+        "BLOB=/wJalrXUtnFEMI+K7MDENG/bPxRfiCY",
         "AWS=wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLE",
     ],
 )
@@ -123,9 +133,64 @@ def test_a_secret_is_a_reference_in_a_file_meant_for_git(server, host, assignmen
     assert f"refers to {name}" in result.stderr
 
 
-@pytest.mark.parametrize("value", ["debug", "8080", "eu-west-1", "https://example.com/v1", ""])
-def test_a_plain_setting_is_written_as_it_is(server, value):
-    assert printed("cursor", server, "--env", f"A={value}")["entry"]["env"]["A"] == value
+@pytest.mark.parametrize(
+    "assignment",
+    [
+        *["A=debug", "A=8080", "A=eu-west-1", "A=https://example.com/v1", "A=", "A=Zürich"],
+        *["A=/home/jsmith2/Résumés", "A=/mnt/nvme0n1/OneDrive/日本語", r"A=C:\Users\me\Docs"],
+        *["MAX_TOKENS=4096", "AUTHOR=Jane", "AUTH_MODE=basic"],
+    ],
+)
+def test_a_plain_setting_is_written_as_it_is(server, assignment):
+    name, _, value = assignment.partition("=")
+    assert printed("cursor", server, "--env", assignment)["entry"]["env"][name] == value
+
+
+def test_a_reference_with_a_default_is_refused_and_not_rewritten(server):
+    assert "default" in tercet("install", "cursor", server, "-e", "A=${B:-c}", status=2).stderr
+
+
+def test_a_token_is_written_under_the_variable_that_was_named_and_is_sent(server, monkeypatch):
+    entry = printed("claude-code", URL, "--token", "env:NOT_SET")["entry"]
+    assert entry["headers"] == {"Authorization": "Bearer ${NOT_SET}"}
+    key = "k" * 40
+    for name in ("SAME_KEY", "NOTES_KEY"):
+        monkeypatch.setenv(name, key)
+    auth = f'"notes", auth=APIKeys({{"{key}": Caller("me")}})'
+    server.write_text("from tercet import APIKeys, Caller" + SERVER.replace('"notes"', auth))
+    port = free_port()
+    with serving(server, port=port, env={"TERCET_PUBLIC_URL": f"http://127.0.0.1:{port}/mcp"}) as s:
+        tercet("install", "claude-code", s.url, status=2)
+        tercet("install", "claude-code", s.url, "--token", "env:NOTES_KEY")
+    assert installed()["headers"] == {"Authorization": "Bearer ${NOTES_KEY}"}
+
+
+@pytest.mark.parametrize("guard", [[], ["--guard", "--yes"]])
+def test_installing_again_and_making_rules_use_the_entrys_variables(server, guard, tmp_path):
+    server.write_text(SERVER + "os.environ['REGION']")
+    tercet("install", "claude-code", server, *guard, "-e", "REGION=north")
+    tercet("install", "claude-code", server, *guard)
+    assert call(installed(), tmp_path, "variable", name="REGION") == "north"
+    assert "mcp__notes__variable" in tercet("permissions", server).stdout
+
+
+def test_rules_cover_every_name_and_what_outlasts_or_overrides_them_is_said(server):
+    tercet("install", "claude-code", server, "--name", "a")
+    tercet("install", "claude-code", server, "--name", "b", "-s", "local")
+    Path(".claude").mkdir()
+    Path(".claude/settings.local.json").write_text('{"permissions": {"deny": ["mcp__a__var*"]}}')
+    made = tercet("permissions", server, "--deny", "erase", "--write", "--json")
+    assert set(json.loads(made.stdout)["added"]["deny"]) == {"mcp__a__erase", "mcp__b__erase"}
+    assert "mcp__a__variable stays deny until you remove mcp__a__var*" in made.stderr
+    assert "--scope local" in tercet("uninstall", "claude-code", "b", status=1).stderr
+    assert "still allows" in tercet("uninstall", "claude-code", "b", "-s", "local").stderr
+
+
+def test_a_personal_file_in_a_repository_counts_as_shared_unless_that_is_the_home(server, home):
+    for repository, written in {home: "hunter2", home / ".cursor": "${env:KEY}"}.items():
+        (repository / ".git").mkdir(parents=True)
+        tercet("install", "cursor", server, "-s", "user", "-e", "KEY=hunter2")
+        assert installed("cursor", "user")["env"]["KEY"] == written
 
 
 def test_claude_desktop_gets_values_which_are_never_printed(server, monkeypatch):
@@ -152,12 +217,51 @@ def test_a_personal_file_linked_into_a_repository_counts_as_shared(server, home)
         ["--", "my-server", "--api-key", "hunter2"],
         ["--", "docker", "run", "-e", "TOKEN=hunter2", "image"],
         ["--", "my-server", "postgres://me:hunter2@db/main"],
+        ["--", "my-server", "--db=postgres://me:hunter2@db/main"],
+        ["--", "my-server", "--config", '{"apiKey": "hunter2"}'],
+        ["--", "my-server", "--header=Authorization: Bearer hunter2"],
+        ["--", "my-server", "--header", "X-Api-Key:hunter2"],
+        ["--", "my-server", "-phunter2"],
+        ["--", "my-server", "-k", "ghp_hunter2abcdefghij0123456789"],
     ],
 )
-def test_a_secret_that_cannot_be_a_reference_is_refused(words):
+def test_a_secret_that_cannot_be_a_reference_is_refused_for_git_and_never_printed(words):
+    personal = tercet("install", "cursor", "-s", "user", "--print", "--name", "n", *words)
+    assert "<hidden>" in personal.stdout
+    assert "hunter2" not in personal.output
     result = tercet("install", "cursor", "--print", "--name", "n", *words, status=2)
     assert "version control" in result.stderr
     assert "hunter2" not in result.output
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--max-tokens", "100", "--session-timeout=30", "--author", "me", "--no-auth", "run"],
+        ["auth_server:mcp", "keycloak:latest", "@scope/server-sequential-thinking@2025.7.1"],
+        ["git+ssh://git@example.com/a/b", f"git+https://example.com/a/b@{'a1' * 20}"],
+        [f"example/image@sha256:{'a1' * 32}", "-e", "API_KEY", "--api-key", "${API_KEY}"],
+        ["https://example.com:8443/@me/mcp?key=${KEY}", "Authorization: Bearer ${TOKEN}"],
+    ],
+)
+def test_ordinary_arguments_are_not_taken_for_secrets(words):
+    assert printed("cursor", "--", "my-server", *words)["entry"]["args"] == words
+
+
+def test_a_relative_path_is_anchored_even_if_its_file_is_yet_to_be_made(server):
+    env = printed("cursor", server, "-e", "DATA=./data2.db")["entry"]["env"]
+    assert env["DATA"] == str(Path.cwd() / "data2.db")
+
+
+def test_one_projects_module_is_not_taken_for_anothers(server, tmp_path, monkeypatch):
+    tercet("install", "codex", "server:mcp")
+    tercet("install", "codex", "server:mcp")
+    (tmp_path / "server.py").write_text(SERVER)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir(tmp_path)
+        assert "different server" in tercet("install", "codex", "server:mcp", status=2).stderr
+        tercet("uninstall", "codex", "server:mcp", status=1)
+    tercet("uninstall", "codex", "server:mcp")
 
 
 def test_a_url_is_spelt_as_each_host_wants_it(monkeypatch):

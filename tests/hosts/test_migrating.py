@@ -1,11 +1,17 @@
 """The migration guide's claims about calls, tried on all three frameworks."""
 
+import inspect
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
+import tercet
 from tercet import Client, MCPError
+from tercet.server.resources import ResourceOptions
+from tercet.server.tools import ToolOptions
+from tests.support import ROOT
 
 FRAMEWORKS = ("mcp", "fastmcp", "tercet")
 ERROR, RPC = "tool error", "JSON-RPC error"
@@ -62,3 +68,30 @@ async def test_the_guide_says_what_each_framework_does(framework):
             except MCPError:
                 seen = RPC
             assert seen == expected[FRAMEWORKS.index(framework)], (tool, arguments)
+
+
+def public(*things):
+    return {name for thing in things for name in dir(thing) if not name.startswith("_")}
+
+
+def keywords(*functions):
+    return {name for function in functions for name in inspect.signature(function).parameters}
+
+
+def test_the_guide_lists_every_name_and_keyword_that_is_not_taken():
+    import fastmcp
+    from mcp.server import mcpserver
+    from pydantic import BaseModel
+
+    ours, sdk, fast = tercet.MCPServer, mcpserver.MCPServer, fastmcp.FastMCP
+    options = {*ToolOptions.__annotations__, *ResourceOptions.__annotations__}
+    missing = {
+        *set(mcpserver.__all__) - set(tercet.__all__),
+        *public(sdk) - public(ours()),
+        *public(mcpserver.Context, fastmcp.Context) - public(tercet.Context, BaseModel),
+        *keywords(sdk, fast) - keywords(ours),
+        *keywords(sdk.run_streamable_http_async) - keywords(ours.run),
+        *keywords(sdk.tool, sdk.resource, sdk.prompt, fast.tool, fast.resource) - options,
+    } - {"self", "kwargs", "name_or_fn", "uri", "request_id"}  # positional, or set on the instance
+    guide = (ROOT / "docs" / "migrating.md").read_text("utf-8").partition("## Names")[2]
+    assert not missing - set(re.findall(r"\w+", " ".join(re.findall(r"`.+?`", guide))))

@@ -92,6 +92,8 @@ def round_trip(host, scope, text):
 @pytest.mark.parametrize(("host", "scope"), PLACES)
 def test_install_then_uninstall_gives_back_the_same_bytes(host, scope, form):
     text = SAVED[form](sample(host, scope))
+    if host == "claude-desktop":  # it cannot read a file with the mark, which is tested below
+        text = text.removeprefix("\ufeff")
     installed, after = round_trip(host, scope, text)
     assert after == text
     (tomllib if host == "codex" else json).loads(installed.removeprefix("\ufeff"))
@@ -120,6 +122,7 @@ def test_comments_and_trailing_commas_survive(text):
         "# only a comment",
         "[mcp_servers]\nother = { command = 'x' }\n",
         "[mcp_servers]\n",
+        'notes = """\n[mcp_servers.mine]\n"""\n',
         "mcp_servers.other.command = 'x'\n",
         "mcp_servers = {other = {command = 'x'}}\n",
         "[mcp_servers.a]\ncommand = 'x'\n[other]\n[mcp_servers.b]\ncommand = 'y'\n",
@@ -127,6 +130,33 @@ def test_comments_and_trailing_commas_survive(text):
 )
 def test_every_way_of_writing_a_toml_table_survives(text):
     assert round_trip("codex", "user", text)[1] == text
+
+
+@pytest.mark.parametrize("form", SAVED)
+@pytest.mark.parametrize(
+    ("host", "text"),
+    [
+        (
+            "vscode",
+            '{"servers": {"mine": {\n  // a note\n  "type": "stdio", "command": "my-server",\n'
+            '  "args": [], "env": {"A": "old" /* why */}\n}}}\n',
+        ),
+        (
+            "codex",
+            '# Mine\n[mcp_servers.mine]\ncommand = "my-server"  # a note\nargs = []\n\n'
+            '[other]\n\n[mcp_servers.mine.env]\nA = "old"  # why\n\n# Last\n[last]\n',
+        ),
+    ],
+)
+def test_installing_again_keeps_the_entrys_place_and_comments(host, text, form):
+    settings = saved(host, None, SAVED[form](text))
+    install(host, None, "-e", "A=new")
+    assert settings.path.read_bytes().decode() == SAVED[form](text.replace("old", "new"))
+    install(host, None, "-e", "B=more", "-e", "C")
+    assert settings.section()["mine"]["env"]["B"] == "more"
+    assert settings.path.read_text("utf-8").count("a note") == 1
+    tercet("uninstall", host, "mine")
+    assert ("# Last" in settings.path.read_text("utf-8")) == ("# Last" in text)
 
 
 def test_removing_a_toml_entry_keeps_the_comment_above_the_next_table():
@@ -141,6 +171,8 @@ def test_removing_a_toml_entry_keeps_the_comment_above_the_next_table():
 @pytest.mark.parametrize("host", sorted(HOSTS.keys() - {"codex"}))
 def test_an_empty_file_is_filled_in(host, text):
     scope = next(iter(HOSTS[host].scopes))
+    if host == "claude-desktop":
+        text = text.removeprefix("\ufeff")
     _, after = round_trip(host, scope, text)
     assert list(json.loads(after.removeprefix("\ufeff")).values()) == [{}]
 
@@ -158,6 +190,7 @@ def test_an_empty_file_is_filled_in(host, text):
         ("cursor", '{"a": "é"}'.encode("cp1252"), "UTF-8"),
         ("claude-code", "// mine\n{}", "comments"),
         ("claude-desktop", '{"a": 1,}', "trailing comma"),
+        ("claude-desktop", "\ufeff{}", "byte-order mark"),
         ("codex", "model = ", "not valid TOML"),
         ("codex", "mcp_servers = 1", "is not an object"),
     ],
@@ -190,6 +223,21 @@ def test_a_read_only_file_is_left_alone():
     path.chmod(0o444)
     assert "read-only" in install("cursor", status=2).stderr
     assert path.read_text() == "{}"
+
+
+def test_a_hard_link_is_not_broken(tmp_path):
+    path = saved("cursor", None, "{}").path
+    os.link(path, tmp_path / "dotfile")
+    assert "hard link" in install("cursor", status=2).stderr
+    assert path.samefile(tmp_path / "dotfile")
+
+
+@pytest.mark.skipif(os.name == "nt" or os.geteuid(), reason="only root can write another's file")
+def test_a_file_keeps_its_owner():
+    path = saved("cursor", None, "{}").path
+    os.chown(path, 1234, 5678)
+    install("cursor")
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
 
 
 def test_a_failed_write_leaves_the_old_file_whole(monkeypatch):

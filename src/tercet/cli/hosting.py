@@ -34,5 +34,9 @@ def server_of(target: Target, env: dict[str, Value], name: str = "mcp") -> Local
     raise CannotRun(f"{target.text} is not a Python file. To name a program, put it after --.")
 
 
+def is_own(target: Target) -> bool:
+    return target.kind == "source" and entries.is_own_source(target.text)
+
+
 def note(text: str) -> None:
     echo(f"{click.style('Note:', fg='yellow')} {one_line(text)}", err=True)

@@ -2,25 +2,35 @@
 
 import contextlib
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 
 import click
 
 from tercet.audit import lock
 from tercet.audit.catalogue import Catalogue, fetch
-from tercet.cli.hosting import HOST_CAPABILITIES, host_argument, note, scope_option, server_of
+from tercet.cli.hosting import (
+    HOST_CAPABILITIES,
+    host_argument,
+    is_own,
+    note,
+    scope_option,
+    server_of,
+)
 from tercet.cli.reviewing import catalogue_of, declaring, explained
 from tercet.cli.targets import CannotRun, Target, json_option, run, target_command
 from tercet.cli.terminal import counted, echo, one_line, print_json, show_log
 from tercet.client.client import Client
-from tercet.client.errors import ClientError
+from tercet.client.errors import ClientError, Disconnected
 from tercet.hosts import entries
 from tercet.hosts.entries import Local, Remote, Variable
 from tercet.hosts.errors import SetupError
-from tercet.hosts.installation import Installation, sparse_environment
+from tercet.hosts.installation import Installation, entries_of, sparse_environment
 from tercet.hosts.known import HOSTS
+from tercet.hosts.secrets import HIDDEN
 from tercet.protocol.portability import dropped_name, host_name
 
 
@@ -62,15 +72,24 @@ def command(
     if not guard:
         HOSTS[host].spell(server)  # what the host cannot take is refused before anything starts
 
+    kept: dict[str, str] = {}  # the variables of the entry that is being updated
+    with contextlib.suppress(SetupError):
+        for each, entry in entries_of(server, settings).items():
+            kept = entries.values_in(entry) if name in (None, each) and not force else kept
+    # A shared file may be a stranger's, and a variable can make a program run other code.
+    inherited = kept if not settings.shared or is_own(target) else {}
+
     catalogue = None
     if not (only_print and name):
-        catalogue = _try_out(target, server, required=guard or not name)
+        catalogue = _try_out(target, server, inherited, required=guard or not name)
     name = name or host_name(catalogue.name if catalogue else "").strip("_")
     place = Installation(HOSTS[host], settings, name)
     server = server_of(target, env, name)
     if guard:
-        server = entries.guarded(server, place.lock, place.store)
+        server = entries.guarded(server, place.lock, place.store, kept)
     snippet = place.snippet(server)
+    if HIDDEN in snippet and only_print:
+        note(f"What may be a secret is not printed. Put it in place of {HIDDEN}.")
 
     if not only_print:
         try:
@@ -81,7 +100,7 @@ def command(
                     echo("Nothing was installed.", err=True)
                     return 1
                 lock.write(place.lock, catalogue)
-                _try_out(target, server, required=True)
+                _try_out(target, server, inherited, required=True)
             place.write(server, force=force)
         except SetupError as error:
             raise CannotRun(f"{error}\nThe entry, to paste by hand:\n\n{snippet}") from None
@@ -101,13 +120,22 @@ def command(
     return 0
 
 
+def _as_reference(ctx: click.Context, param: click.Parameter, token: str | None) -> str | None:
+    """`env:NAME` is written under that name, and need not be set here."""
+    return token and re.sub(r"^env:(\w+)$", r"${\1}", token)
+
+
 command.params.insert(0, host_argument)
+next(each for each in command.params if each.name == "token").callback = _as_reference
 
 
-def _try_out(target: Target, server: Local | Remote, *, required: bool) -> Catalogue | None:
+def _try_out(
+    target: Target, server: Local | Remote, inherited: dict[str, str], *, required: bool
+) -> Catalogue | None:
     if isinstance(server, Local):
-        return run(_launch(server, target))
-    return run(_visit(target, required))
+        return run(_launch(Local(server.command, {**inherited, **server.env}), target))
+    token = server.token.value if server.token else None
+    return run(_visit(replace(target, token=token, headers=server.known_headers()), required))
 
 
 async def _launch(server: Local, target: Target) -> Catalogue:
@@ -131,9 +159,11 @@ async def _launch(server: Local, target: Target) -> Catalogue:
                 return await fetch(client)
         except ClientError as error:
             raise CannotRun(
-                f"{error}\nNothing was installed. A host starts a server in any folder and with "
-                "few variables: pass those it needs with --env, find its files from __file__, "
-                "and run this command from the environment that has its dependencies."
+                f"{error.summary if isinstance(error, Disconnected) else error}\n"
+                "Nothing was installed. A host starts a server in any folder and with few "
+                "variables: pass those it needs with --env, find its files from __file__, name "
+                "one in a package as package.module:mcp, and run this command from the "
+                "environment that has its dependencies."
             ) from None
 
 
@@ -172,9 +202,12 @@ def _notes(
         if isinstance(value, Variable) and (
             value.value is None or value.value != os.environ.get(value.name)
         ):
+            why = ", which may be a secret" if value.value else ""
+            other = isinstance(server, Local) and value.value and len(place.host.scopes) > 1
             yield (
-                f"The entry refers to {value.name} and does not hold its value. "
-                f"Set it in the environment that {place.host.title} starts in."
+                f"The entry refers to {value.name} and does not hold its value{why}. "
+                f"Set it in the environment that {place.host.title} starts in"
+                + (", or keep the value in a personal file with --scope." if other else ".")
             )
     for tool in catalogue.tools if catalogue else ():
         if problem := dropped_name(place.name, tool["name"]):

@@ -1,18 +1,16 @@
 """`tercet permissions`."""
 
-import contextlib
-
 import click
 
-from tercet.audit.catalogue import Catalogue, list_of
-from tercet.cli.hosting import HOST_CAPABILITIES, note, server_of
-from tercet.cli.reviewing import catalogue_of, explained
+from tercet.audit.catalogue import Catalogue, Json, fetch, list_of
+from tercet.cli.hosting import HOST_CAPABILITIES, is_own, note, server_of
+from tercet.cli.reviewing import catalogue_of, declaring, explained
 from tercet.cli.targets import CannotRun, Target, json_option, run, target_command
 from tercet.cli.terminal import counted, echo, one_line, print_json
 from tercet.hosts import jsonc, permissions
-from tercet.hosts.entries import is_own_source
+from tercet.hosts.entries import values_in
 from tercet.hosts.errors import SetupError
-from tercet.hosts.installation import names_of
+from tercet.hosts.installation import entries_of
 from tercet.hosts.known import HOSTS, SCOPES, permissions_file
 from tercet.protocol.portability import host_name
 
@@ -42,12 +40,16 @@ def command(
     as_json: bool,
 ) -> None:
     """Make Claude Code's rules for a server: allow for read-only tools, and ask for the rest."""
-    catalogue = run(catalogue_of(target, HOST_CAPABILITIES))
-    trusted = trust or (target.kind == "source" and is_own_source(target.text))
+    installed = _installed(target)
+    env: dict[str, str] = {}
+    if is_own(target):  # for another's program, a stranger's .mcp.json must not set variables
+        env = values_in(installed.get(name or next(iter(installed), "")))
+    catalogue = run(_catalogue(target, env))
+    trusted = trust or is_own(target)
     if not trusted:
         note("Hints are only the server's claims, so every tool is ask. --trust believes them.")
-    name = name or _installed_name(target, catalogue)
-    rules = permissions.rules(name, catalogue.tools, trusted=trusted, deny=deny)
+    names = [name] if name else list(installed) or [_own_name(catalogue)]
+    rules = permissions.rules(names, catalogue.tools, trusted=trusted, deny=deny)
     if not write:
         print_json({"permissions": rules})
         return
@@ -65,6 +67,9 @@ def command(
     for rule in added["ask"] + added["deny"]:
         if rule in list_of(present.get("allow")):
             note(f"{rule} is also under allow, which the new rule overrides.")
+    for rule in rules["allow"]:
+        if found := permissions.stricter(rule, present):
+            note(f"{rule} stays {found[0]} until you remove {found[1]} from {settings.path}.")
     if as_json:
         print_json({"permissions": rules, "added": added, "file": str(settings.path)})
         return
@@ -74,12 +79,25 @@ def command(
     echo(f"Added {counted(sum(map(len, added.values())), 'rule')} to {one_line(settings.path)}.")
 
 
-def _installed_name(target: Target, catalogue: Catalogue) -> str:
-    """Rules go by the entry's name, which need not be the server's own."""
-    for scope in ("local", "project", "user") if target.kind != "lock" else ():
-        with contextlib.suppress(SetupError):  # Claude Code cannot use a broken file either
-            if names := names_of(server_of(target, {}), HOSTS["claude-code"].settings(scope)):
-                return names[0]
+async def _catalogue(target: Target, env: dict[str, str]) -> Catalogue:
+    if not env:
+        return await catalogue_of(target, HOST_CAPABILITIES)
+    async with target.client(env=env, **declaring(HOST_CAPABILITIES)) as client:
+        return await fetch(client)
+
+
+def _installed(target: Target) -> Json:
+    """Rules go by an entry's name, which need not be the server's own."""
+    found: Json = {}
+    for _, settings in HOSTS["claude-code"].readable() if target.kind != "lock" else ():
+        found = entries_of(server_of(target, {}), settings) | found
+    return found
+
+
+def _own_name(catalogue: Catalogue) -> str:
     if not (name := host_name(catalogue.name).strip("_")):
         raise CannotRun("The server has no name to make rules from. Pass --name.")
+    for _, settings in HOSTS["claude-code"].readable():
+        if name in settings.section():
+            note(f'{settings.path} starts "{name}" in another way. The rules apply to that entry.')
     return name

@@ -1,16 +1,20 @@
 """`tercet uninstall`."""
 
+import contextlib
+
 import click
 
-from tercet.cli.hosting import host_argument, scope_option
+from tercet.audit.catalogue import list_of
+from tercet.cli.hosting import host_argument, note, scope_option
 from tercet.cli.reviewing import explained
 from tercet.cli.targets import json_option
 from tercet.cli.terminal import echo, one_line, print_json
 from tercet.client.client import is_url
 from tercet.hosts import entries
 from tercet.hosts.entries import Local, Remote
-from tercet.hosts.installation import names_of
-from tercet.hosts.known import HOSTS
+from tercet.hosts.errors import SetupError
+from tercet.hosts.installation import entries_of
+from tercet.hosts.known import HOSTS, SCOPES, permissions_file
 from tercet.hosts.settings import Settings
 
 
@@ -28,11 +32,17 @@ def command(
         raise click.UsageError("Give the server's name, or the TARGET that was installed.")
     settings = HOSTS[host].settings(scope)
     present = settings.section()
-    names = [each for each in ([name] if name else _names(server, settings)) if each in present]
+    names = _names(server, name, settings)
     if len(names) > 1:
         raise click.UsageError(f"Choose one with --name: {one_line(', '.join(names))}.")
     if names:
         settings.remove(names[0])
+        if host == "claude-code":
+            _note_rules_left(names[0])
+    else:
+        for other, file in HOSTS[host].readable():
+            if _names(server, name, file):
+                note(f"It is in {file.path}. Remove it from there with --scope {other}.")
     if as_json:
         print_json({"host": host, "file": str(settings.path), "removed": names})
     elif names:
@@ -43,12 +53,22 @@ def command(
     click.get_current_context().exit(0 if names else 1)
 
 
-def _names(words: tuple[str, ...], settings: Settings) -> list[str]:
+def _note_rules_left(name: str) -> None:
+    for settings in map(permissions_file, SCOPES):
+        with contextlib.suppress(SetupError):
+            allowed = list_of(settings.section().get("allow"))
+            if any(f"{rule}__".startswith(f"mcp__{name}__") for rule in allowed):
+                note(f'{settings.path} still allows tools of any server named "{name}".')
+
+
+def _names(words: tuple[str, ...], name: str | None, settings: Settings) -> list[str]:
     """Nothing is started, so a server that is broken or deleted can still be removed."""
+    if name:
+        return [name] if name in settings.section() else []
     if len(words) == 1 and words[0] in settings.section():
         return [words[0]]
     readings: list[Local | Remote] = [entries.program(words, {})]
     if len(words) == 1:
         (text,) = words
         readings.append(Remote(text, None, {}) if is_url(text) else entries.source(text, {}))
-    return [name for reading in readings for name in names_of(reading, settings)]
+    return [name for reading in readings for name in entries_of(reading, settings)]

@@ -32,9 +32,9 @@ def connector(
     *,
     name: str | None = None,
     token: str | None = None,
-    allow: Collection[str] | None = None,
-    deny: Collection[str] = (),
-    defer: bool | Collection[str] = False,
+    allow: Iterable[str] | None = None,
+    deny: Iterable[str] = (),
+    defer: bool | Iterable[str] = False,
     catalogue: Catalogue | str | os.PathLike[str] | Iterable[Json | str] | None = None,
 ) -> Connector:
     """Builds the fields, with no network access. Raises `ValueError` for what cannot work.
@@ -50,10 +50,12 @@ def connector(
     """
     host = public_host(url)
     known = _catalogue(catalogue)
-    deferred = () if isinstance(defer, bool) else defer
-    for option, names in {"allow": allow, "deny": deny, "defer": deferred}.items():
-        if isinstance(names, str):
-            raise SetupError(f'{option} takes a list of names. Write {option}=["{names}"].')
+    if token == "":
+        raise SetupError("The token is empty. For a server that needs none, leave it out.")
+    allow = None if allow is None else _names("allow", allow)
+    deny = _names("deny", deny)
+    deferred = [] if isinstance(defer, bool) else _names("defer", defer)
+    defer = defer is True or deferred
     unattended = []
     if known:
         require_known([*(allow or ()), *deny, *deferred], {tool["name"] for tool in known.tools})
@@ -76,7 +78,9 @@ def public_host(url: object) -> str:
     """The URL's host, if Anthropic's servers could connect to it."""
     fix = "Serve it with `tercet run --http` behind a public https address, and give that URL."
     if not isinstance(url, str) or "://" not in url:
-        raise SetupError(f"The connector cannot start a local (stdio) server. {fix}")
+        raise SetupError(
+            f"The connector takes a URL with https://, and starts no local (stdio) server. {fix}"
+        )
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -92,6 +96,12 @@ def public_host(url: object) -> str:
     if "@" in parts.netloc:
         raise SetupError("The URL holds a user name or password. Pass an access token instead.")
     return host
+
+
+def _names(option: str, given: Iterable[str]) -> list[str]:
+    if isinstance(given, str):
+        raise SetupError(f'{option} takes a list of names. Write {option}=["{given}"].')
+    return list(given)
 
 
 def _is_public(host: str) -> bool:
@@ -110,7 +120,9 @@ def _catalogue(
     if given is None or isinstance(given, Catalogue):
         return given
     if isinstance(given, str | os.PathLike):
-        return lock.read(os.fspath(given))
+        if (path := os.fspath(given)).endswith(".py"):
+            raise SetupError(f"catalogue takes a lock file. Make one with: tercet lock {path}")
+        return lock.read(path)
     return Catalogue(tools=[{"name": tool} if isinstance(tool, str) else tool for tool in given])
 
 

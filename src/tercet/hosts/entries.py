@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tercet.audit.catalogue import list_of, object_of
 from tercet.hosts.errors import SetupError
 from tercet.hosts.secrets import is_harmless
 from tercet.state.errors import StoreError
@@ -18,9 +19,11 @@ from tercet.state.location import resolve
 # -P keeps files in the host's working directory from standing in for Tercet's own imports.
 TERCET = [sys.executable, "-P", "-m", "tercet"]
 STORE = "TERCET_STORE"
+SOURCE_FILE = re.compile(r"(.+\.py)(:[\w.]+)?", re.IGNORECASE)
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"\$\{{(?:env:)?({_NAME})\}}")
+_EXPANDED = re.compile(rf"\$\{{(?:env:)?({_NAME})(?::-([^}}]*))?\}}")
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,7 @@ class Local:
     env: dict[str, Value]
 
     def known_env(self) -> dict[str, str]:
-        values = {k: v.value if isinstance(v, Variable) else v for k, v in self.env.items()}
-        return {name: value for name, value in values.items() if value is not None}
+        return _known(self.env)
 
     def with_store(self, url: str) -> "Local":
         """Gives what may be a Tercet server a store, unless the user has named one.
@@ -61,10 +63,13 @@ class Remote:
     token: Variable | None
     headers: dict[str, Value]
 
+    def known_headers(self) -> dict[str, str]:
+        return _known(self.headers)
+
 
 def source(target: str, env: dict[str, Value]) -> Local:
     """`tercet run` for `file.py[:name]` or `module:name`, from any folder."""
-    if found := re.fullmatch(r"(.+\.py)(:[\w.]+)?", target, re.IGNORECASE):
+    if found := SOURCE_FILE.fullmatch(target):
         target = os.path.abspath(found[1]) + (found[2] or "")
     elif _is_in_this_folder(target):
         env = {"PYTHONPATH": os.getcwd()} | env
@@ -81,7 +86,7 @@ def source(target: str, env: dict[str, Value]) -> Local:
 
 def is_own_source(target: str) -> bool:
     """Whether this is the user's code, as against a package that they installed."""
-    if found := re.fullmatch(r"(.+\.py)(:[\w.]+)?", target, re.IGNORECASE):
+    if found := SOURCE_FILE.fullmatch(target):
         places = [found[1]]
     elif _is_in_this_folder(target):
         return True
@@ -98,11 +103,12 @@ def program(words: Sequence[str], env: dict[str, Value]) -> Local:
     return Local([os.path.abspath(found) if found else words[0], *map(_anchored, words[1:])], env)
 
 
-def guarded(server: Local | Remote, lock: Path, store: str) -> Local:
+def guarded(server: Local | Remote, lock: Path, store: str, kept: Iterable[str]) -> Local:
+    """The server behind the guard, which passes on its variables and those that the entry keeps."""
     command = [*TERCET, "guard", str(lock)]
     if isinstance(server, Local):
         server = server.with_store(store)
-        passed = [word for name in server.env for word in ("--env", name)]
+        passed = [word for name in sorted({*server.env, *kept}) for word in ("--env", name)]
         return Local([*command, *passed, "--", *server.command], server.env)
     if server.headers:
         raise SetupError("The guard sends a bearer token and no other header. Use --token.")
@@ -122,11 +128,26 @@ def variables(assignments: Iterable[str], *, shared: bool) -> dict[str, Value]:
             env[name] = Variable(name, os.environ.get(name))
         elif found := _REFERENCE.fullmatch(value):
             env[name] = Variable(found[1], os.environ.get(found[1]))
-        elif shared and not is_harmless(name, value):
-            env[name] = Variable(name, value)
+        elif "${" in value:
+            raise SetupError(
+                f"--env {name}: hosts share no way to write a reference with more text or a "
+                "default. Give a plain value or ${NAME} alone, and edit the entry afterwards."
+            )
         else:
-            env[name] = _anchored(value) if value.startswith(".") else value
+            value = _anchored(value) if value.startswith(".") else value
+            env[name] = Variable(name, value) if shared and not is_harmless(name, value) else value
     return env
+
+
+def values_in(entry: object) -> dict[str, str]:
+    """The variables that an installed entry would give its server if the host started here."""
+    fields = object_of(entry)
+    given = {name: f"${{{name}}}" for name in list_of(fields.get("env_vars"))}
+    return {
+        name: _EXPANDED.sub(lambda found: os.environ.get(found[1], found[2] or ""), str(value))
+        for name, value in (given | object_of(fields.get("env"))).items()
+        if name != STORE
+    }
 
 
 def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str) -> Remote:
@@ -136,7 +157,9 @@ def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str)
         if found := _REFERENCE.fullmatch(value):
             return Variable(found[1], os.environ.get(found[1]))
         made_up = re.sub(r"\W|^(?=\d)", "_", f"{prefix}_{suffix}").upper()
-        return Variable(next((k for k, v in os.environ.items() if v == value), made_up), value)
+        # A short value, such as "1", is in many a variable by chance.
+        holders = [k for k, v in os.environ.items() if v == value and not is_harmless(k, v)]
+        return Variable(next(iter(holders), made_up), value)
 
     others: dict[str, Value] = {}
     for name, value in headers.items():
@@ -147,10 +170,15 @@ def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str)
     return Remote(url, reference(token, "token") if token else None, others)
 
 
+def _known(given: Mapping[str, Value]) -> dict[str, str]:
+    values = {k: v.value if isinstance(v, Variable) else v for k, v in given.items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def _anchored(word: str) -> str:
     # A bare word may be a subcommand that happens to share its name with a folder here.
     is_path = os.path.isfile(word) or (os.path.isdir(word) and re.search(r"[./\\]", word))
-    return os.path.abspath(word) if is_path else word
+    return os.path.abspath(word) if is_path or re.match(r"\.\.?[/\\]", word) else word
 
 
 def _package(target: str) -> str:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tercet.audit.catalogue import list_of, object_of
-from tercet.hosts.entries import STORE, TERCET, Local, Remote
+from tercet.hosts.entries import SOURCE_FILE, STORE, TERCET, Local, Remote
 from tercet.hosts.errors import SetupError
 from tercet.hosts.known import Host
-from tercet.hosts.secrets import HIDDEN, carries_secret, is_harmless
+from tercet.hosts.secrets import HIDDEN, is_harmless, without_secrets
 from tercet.hosts.settings import Json, Settings
 from tercet.state.location import default_file
 
@@ -49,12 +49,13 @@ class Installation:
         if isinstance(server, Local):
             server = server.with_store(self.store)
         entry = self.host.spell(server)
-        words = server.command if isinstance(server, Local) else [server.url]
-        if self.settings.shared and (_secret_values(entry, server) or carries_secret(words)):
+        if self.settings.shared and (shown := _shown(entry, server)) != entry:
             raise SetupError(
-                f"{self.settings.path} is meant for version control, and this entry would hold "
-                "what may be a secret. Pass it with --env, --token or -H, which write a "
-                "reference where the host has them, or choose a --scope that is not shared."
+                f"{self.settings.path.resolve()} is meant for version control, and this entry "
+                f"would hold what may be a secret, shown as {HIDDEN}. Pass it with --env, --token "
+                "or -H, which write a reference in every host but Claude Desktop, or use a file "
+                f"that is in no repository (see --scope).\n\n"
+                + self.settings.snippet(self.name, shown)
             )
         return entry
 
@@ -62,19 +63,24 @@ class Installation:
         return self.settings.snippet(self.name, self.shown(server))
 
     def shown(self, server: Local | Remote) -> Json:
-        """The entry, less the variables' values that may be secrets."""
-        entry = self.entry(server)
-        for name in _secret_values(entry, server):
-            entry["env"][name] = HIDDEN
-        return entry
+        return _shown(self.entry(server), server)
 
     def check(self, server: Local | Remote) -> Json:
         """The entry that is there already, unless that is another server's."""
         old = self.settings.section().get(self.name)
-        if old is not None and identity(old) != identity(self.host.spell(server)):
+        if old is None:
+            return {}
+        (was_guarded, reached), (is_guarded, wanted) = identity(old), _identity_of(server)
+        if reached != wanted:
             raise SetupError(
                 f"{self.settings.path} was left untouched: it has a different server named "
                 f'"{self.name}". Choose another with --name, or replace that one with --force.'
+            )
+        if was_guarded != is_guarded:
+            raise SetupError(
+                f'{self.settings.path} was left untouched: it has "{self.name}" '
+                f"{'behind' if was_guarded else 'without'} the guard. --force replaces that "
+                "entry whole, so pass its variables again."
             )
         return object_of(old)
 
@@ -89,6 +95,8 @@ class Installation:
             del new["env"][STORE]
         for name in new.get("env_vars", ()):
             env.pop(name, None)
+        if passed := list_of(old.get("env_vars")):
+            old["env_vars"] = [name for name in passed if name not in list(new.get("env", ()))]
         merged = old | new
         for key in old.keys() & new.keys() - {"args"}:
             if isinstance(new[key], dict):
@@ -98,13 +106,15 @@ class Installation:
         self.settings.put(self.name, merged)
 
 
-def _secret_values(entry: Json, server: Local | Remote) -> list[str]:
-    known = server.known_env() if isinstance(server, Local) else {}
-    return [
-        name
-        for name, value in object_of(entry.get("env")).items()
-        if value == known.get(name) and not is_harmless(name, value)
-    ]
+def _shown(entry: Json, server: Local | Remote) -> Json:
+    """The entry, less whatever may be a secret."""
+    if isinstance(server, Remote):
+        return entry | {"url": without_secrets([server.url])[0]}
+    shown: Json = entry | {"args": without_secrets(entry["args"])}
+    for name, value in server.known_env().items():
+        if object_of(entry.get("env")).get(name) == value and not is_harmless(name, value):
+            shown["env"] = shown["env"] | {name: HIDDEN}
+    return shown
 
 
 def identity(entry: object) -> tuple[bool, list[object]]:
@@ -115,16 +125,26 @@ def identity(entry: object) -> tuple[bool, list[object]]:
     is_guarded = words[1:5] == [*TERCET[1:], "guard"]
     if is_guarded:
         words = words[words.index("--") + 1 :] if "--" in words else words[6:7]
-    return is_guarded, words[5:] if words[1:5] == [*TERCET[1:], "run"] else words
+    if words[1:5] != [*TERCET[1:], "run"]:
+        return is_guarded, words
+    if not any(SOURCE_FILE.fullmatch(str(word)) for word in words[5:]):
+        # Many projects have a `server:mcp`, and the folder tells them apart.
+        folders = str(object_of(fields.get("env")).get("PYTHONPATH", ""))
+        words.append("" if "${" in folders else folders)
+    return is_guarded, words[5:]
 
 
-def names_of(server: Local | Remote, settings: Settings) -> list[str]:
-    """What a file calls this server, guarded or not."""
+def _identity_of(server: Local | Remote) -> tuple[bool, list[object]]:
     if isinstance(server, Remote):
-        _, wanted = identity({"url": server.url})
-    else:
-        _, wanted = identity({"command": server.command[0], "args": server.command[1:]})
-    return [name for name, entry in settings.section().items() if identity(entry)[1] == wanted]
+        return identity({"url": server.url})
+    env = {name: value for name, value in server.env.items() if isinstance(value, str)}
+    return identity({"command": server.command[0], "args": server.command[1:], "env": env})
+
+
+def entries_of(server: Local | Remote, settings: Settings) -> Json:
+    """A file's entries for this server, guarded or not, by name."""
+    _, wanted = _identity_of(server)
+    return {name: each for name, each in settings.section().items() if identity(each)[1] == wanted}
 
 
 def sparse_environment() -> dict[str, str]:

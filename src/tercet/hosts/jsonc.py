@@ -51,6 +51,12 @@ def put(text: str, keys: Sequence[str], value: object) -> str:
     layout = _Layout(text)
     at, missing = layout.find(keys)
     if not missing:
+        old = json.loads(layout.bare[at.value : at.end])
+        if isinstance(old, dict) and isinstance(value, dict) and old.keys() <= value.keys():
+            for key in value:  # one by one, which keeps the comments between them
+                if key not in old or old[key] != value[key]:
+                    text = put(text, (*keys, key), value[key])
+            return text
         return text[: at.value] + layout.render(value, layout.margin(at.start)) + text[at.end :]
     for key in reversed(missing[1:]):
         value = {key: value}

@@ -1,9 +1,10 @@
 """The hosts that Tercet installs into: where each keeps its servers, and how it spells one."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from platformdirs import user_config_path
@@ -28,6 +29,13 @@ class Host:
             raise SetupError(f"{self.title} has no {scope} scope. Use {' or '.join(self.scopes)}.")
         return self.scopes[scope or next(iter(self.scopes))]()
 
+    def readable(self) -> Iterator[tuple[str, Settings]]:
+        """Each scope and its file, less the broken ones, which the host cannot use either."""
+        for scope in self.scopes:
+            with contextlib.suppress(SetupError):
+                (settings := self.settings(scope)).section()
+                yield scope, settings
+
 
 def permissions_file(scope: str) -> Settings:
     """Where Claude Code keeps its permission rules."""
@@ -44,8 +52,10 @@ def _in_project(path: str, key: str, *, comments: bool = True) -> Settings:
 
 def _personal(path: Path, *keys: str, comments: bool = True) -> Settings:
     real = path.resolve()
-    in_dotfiles = real != Path(os.path.abspath(path)) and _checkout(real) is not None
-    return Settings(path, keys, shared=in_dotfiles, comments=comments)
+    is_linked, repository = real != Path(os.path.abspath(path)), _checkout(real)
+    # A repository around the whole home folder tracks only the files that its owner picks.
+    in_dotfiles = repository and (is_linked or not Path.home().resolve().is_relative_to(repository))
+    return Settings(path, keys, shared=bool(in_dotfiles), comments=comments)
 
 
 def _folder_in(variable: str, default: Path) -> Path:
@@ -82,7 +92,8 @@ def _claude_desktop() -> Settings:
     if sys.platform == "win32":  # the packaged app reads a copy of that folder that is its own
         packages = user_config_path("Packages", appauthor=False)
         folder = next(packages.glob("Claude_*/LocalCache/Roaming/Claude"), folder)
-    return _personal(folder / "claude_desktop_config.json", "mcpServers", comments=False)
+    settings = _personal(folder / "claude_desktop_config.json", "mcpServers", comments=False)
+    return replace(settings, byte_order_mark=False)
 
 
 def _vscode_profile() -> Settings:

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from itertools import product
 from typing import Any
 
-from tercet.audit.catalogue import Json, object_of
+from tercet.audit.catalogue import Json, list_of, object_of
 from tercet.hosts.errors import SetupError
 from tercet.protocol.errors import quoted
 from tercet.protocol.portability import qualified
@@ -13,12 +15,12 @@ VERDICTS = ("allow", "ask", "deny")  # from the most lenient
 
 
 def rules(
-    server: str, tools: Collection[Json], *, trusted: bool, deny: Collection[str] = ()
+    servers: Iterable[str], tools: Collection[Json], *, trusted: bool, deny: Collection[str] = ()
 ) -> dict[str, list[str]]:
     """Allows what is read-only, if the server's word is `trusted`, and asks for the rest."""
     require_known(deny, [tool["name"] for tool in tools])
     verdicts: dict[str, str] = {}
-    for tool in tools:
+    for server, tool in product(servers, tools):
         if tool["name"] in deny:
             verdict = "deny"
         else:
@@ -38,6 +40,15 @@ def unsettled(new: Mapping[str, list[str]], present: Mapping[str, Any]) -> dict[
             settled.update(map(str, listed))
         missing[kind] = [rule for rule in new[kind] if rule not in settled]
     return {kind: missing[kind] for kind in VERDICTS}
+
+
+def stricter(rule: str, present: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The deny or ask rule, if any, that beats an allow rule."""
+    for kind in ("deny", "ask"):
+        for pattern in map(str, list_of(present.get(kind))):
+            if fnmatchcase(rule, pattern) or rule.startswith(f"{pattern}__"):
+                return kind, pattern
+    return None
 
 
 def needs_a_person(tool: Json) -> bool:

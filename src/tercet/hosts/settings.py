@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import stat
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,6 +30,8 @@ class Settings:
     """Whether the file is meant for version control."""
     comments: bool = True
     """Whether the host can read comments and trailing commas in it."""
+    byte_order_mark: bool = True
+    """Whether the host can read it with one."""
 
     def section(self) -> Json:
         with self._explained():
@@ -80,6 +83,11 @@ class Settings:
     def _require_readable(self, text: str) -> None:
         if not self.comments and not jsonc.is_strict(text):
             raise ValueError("it has comments or a trailing comma, so the host cannot read it")
+        if not self.byte_order_mark and text.startswith("\ufeff"):
+            raise ValueError(
+                "it starts with a byte-order mark, so the host cannot read it. "
+                "Save it as UTF-8 without one"
+            )
 
     def _change(self, edit: Callable[[str, Json], str]) -> None:
         """`edit` changes the section as data and returns the text that should say the same."""
@@ -119,16 +127,21 @@ class Settings:
     def _replace(self, old: str, new: str) -> None:
         real = self.path.resolve()  # a symlink stays one
         mode = 0o644 if self.shared else 0o600
-        if real.exists():
-            mode = stat.S_IMODE(real.stat().st_mode)
+        if status := real.stat() if real.exists() else None:
+            mode = stat.S_IMODE(status.st_mode)
             if not (mode & stat.S_IWUSR and os.access(real, os.W_OK)):
                 raise ValueError("it is read-only")
+            if status.st_nlink > 1:
+                raise ValueError("it has a hard link, which replacing it would break")
         descriptor, draft = tempfile.mkstemp(dir=real.parent, prefix=f"{real.name}.")
         try:
             with open(descriptor, "wb") as file:
                 file.write(new.encode())
                 file.flush()
                 os.fsync(descriptor)
+            if status and sys.platform != "win32":  # under sudo it would become root's
+                with contextlib.suppress(PermissionError):
+                    os.chown(draft, status.st_uid, status.st_gid)
             os.chmod(draft, mode)
             if self._read() != old:
                 raise ValueError("another program is writing to it")
