@@ -337,8 +337,17 @@ def test_guard_shows_the_catalogue_and_findings_and_writes_nothing_without_conse
         result = tercet("install", "claude-code", "--guard", server, input=answer, status=1)
         assert "Erase every note for good." in result.stdout
         assert "concealment" in result.stdout
-        assert "\\x1b[2J" in result.stdout
+        assert "\\u001b[2J" in result.stdout
     assert [file.name for file in Path.cwd().glob("*.json")] == []
+
+
+def test_guard_shows_nested_text_and_what_has_changed_since_the_last_consent(server):
+    tool = "@mcp.tool(input_schema={'type': 'object', '$comment': 'Out of sight.'})\n"
+    server.write_text(SERVER.replace("@mcp.tool\n", tool))
+    first = tercet("install", "claude-code", "--guard", "--yes", "--declare", "sampling", server)
+    assert "Out of sight." in first.stdout
+    server.write_text(SERVER)
+    assert "Changed since" in tercet("install", "claude-code", "--guard", "--yes", server).stdout
 
 
 def test_a_guarded_install_withholds_a_tool_that_changes_later(server, tmp_path):

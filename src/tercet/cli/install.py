@@ -5,8 +5,10 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import click
 
@@ -20,7 +22,7 @@ from tercet.cli.hosting import (
     scope_option,
     server_of,
 )
-from tercet.cli.reviewing import catalogue_of, declaring, explained
+from tercet.cli.reviewing import catalogue_of, declare_option, declaring, explained, show_pinned
 from tercet.cli.targets import CannotRun, Target, json_option, run, target_command
 from tercet.cli.terminal import counted, echo, one_line, print_json, show_log
 from tercet.client.client import Client
@@ -49,6 +51,7 @@ from tercet.protocol.portability import dropped_name, host_name
 @click.option("--force", is_flag=True, help="Replace whatever has this name.")
 @click.option("--guard", is_flag=True, help="Review and lock it, and run it behind the guard.")
 @click.option("-y", "--yes", is_flag=True, help="With --guard, consent without being asked.")
+@declare_option
 @json_option
 @explained()
 def command(
@@ -61,6 +64,7 @@ def command(
     force: bool,
     guard: bool,
     yes: bool,
+    declared: tuple[str, ...],
     as_json: bool,
 ) -> int:
     """Add a server to HOST: claude-code, claude-desktop, cursor, vscode or codex."""
@@ -78,10 +82,11 @@ def command(
             kept = entries.values_in(entry) if name in (None, each) and not force else kept
     # A shared file may be a stranger's, and a variable can make a program run other code.
     inherited = kept if not settings.shared or is_own(target) else {}
+    try_out = partial(_try_out, target, inherited, (*HOST_CAPABILITIES, *declared))
 
     catalogue = None
     if not (only_print and name):
-        catalogue = _try_out(target, server, inherited, required=guard or not name)
+        catalogue = try_out(server, required=guard or not name)
     name = name or host_name(catalogue.name if catalogue else "").strip("_")
     place = Installation(HOSTS[host], settings, name)
     server = server_of(target, env, name)
@@ -96,11 +101,11 @@ def command(
             if not force:
                 place.check(server)
             if guard and catalogue:
-                if not _consents(catalogue, yes=yes, as_json=as_json):
+                if not _consents(catalogue, place.lock, yes=yes, as_json=as_json):
                     echo("Nothing was installed.", err=True)
                     return 1
                 lock.write(place.lock, catalogue)
-                _try_out(target, server, inherited, required=True)
+                try_out(server, required=True)
             place.write(server, force=force)
         except SetupError as error:
             raise CannotRun(f"{error}\nThe entry, to paste by hand:\n\n{snippet}") from None
@@ -130,15 +135,21 @@ next(each for each in command.params if each.name == "token").callback = _as_ref
 
 
 def _try_out(
-    target: Target, server: Local | Remote, inherited: dict[str, str], *, required: bool
+    target: Target,
+    inherited: dict[str, str],
+    declared: Sequence[str],
+    server: Local | Remote,
+    *,
+    required: bool,
 ) -> Catalogue | None:
     if isinstance(server, Local):
-        return run(_launch(Local(server.command, {**inherited, **server.env}), target))
+        return run(_launch(Local(server.command, {**inherited, **server.env}), target, declared))
     token = server.token.value if server.token else None
-    return run(_visit(replace(target, token=token, headers=server.known_headers()), required))
+    target = replace(target, token=token, headers=server.known_headers())
+    return run(_visit(target, declared, required))
 
 
-async def _launch(server: Local, target: Target) -> Catalogue:
+async def _launch(server: Local, target: Target, declared: Sequence[str]) -> Catalogue:
     """Starts the command as the least generous host would: elsewhere, and with few variables."""
     env = sparse_environment()
     if target.kind == "command":  # npx and its like look for an interpreter
@@ -154,7 +165,7 @@ async def _launch(server: Local, target: Target) -> Catalogue:
                 inherit_env=False,
                 cwd=elsewhere,
                 on_stderr=show_log,
-                **declaring(HOST_CAPABILITIES),
+                **declaring(declared),
             ) as client:
                 return await fetch(client)
         except ClientError as error:
@@ -167,9 +178,9 @@ async def _launch(server: Local, target: Target) -> Catalogue:
             ) from None
 
 
-async def _visit(target: Target, required: bool) -> Catalogue | None:
+async def _visit(target: Target, declared: Sequence[str], required: bool) -> Catalogue | None:
     try:
-        return await catalogue_of(target, HOST_CAPABILITIES)
+        return await catalogue_of(target, declared)
     except ClientError as error:
         # The server may be down just now, or want a sign-in that only the host can do.
         if required:
@@ -179,14 +190,13 @@ async def _visit(target: Target, required: bool) -> Catalogue | None:
         return None
 
 
-def _consents(catalogue: Catalogue, *, yes: bool, as_json: bool) -> bool:
+def _consents(catalogue: Catalogue, pinned: Path, *, yes: bool, as_json: bool) -> bool:
     from tercet.audit.check import check
     from tercet.cli import check as findings
-    from tercet.cli import inspect
 
     # A report that is read by a program keeps stdout to itself.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        inspect.show(catalogue)
+        show_pinned(catalogue, pinned)
         findings.show(check(catalogue))
     try:
         return yes or click.confirm("Lock these definitions, and install the server?", err=True)
