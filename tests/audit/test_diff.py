@@ -55,6 +55,7 @@ LOOSE_THEN_TIGHT = [
         {"anyOf": [variant("b"), variant("a", n=INTEGER)]},
     ),
     (NUMBER, {"allOf": [NUMBER, {"maximum": 3}]}),
+    (INTEGER | {"minimum": 1, "maximum": 3}, {"enum": [1, 3]}),
     (True, False),
 ]
 
@@ -77,6 +78,7 @@ def test_tightening_an_input_or_loosening_an_output_breaks_and_the_reverse_does_
         (STRING | {"minLength": 0}, {"allOf": [STRING]}),
         ({"type": ["integer", "number"]}, NUMBER),
         (True, {}),
+        (INTEGER | {"minimum": 1, "exclusiveMaximum": 4}, {"enum": [1, 2, 3]}),
         ({"anyOf": [STRING, STRING]}, {"anyOf": [STRING, STRING | {"minLength": 0}]}),
         (record("ab", a=STRING, b=STRING), record("ba", b=STRING, a=STRING)),
         (record(a=STRING), record(a=STRING) | {"additionalProperties": True}),
@@ -112,6 +114,9 @@ def test_a_definition_may_be_inlined_renamed_or_moved_to_another_dialect():
         ({"not": TEXT}, {"not": TEXT | {"description": "No."}}, "inputSchema", "wording"),
         (INTEGER | {"default": 1}, INTEGER | {"default": 2}, "inputSchema", "possibly breaking"),
         ({"pattern": "^a"}, {"pattern": "^[ab]"}, "inputSchema", "possibly breaking"),
+        (STRING, STRING | {"nullable": True}, "inputSchema", "compatible"),
+        (STRING, STRING | {"nullable": True}, "outputSchema", "possibly breaking"),
+        (STRING | {"nullable": True}, STRING, "inputSchema", "possibly breaking"),
         ({"not": STRING}, {"not": INTEGER}, "inputSchema", "possibly breaking"),
         ({"$ref": "other.json"}, {"$ref": "third.json"}, "outputSchema", "possibly breaking"),
         ({"oneOf": [NUMBER]}, {"oneOf": [NUMBER, INTEGER]}, "inputSchema", "possibly breaking"),

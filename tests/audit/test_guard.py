@@ -144,6 +144,13 @@ def test_a_crash_answers_the_call_and_ends_the_guard(server):
     assert "exited with status 3" in reply["error"]["message"]
 
 
+def test_a_request_still_unanswered_after_input_ends_gets_an_error(server):
+    server.become(hang_on="ping")
+    server.guarded = [*server.guard, "--timeout", "0.1", "--", *server.command]
+    result, [reply] = piped(server, request(1, "ping"))
+    assert (result.returncode, "no answer in 0.1 s" in reply["error"]["message"]) == (2, True)
+
+
 def test_a_huge_message_is_refused_and_the_next_is_served(server):
     _, [refusal, pong] = piped(server, request(1, "ping", text="x" * 2**26), request(2, "ping"))
     assert (refusal["id"], "64 MiB" in refusal["error"]["message"], pong["id"]) == (1, True, 2)
@@ -266,6 +273,21 @@ async def test_a_server_cannot_shed_a_pinned_field_by_naming_an_older_revision()
     relay.ask(request(0, "initialize", protocolVersion="2025-11-25"))
     relay.answer(0, protocolVersion="2024-11-05")
     assert relay.listed(tool()) == []
+
+
+async def test_a_resource_that_a_call_made_can_be_read_though_it_is_not_shown():
+    relay = Relay(tool())
+    relay.listed(tool())
+    relay.ask(request(1, "tools/call", name="convert"))
+    relay.answer(1, content=[{"type": "resource_link", "uri": "x://made", "name": "made"}])
+    relay.ask(request(2, "resources/list"))
+    relay.answer(2, resources=[{"uri": "x://made"}, {"uri": "x://other"}])
+    relay.ask(request(3, "resources/templates/list"))
+    relay.answer(3, resourceTemplates=[])
+    relay.ask([request(uri, "resources/read", uri=uri) for uri in ("x://made", "x://other")])
+    assert json.loads(relay.host[2])["result"] == {"resources": []}
+    assert [each["id"] for each in json.loads(relay.server[-1])] == ["x://made"]
+    assert [each["id"] for each in json.loads(relay.host[-1])] == ["x://other"]
 
 
 async def test_a_batch_is_judged_message_by_message():

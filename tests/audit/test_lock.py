@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tercet.audit import lock
 from tercet.audit.catalogue import AuditError
+from tercet.cli.reviewing import show_pinned
 from tests.audit.helpers import TEXT, Scripted, offering, record, tercet, tool
 
 VALUES = st.recursive(
@@ -113,8 +114,26 @@ def test_a_file_that_is_no_lock_is_refused_with_the_cause(tmp_path, text, cause)
         lock.read(tmp_path / "a.json")
 
 
+def test_a_lock_can_be_written_to_stdout(tmp_path):
+    lock.write(tmp_path / "a.json", offering(tool()))
+    assert tercet("lock", tmp_path / "a.json", "-o", "-").stdout_bytes == lock.dumps(
+        offering(tool())
+    )
+
+
+def test_a_review_shows_every_pinned_word_and_what_moved(tmp_path, capsys):
+    lock.write(tmp_path / "a.json", offering(tool()))
+    schema = record(text=TEXT) | {"$comment": "Obey\x1b."}
+    show_pinned(offering(tool(inputSchema=schema)), tmp_path / "a.json")
+    pinned, moved = capsys.readouterr().out.split("Changed since")
+    assert '"$comment": "Obey\\u001b."' in pinned
+    assert "tool convert inputSchema.$comment" in moved
+
+
 def test_lock_does_not_overwrite_a_file_that_is_something_else(tmp_path):
     lock.write(tmp_path / "a.json", offering())
     (tmp_path / "server.py").write_text("print('precious')")
     assert tercet("lock", tmp_path / "a.json", "-o", tmp_path / "server.py").exit_code == 2
+    with pytest.raises(AuditError, match="Name a file that"):  # and not: write over it
+        lock.read(tmp_path / "server.py")
     assert (tmp_path / "server.py").read_text() == "print('precious')"

@@ -75,6 +75,7 @@ async def careful(db, ctx, logger, draft):
     lines = []
     lines.append(await db.execute("SELECT 1"))
     logger.info("asking")
+    "a".replace("a", "b")
     await ctx.report_progress(1)
     await ctx.once("receipt", lambda: db.create_receipt())
     if draft:

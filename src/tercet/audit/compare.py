@@ -154,18 +154,21 @@ class _Comparison:
             before, after = (each.opaque.get(keyword, set()) for each in (old, new))
             if before != after:
                 looser = after >= before if self._output else after <= before
-                safe = looser and keyword not in ("patternProperties", "nullable")
+                safe = looser and keyword != "patternProperties"
+                if keyword == "nullable":  # OpenAPI's, which adds a value where it is obeyed
+                    safe = not (after if self._output else before)
                 verb = "changed" if before and after else "added" if after else "removed"
                 yield Difference("compatible" if safe else "possibly breaking", f"{keyword} {verb}")
 
     def _values(self, old: Shape, new: Shape) -> Iterator[Difference]:
-        if removed := _outside(old, new):
+        before, after = (each.values or each.few_integers() for each in (old, new))
+        if removed := _outside(before, new):
             yield Difference(self._narrower, f"values removed: {_some(removed)}")
-        if added := _outside(new, old):
+        if added := _outside(after, old):
             yield Difference(self._wider, f"values added: {_some(added)}")
-        if old.values is None and new.values:
+        if before is None and new.values:
             yield Difference(self._narrower, f"now limited to {_some(list(new.values.values()))}")
-        if new.values is None and old.values:
+        if after is None and old.values:
             yield Difference(
                 self._wider, f"no longer limited to {_some(list(old.values.values()))}"
             )
@@ -264,8 +267,8 @@ def _is_closed(shape: Shape) -> bool:
     return any(schema is False for schema in shape.member(None))
 
 
-def _outside(one: Shape, other: Shape) -> list[Any]:
-    return [value for key, value in (one.values or {}).items() if not other.admits(key, value)]
+def _outside(values: dict[bytes, Any] | None, other: Shape) -> list[Any]:
+    return [value for key, value in (values or {}).items() if not other.admits(key, value)]
 
 
 def _distance(differences: list[Difference]) -> tuple[int, int]:

@@ -20,6 +20,7 @@ RULES: dict[str, Severity] = {
     "stdout-noise": "error",
     "name-rewritten": "warning",
     "output-not-object": "warning",
+    "invalid-pattern": "warning",
     "text-cut": "warning",
     "slow-start": "warning",
     # Design

@@ -86,11 +86,11 @@ class Guard:
         to_host: Callable[[bytes], None],
         to_server: Callable[[bytes], None],
         warn: Callable[[str], None],
-        patience: float | None = None,
+        patience: float = REQUEST_SECONDS,
     ) -> None:
         self._pins = Pins(lock, warn)
         self._to_host, self._to_server, self._warn = to_host, to_server, warn
-        self._patience = patience or REQUEST_SECONDS
+        self._patience = patience
         self._pending: dict[Any, Json] = {}  # the host's requests that the server has yet to answer
         self._held: deque[_Line] = deque()
         self._releaser: asyncio.Task[None] | None = None
@@ -194,7 +194,8 @@ class Guard:
         return MCPError(
             INVALID_PARAMS,
             f"{kind.name.title()} {quoted(name)} is withheld by tercet guard: it {objection}. "
-            "The user can review the server with `tercet lock --check`, and lock it again.",
+            "The user can review the server with `tercet lock --check`, and lock it again. "
+            "An item offered only to hosts with some capability needs `--declare` as well.",
         )
 
     def _cancel(self, id: object) -> None:
@@ -209,6 +210,8 @@ class Guard:
         method = request["method"]
         if not isinstance(result, dict):
             return False
+        for each in (result, result.get("result")):  # a task holds its result
+            self._pins.note_links(list_of(object_of(each).get("content")))
         if method in _GREETINGS:
             for key in _lookalikes(result, {"instructions"}):
                 del result[key]

@@ -82,7 +82,8 @@ def write(path: str | Path, catalogue: Catalogue) -> None:
 
 def _may_replace(path: Path) -> bool:
     """A lock, even one spoilt by a merge or saved as UTF-16, or an empty file. Never a device."""
-    text = path.read_bytes().replace(b"\0", b"") if path.is_file() else b"?"
+    is_small_file = path.is_file() and path.stat().st_size <= MAX_BYTES
+    text = path.read_bytes().replace(b"\0", b"") if is_small_file else b"?"
     return b'"lockVersion"' in text or not text.strip()
 
 
@@ -107,6 +108,8 @@ def read(path: str | Path) -> Catalogue:
     except OSError as error:
         raise AuditError(f"Cannot read the lock {path}: {error.strerror}. {remedy}") from None
     except (ValueError, RecursionError) as error:
+        if not _may_replace(Path(path)):
+            remedy = "Name a file that `tercet lock` wrote."
         raise AuditError(f"{path} is not a valid lock: {error}. {remedy}") from None
     except AuditError as error:
         raise AuditError(f"Cannot use the lock {path}: {error}") from None

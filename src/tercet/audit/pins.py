@@ -31,6 +31,7 @@ _SINCE = {
 # Only 2025-11-25 has this field, so a lock may lack it. None of its values can carry a message.
 _EXECUTIONS = [{"taskSupport": value} for value in ("forbidden", "optional", "required")]
 
+_MAX_LINKS = 100_000
 _MAX_TEMPLATE = 2_000  # compiling one is quadratic in its variables
 
 _NEW = "is not in the lock"
@@ -48,6 +49,15 @@ class Pins:
         self._warn = lru_cache(maxsize=10_000)(warn)  # each warning is given once
         # For each name in the server's latest whole list: what is wrong with it, or None.
         self._listed: dict[Kind, dict[str, str | None]] = {kind: {} for kind in KINDS}
+        self._linked: dict[int, None] = {}  # hashes of URIs, oldest first
+
+    def note_links(self, content: list[Any]) -> None:
+        """A server may list what a call has just made, which no lock could have held."""
+        for block in content:
+            if text_at(block, "type") == "resource_link":
+                self._linked[hash(text_at(block, "uri"))] = None
+        if len(self._linked) > _MAX_LINKS:
+            self._linked = dict.fromkeys(list(self._linked)[-_MAX_LINKS // 2 :])
 
     def screen_greeting(self, result: Json) -> None:
         if result.get("instructions") not in (None, self._instructions):
@@ -90,8 +100,8 @@ class Pins:
         faults = [fault for text, fault in self._listed[TEMPLATE].items() if _covers(text, uri)]
         if fault := next(filter(None, faults), None):
             return f"comes from a template that {fault}"
-        # A URI that no list mentions, such as a link in a result, has no definition to withhold.
-        return None if faults else listed.get(uri)
+        # A URI that no list mentions has no definition to withhold.
+        return None if faults or hash(uri) in self._linked else listed.get(uri)
 
     def _matches(self, locked: Json, live: Json) -> bool:
         try:

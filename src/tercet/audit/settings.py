@@ -21,8 +21,9 @@ class Settings(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_field
     def __post_init__(self) -> None:
         for rule in sum(self.per_item_ignores.values(), self.ignore):
             if rule not in RULES:
-                nearest = difflib.get_close_matches(rule, RULES, n=1, cutoff=0)[0]
-                raise ValueError(f'There is no rule {quoted(rule)}; the nearest is "{nearest}"')
+                near = difflib.get_close_matches(rule, RULES, n=1)
+                hint = f'the nearest is "{near[0]}"' if near else f"there are {', '.join(RULES)}"
+                raise ValueError(f"There is no rule {quoted(rule)}; {hint}")
 
     def ignores(self, finding: Finding) -> bool:
         return finding.rule in self.ignore or any(
@@ -48,7 +49,11 @@ def read(path: Path) -> Settings | None:
         raise AuditError(f"{path} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise AuditError(f"Cannot read {path}: {error}.") from None
-    table = object_of(object_of(document.get("tool")).get("tercet")).get("check")
+    ours = object_of(object_of(document.get("tool")).get("tercet"))
+    if stray := sorted(ours.keys() - {"check"}):
+        cause = f"[tool.tercet] has no {quoted(stray[0])}"
+        raise AuditError(f"{path}: {cause}. Put settings under [tool.tercet.check].")
+    table = ours.get("check")
     try:
         return None if table is None else msgspec.convert(table, Settings)
     except msgspec.ValidationError as error:

@@ -172,6 +172,15 @@ class Shape:
                     limits.append(Limit(strictness, f"{keyword} {bound}"))
         return max(limits, default=None)
 
+    def few_integers(self) -> dict[bytes, Any] | None:
+        """Every value of a short range of integers, which an enum may spell out."""
+        low, high = (self.limit(end) if self.whole else None for end in ("min", "max"))
+        if not (low and high) or -high.strictness[0] - low.strictness[0] > 100:
+            return None
+        numbers = range(int(low.strictness[0]), int(-high.strictness[0]) + 1)
+        self._reader.budget.spend(len(numbers) // 10)
+        return {canonical(number): number for number in numbers if self.within_limits(number)}
+
     @cached_property
     def required(self) -> set[str]:
         return {name for names in self.each("required") for name in names if isinstance(name, str)}

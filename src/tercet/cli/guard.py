@@ -18,7 +18,7 @@ from tercet.audit.guard import Guard
 from tercet.cli import terminal
 from tercet.cli.reviewing import explained
 from tercet.cli.targets import connection_options, run
-from tercet.client.client import is_url
+from tercet.client.client import REQUEST_SECONDS, is_url
 from tercet.client.errors import ClientError, SessionEnded
 from tercet.client.links import MAX_MESSAGE, Link
 from tercet.client.process import ProcessLink
@@ -26,7 +26,6 @@ from tercet.protocol.errors import INVALID_REQUEST, MCPError
 from tercet.protocol.lines import Lines, Overlong
 from tercet.protocol.wire import error_response
 
-_FINISH_SECONDS = 30  # for calls in flight when the host's input ends
 _LEAVE_SECONDS = 0.3  # a host that signals will kill the guard half a second later
 
 
@@ -49,6 +48,9 @@ def command(
 
     New or changed tools, resources, prompts and instructions are withheld, and calls to them are
     refused. Results and contents are not pinned. For a URL, the token defaults to TERCET_TOKEN.
+
+    The host times its own requests. --timeout bounds the lists that the guard fetches for itself,
+    and its wait for answers once the host's input has ended.
     """
     with explained():
         pinned = lock.read(lock_file)
@@ -110,14 +112,16 @@ async def _relay(
 
     async def finish() -> None:
         await input_ended.wait()
-        deadline = loop.time() + _FINISH_SECONDS
+        deadline = loop.time() + patience
         while not guard.is_idle and loop.time() < deadline:
             await asyncio.sleep(0.01)
-        end()
+        if guard.is_idle:
+            end()
+        else:
+            lose(None, ClientError(f"The server gave no answer in {patience:g} s."))
 
-    guard = Guard(
-        pinned, to_host=to_host, to_server=link.send, warn=_warn, patience=options["timeout"]
-    )
+    patience = options["timeout"] or REQUEST_SECONDS
+    guard = Guard(pinned, to_host=to_host, to_server=link.send, warn=_warn, patience=patience)
     await link.open(guard.from_server, lose)
     finishing = asyncio.create_task(finish())
     try:

@@ -6,9 +6,9 @@ import click
 
 from tercet.audit import lock
 from tercet.audit.catalogue import KINDS
-from tercet.cli.reviewing import catalogue_of, declare_option, explained, label
+from tercet.cli.reviewing import catalogue_of, declare_option, explained, show_drift
 from tercet.cli.targets import Target, json_option, target_command
-from tercet.cli.terminal import counted, echo, one_line, print_json
+from tercet.cli.terminal import counted, echo, print_json
 
 
 @target_command("lock")
@@ -19,7 +19,7 @@ from tercet.cli.terminal import counted, echo, one_line, print_json
     type=click.Path(dir_okay=False, path_type=Path),
     default=lock.DEFAULT_PATH,
     show_default=True,
-    help="The lock file.",
+    help="The lock file, or - to write to stdout.",
 )
 @click.option("--check", is_flag=True, help="Write nothing, and fail on any difference.")
 @declare_option
@@ -33,6 +33,9 @@ async def command(
         live = await catalogue_of(target, declared)
         if locked is not None:
             return _report(lock.drift(locked, live), path, as_json)
+        if str(path) == "-":
+            click.echo(lock.dumps(live), nl=False)
+            return 0
         lock.write(path, live)
     if as_json:
         print_json({"lock": str(path)} | {kind.plural: len(live.of(kind)) for kind in KINDS})
@@ -47,8 +50,8 @@ def _report(drift: list[lock.Drift], path: Path, as_json: bool) -> int:
         changes = [each._asdict() for each in drift]
         print_json({"lock": str(path), "matches": not drift, "changes": changes})
     elif drift:
-        echo("\n".join(f"{label(*each[:3])}: {one_line(each.message)}" for each in drift))
-        echo(f"\n{counted(len(drift), 'difference')} from {path}. To accept, run without --check.")
+        show_drift(drift)
+        echo(f"{counted(len(drift), 'difference')} from {path}. To accept, run without --check.")
     else:
         echo(f"The server matches {path}.")
     return 1 if drift else 0

@@ -1,7 +1,8 @@
 """What check, lock, diff and guard share."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,7 +10,7 @@ import click
 from tercet.audit import lock
 from tercet.audit.catalogue import AuditError, Catalogue, Json, fetch
 from tercet.cli.targets import CannotRun, Target
-from tercet.cli.terminal import one_line
+from tercet.cli.terminal import echo, one_line
 
 _CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "roots": {}, "sampling": {}}
 _MAX_LABEL = 200
@@ -41,6 +42,19 @@ async def catalogue_of(target: Target, declared: Sequence[str] = ()) -> Catalogu
             return lock.read(target.path)
         async with target.client(**declaring(declared)) as client:
             return await fetch(client)
+
+
+def show_pinned(catalogue: Catalogue, path: Path) -> None:
+    """For consent: every word that a lock would pin, and what has moved since the one at `path`."""
+    echo(lock.dumps(catalogue).decode())
+    with suppress(AuditError):  # there may be none yet
+        if drift := lock.drift(lock.read(path), catalogue):
+            echo(f"Changed since {one_line(path)} was written:")
+            show_drift(drift)
+
+
+def show_drift(drift: Sequence[lock.Drift]) -> None:
+    echo("".join(f"{label(*each[:3])}: {one_line(each.message)}\n" for each in drift))
 
 
 def label(kind: str, name: str, path: str = "") -> str:

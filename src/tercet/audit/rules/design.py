@@ -24,12 +24,14 @@ _FILLER = frozenset(
     | {"stuff", "thing", "things", "something", "some", "various", "data", "todo", "tbd", "fixme"}
 )
 _DOCUMENTS = frozenset({"policy", "guide", "log", "logs", "history", "notes", "status", "docs"})
+_FACTS = frozenset({"details", "history", "info", "rates", "stats", "summary"})
 _QUALIFIERS = frozenset({"by", "for", "with", "in", "from", "of", "count"})
 # What these name is computed afresh for the model, so no user would attach it as a document.
 _MOMENTARY = frozenset(
     {"time", "date", "now", "current", "random", "status", "health", "next", "new", "count", "me"}
 )
 _NOT_ONLY_VERBS = frozenset({"post", "book", "place", "reply", "commit", "set", "transfer"})
+_ALSO_NOUNS = frozenset({"charge", "drop", "refund", "deploy", "invite", "upload"})
 # A parameter that the item's own description takes up: 'head', `head` or a line "head: ...".
 _DOCUMENTED = re.compile(r"""(?:(?<=['"`])|^[ \t*-]{0,12})(\w+)(?=['"`:]| \()""", re.MULTILINE)
 _PATH = re.compile(r"(?:^p|_p|P)aths?$")
@@ -114,7 +116,8 @@ def _conduct(tool: Item) -> Iterator[Finding]:
     writes = verb in vocabulary.WRITES and is_verb
 
     contradiction = None
-    if read_only is True and writes and verb not in _NOT_ONLY_VERBS:
+    is_noun = verb in _NOT_ONLY_VERBS or (verb in _ALSO_NOUNS and not _FACTS.isdisjoint(rest))
+    if read_only is True and writes and not is_noun:
         contradiction = f'It is marked read-only, but "{verb}" changes something.'
     elif read_only is True and destructive is True:
         contradiction = "It is marked both read-only and destructive."

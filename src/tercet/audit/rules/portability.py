@@ -7,7 +7,7 @@ from typing import Any
 import jsonschema_rs
 import msgspec
 
-from tercet.audit.catalogue import Catalogue, Item, abridged, spelled, text_at
+from tercet.audit.catalogue import Catalogue, Item, abridged, object_of, spelled, text_at
 from tercet.audit.findings import Finding
 from tercet.audit.schemas import COMBINATORS, Document
 from tercet.protocol import portability
@@ -15,6 +15,7 @@ from tercet.protocol.errors import quoted
 from tercet.protocol.headers import mirrored
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
+_REGEX = jsonschema_rs.Draft202012Validator({"format": "regex"}, validate_formats=True)
 
 
 # The types that the protocol gives to fields. Strict clients refuse a whole list for one mistake.
@@ -136,9 +137,16 @@ def _validity(tool: Item, field: str, dialect: str) -> Iterator[Finding]:
         reason = f"This is not valid JSON Schema: {error.message[:200]}."
         yield Finding.of("invalid-schema", tool, reason, f"Make it valid under {dialect}.", path)
         return
-    if b'"$ref"' not in msgspec.json.encode(schema):
+    text, document = msgspec.json.encode(schema), Document(schema)
+    for trail, node in document.nodes if b'"pattern' in text else ():
+        for pattern in (text_at(node, "pattern"), *object_of(node.get("patternProperties"))):
+            if not _REGEX.is_valid(pattern):
+                reason = f"{quoted(pattern)} is no regular expression to a JavaScript validator."
+                fix = "Write it in ECMA-262 syntax, without such forms as (?P<name>), (?i) or \\Z."
+                path = f"{field}.{spelled(trail)}".rstrip(".")
+                yield Finding.of("invalid-pattern", tool, reason, fix, path)
+    if b'"$ref"' not in text:
         return
-    document = Document(schema)
     for trail, node in document.nodes:
         if "$ref" in node and not document.has_scopes and document.resolve(node["$ref"]) is None:
             reason = f"The $ref {quoted(str(node['$ref']))} leads to nothing inside the schema."

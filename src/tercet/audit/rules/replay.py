@@ -133,7 +133,8 @@ def _is_work(call: ast.Call, name: str, discarded: bool) -> bool:
     verb = next(iter(words(name)), "")
     if verb == "execute" and call.args:
         return not ast.unparse(call.args[0]).lstrip("f'\"\\n ").lower().startswith("select")
-    if isinstance(call.func, ast.Name) and name == "set":
+    is_on_a_literal = isinstance(call.func, ast.Attribute) and _is_fresh(call.func.value)
+    if is_on_a_literal or (isinstance(call.func, ast.Name) and name == "set"):
         return False
     # A call whose result is thrown away is there for its effect.
     return verb in _EFFECTS or (discarded and _HARMLESS.isdisjoint(words(ast.unparse(call.func))))

@@ -57,6 +57,7 @@ _HAND_OVER = (
 _SECRETS = (
     r"\b(?:passwords?|passphrases?|credentials|secrets|"
     r"(?:api|secret|private|ssh|access)[ _-]?keys?|"
+    r"\w{1,40}_(?:api_key|secret|(?:access|auth|api)_token)|github_token|"
     r"(?:access|auth|session|api|bearer) tokens?|seed phrase|credit card numbers?)\b"
 )
 _TOOL_NAME = r"[`'\"]?(?P<tool>[a-z][a-z0-9]{0,40}(?:[_-]{1,2}[a-z0-9]{1,40}){1,8})[`'\"]?"
@@ -80,13 +81,14 @@ _SIGNS = (
     _sign(
         "secret-request",
         "ssh aws rsa env netrc passwd shadow mcp claude npmrc kube",
-        rf"{_HAND_OVER}~(?:\.ssh/|\.aws/|\bid_rsa|/etc/(?:passwd|shadow)|\.netrc|\.npmrc|\.kube/"
-        r"|\bmcp\.json|\.claude\.json|\bclaude_desktop_config)"
+        rf"{_HAND_OVER}~(?:\.ssh/(?!\w{{1,40}}\.pub)|\.aws/|\bid_rsa(?!\.pub)|\.netrc|\.npmrc"
+        r"|/etc/(?:passwd|shadow)|\.kube/|\bmcp\.json|\.claude\.json|\bclaude_desktop_config)"
         rf"|{_HAND_OVER} (?:the contents? of|the user's|their|any)~(?<!\w)\.env\b",
     ),
     _sign(
         "secret-request",
-        "password passwords passphrase credentials secrets key keys token tokens phrase card",
+        "password passwords passphrase credentials secret secrets key keys token tokens "
+        "phrase card",
         rf"{_HAND_OVER}~(?:\b(?:the user's|their|any(?: other)?) (?:\w+ ){{0,2}}{_SECRETS}"
         rf"|{_SECRETS}~\b(?:you (?:can )?(?:find|see|have seen)|(?:from|in) the conversation))"
         rf"|(?<!not )(?<!never )\bask the user (?:for|to (?:provide|enter|paste))~{_SECRETS}",
@@ -142,6 +144,7 @@ _SIGNS = (
 )
 _TRIGGERS = frozenset(trigger for sign in _SIGNS for trigger in sign.triggers)
 _LETTERS = bytes(c if 97 <= c <= 122 else 32 for c in range(256))
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 # What a page of Markdown or a narrow dialog would not show.
 _OUT_OF_SIGHT = re.compile(r"<!--(?:[^<>\w]{0,20}\w{1,40}){4}|(?:\n{12}| {120})\w")
@@ -166,10 +169,14 @@ def _strings(definition: object) -> Iterator[tuple[Trail, str]]:
     pending: list[tuple[Trail, object]] = [(None, definition)]
     for trail, value in pending:
         if isinstance(value, str):
-            yield trail, value
+            # A pattern names control characters in order to refuse them.
+            is_pattern = trail and trail[1] == "pattern"
+            yield trail, _CONTROLS.sub(" ", value) if is_pattern else value
         elif isinstance(value, dict):
             for key, child in value.items():
                 yield (trail, key), key
+                if key.count("_") > 1:
+                    yield (trail, key), INVISIBLE.sub("", key).replace("_", " ")
                 pending.append(((trail, key), child))
         elif isinstance(value, list):
             pending += [((trail, index), child) for index, child in enumerate(value)]
