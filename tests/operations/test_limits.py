@@ -82,43 +82,34 @@ async def test_one_callers_unfinished_bodies_cannot_fill_the_memory(default):
     await until(functools.partial(serves, default, "greedy"))
 
 
-async def test_one_callers_large_calls_cannot_fill_the_memory(default):
-    request = http_request(
-        "heavy", "tools/call", {**HOLD, "arguments": {"padding": "x" * 15 * MIB}}
-    )
+async def statuses_while_held(server, requests):
+    """Send each request on a connection that stays open, and is read no further than the status."""
     with contextlib.ExitStack() as stack:
         statuses = []
-        for _ in range(30):
-            connection = stack.enter_context(Socket(default.port))
+        for request in requests:
+            connection = stack.enter_context(Socket(server.port))
             await connection.send(*request)
             statuses.append(await connection.status())
-        assert (statuses[0], statuses[-1]) == (200, 429)
-        assert await serves(default)
+        assert await serves(server)
+    return statuses
 
 
-async def test_one_callers_unread_replies_cannot_fill_the_memory(default):
-    request = http_request("deaf", "tools/call", {"name": "fill", "arguments": {"size": 15 * MIB}})
-    with contextlib.ExitStack() as stack:
-        statuses = []
-        for _ in range(30):
-            connection = stack.enter_context(Socket(default.port))
-            await connection.send(*request)
-            statuses.append(await connection.status())
-        assert (statuses[0], statuses[-1]) == (200, 429)
-        assert await serves(default)
-    await until(functools.partial(serves, default, "deaf"))
+@pytest.mark.parametrize("large", ["calls", "replies"])
+async def test_one_callers_large_calls_or_unread_replies_cannot_fill_the_memory(default, large):
+    params = {
+        "calls": {**HOLD, "arguments": {"padding": "x" * 15 * MIB}},
+        "replies": {"name": "fill", "arguments": {"size": 15 * MIB}},
+    }[large]
+    statuses = await statuses_while_held(default, [http_request(large, "tools/call", params)] * 30)
+    assert (statuses[0], statuses[-1]) == (200, 429)
+    await until(functools.partial(serves, default, large))
 
 
 async def test_all_callers_together_cannot_buffer_more_than_the_limit(tmp_path):
+    params = {**HOLD, "arguments": {"padding": "x" * 1_900_000}}
+    requests = [http_request(caller, "tools/call", params) for caller in "abcde"]
     with plant(tmp_path, buffered_bytes=8 * MIB, message_bytes=2 * MIB) as server:
-        params, statuses = {**HOLD, "arguments": {"padding": "x" * 1_900_000}}, []
-        with contextlib.ExitStack() as stack:
-            for caller in "abcde":
-                connection = stack.enter_context(Socket(server.port))
-                await connection.send(*http_request(caller, "tools/call", params))
-                statuses.append(await connection.status())
-            assert statuses == [200, 200, 200, 200, 503]
-            assert await serves(server)
+        assert await statuses_while_held(server, requests) == [200, 200, 200, 200, 503]
 
 
 @either_era
