@@ -80,6 +80,11 @@ class MCPServer:
         for option, values in lists.items():
             if isinstance(values, str) or not isinstance(values, Collection):
                 raise DefinitionError(f'Server "{name}": {option}= takes a list. Put it in [].')
+        for given, wanted in ((limits or Limits(), Limits), (cache, Cache)):
+            if not isinstance(given, wanted):
+                raise DefinitionError(
+                    f'Server "{name}": {given!r} must be a tercet.{wanted.__name__}.'
+                )
         for layer in middleware:
             try:
                 inspect.signature(layer).bind("ctx", "call_next")

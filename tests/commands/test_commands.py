@@ -1,13 +1,14 @@
 import json
 import shlex
 import shutil
+import subprocess
 import sys
 
 import pytest
 
 from tests.client.unruly import HOSTILE
 from tests.commands.running import KITCHEN, tercet, unruly
-from tests.support import TERCET, free_port, node_module, program, serving
+from tests.support import ROOT, TERCET, free_port, node_module, program, serving
 
 GUARDED = """
 from tercet import APIKeys, Caller, Context, MCPServer
@@ -196,3 +197,11 @@ def test_the_commands_work_on_the_reference_server():
     assert "is 3.5" in tercet("call", "get-sum", "a=1", "b=2.5", *server).stdout
     assert "Resource 1" in tercet("read", "demo://resource/dynamic/text/1", *server).stdout
     assert "Oslo" in tercet("prompt", "args-prompt", "city=Oslo", *server).stdout
+
+
+def test_a_lock_may_come_through_a_pipe():
+    lock = (ROOT / "examples" / "weather" / "tercet.lock.json").read_text(encoding="utf-8")
+    done = subprocess.run(
+        [*TERCET, "inspect", "/dev/stdin"], input=lock, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "get_alerts" in done.stdout

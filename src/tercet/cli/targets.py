@@ -56,7 +56,8 @@ class Target:
         if is_url(given):
             return cls("url", given, **options)
         source = re.fullmatch(r"(.+\.py)(:[\w.]+)?|[\w.]+:[\w.]+", given, re.IGNORECASE)
-        exists = os.path.isfile(source[1] if source and source[1] else given)
+        path = source[1] if source and source[1] else given
+        exists = os.path.exists(path) and not os.path.isdir(path)  # a pipe may hold a lock
         if not exists and len(words := given.split()) > 1 and shutil.which(words[0]):
             return cls("command", given, split_command(given), **options)
         if re.fullmatch(r"[\w.]+:\d+(/.*)?", given):

@@ -30,7 +30,7 @@ def _print_to_stderr(line: str) -> None:
 
 def _advice(program: str) -> str:
     if re.search(r"\.py(:\w+)?$", program):
-        return f' To run a Python file, give the command ["tercet", "run", {quoted(program)}].'
+        return f" To run a Python file, give the command: tercet run {quoted(program)}"
     return " A URL starts with http:// or https://." if re.match(r"[\w.-]+:\d", program) else ""
 
 

@@ -76,8 +76,8 @@ async def stream(session: Session, ctx: Context) -> bytes:
     has_streamed = (ctx.caller.owner, f"streamed/{session.nonce}")
 
     @functools.cache
-    def leave_mark() -> None:
-        runtime.spawn(runtime.state.put(*has_streamed, b"yes", SESSION_SECONDS))
+    def leave_mark() -> asyncio.Task[None]:
+        return runtime.spawn(runtime.state.put(*has_streamed, b"yes", SESSION_SECONDS))
 
     with Feed(runtime, channel, {}) as feed:
 
@@ -102,7 +102,7 @@ async def stream(session: Session, ctx: Context) -> bytes:
                 await runtime.state.swap(*_address(session, ctx), stored, stored, SESSION_SECONDS)
             if len(feed):
                 await hub.publish(topic, own_id)
-                leave_mark()
+                await leave_mark()
             channel.open_stream()
             if is_reconnecting:  # nobody was listening between the last stream and this one
                 feed.report_everything()

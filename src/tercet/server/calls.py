@@ -17,7 +17,7 @@ from tercet.protocol import wire
 from tercet.protocol.errors import MCPError, Refusal, ResourceNotFoundError, ToolError
 from tercet.server.context import Context
 from tercet.server.failures import RoundEnded, explain, sendable
-from tercet.server.items import Item
+from tercet.server.items import InsufficientScope, Item
 from tercet.server.tools import KEY_ARGUMENT, Tool
 from tercet.state.errors import Mismatch, StoreError
 from tercet.state.ledger import Claim, Record
@@ -35,7 +35,7 @@ _UUID = re.compile(r"[0-9a-f]{8}-?([0-9a-f]{4}-?){3}[0-9a-f]{12}", re.IGNORECASE
 
 
 class _Outcome(Struct, omit_defaults=True):
-    """How a claimed call ended. One field is set. This is a stored format."""
+    """How a claimed call ended. One of the first five fields is set. This is a stored format."""
 
     result: Raw = wire.ABSENT
     tool_error: str | None = None
@@ -43,6 +43,8 @@ class _Outcome(Struct, omit_defaults=True):
     not_found: str | None = None
     continued_as: str | None = None
     """A keyed body stopped to ask a question, and goes on under this call id."""
+    scopes: list[str] = []
+    """What the body needed of the caller's token, and so what a replay needs too."""
 
 
 class _Declined(ToolError):
@@ -109,7 +111,7 @@ class _Call:
             entry = await self._claim_key(f"key/{self._item.key}/{key}")
             if isinstance(entry, Claim):
                 return await self._run_under(entry, keep_if_asked=True)
-            if call_id := _read(entry).continued_as:
+            if call_id := self._read(entry).continued_as:
                 rounds.id, rounds.has_left_key = call_id, True
         if entry is None or rounds.has_left_key:
             entry = await self._claim(f"call/{rounds.id}", KEY_SECONDS)
@@ -120,7 +122,7 @@ class _Call:
         return await self._replay(entry)
 
     async def _refuse_if_stale(self, record: Record) -> None:
-        result = bytes(_read(record).result)
+        result = bytes(self._read(record).result)
         ended, status = record.at, "completed" if result else "failed"
         if result.startswith(_TASK):
             from tercet.server.tasks import ending
@@ -194,20 +196,20 @@ class _Call:
             is_asking = isinstance(failure, RoundEnded) or failure is rounds.refusal
             if is_asking and keep_if_asked:
                 rounds.has_left_key = True
-                await _settle(claim, _Outcome(continued_as=rounds.id))
+                await _settle(ctx, claim, _Outcome(continued_as=rounds.id))
             elif not is_asking and (ctx._began or isinstance(failure, _Declined)):
-                await _settle(claim, _failed(failure))
+                await _settle(ctx, claim, _failed(failure))
             else:
                 await claim.release()
             raise failure from None
         except asyncio.CancelledError:  # the server is stopping
             await (claim.abandon() if ctx._began else claim.release())
             raise
-        await _settle(claim, _Outcome(result=Raw(result)))
+        await _settle(ctx, claim, _Outcome(result=Raw(result)))
         return result
 
     async def _replay(self, record: Record) -> bytes:
-        outcome = _read(record)
+        outcome = self._read(record)
         if outcome.tool_error is not None:
             raise ToolError(outcome.tool_error)
         if outcome.not_found is not None:
@@ -221,22 +223,30 @@ class _Call:
             return await replay_task(self._ctx, result)
         return result
 
-
-def _read(record: Record) -> _Outcome:
-    return msgspec.json.decode(record.result, type=_Outcome)
+    def _read(self, record: Record) -> _Outcome:
+        outcome = msgspec.json.decode(record.result, type=_Outcome)
+        if not self._ctx.caller.holds(scopes := frozenset(outcome.scopes)):
+            raise InsufficientScope("This call's recorded result", scopes)
+        return outcome
 
 
 def _failed(failure: BaseException) -> _Outcome:
     text = sendable(str(failure))
     if isinstance(failure, ResourceNotFoundError):
         return _Outcome(not_found=text)
+    if isinstance(failure, Refusal):  # which invites a retry, and this record is what that finds
+        return _Outcome(
+            tool_error=f"This call began earlier and was stopped: {text} It is not run again. "
+            "Check what it did, then make a new call, with a new key if it takes one."
+        )
     if isinstance(failure, MCPError):
         with contextlib.suppress(TypeError, ValueError):
             return _Outcome(error=msgspec.json.decode(wire.encode(failure.to_wire())))
     return _Outcome(tool_error=text)
 
 
-async def _settle(claim: Claim, outcome: _Outcome) -> None:
+async def _settle(ctx: Context, claim: Claim, outcome: _Outcome) -> None:
+    outcome.scopes = sorted(ctx._scopes_used)
     # The effect has happened, so the caller is told of it even if the store is down. The claim
     # stays in place meanwhile, and no retry can run.
     with contextlib.suppress(StoreError):

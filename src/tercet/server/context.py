@@ -55,6 +55,7 @@ class Context:
     _route: Route | None = None
     _job: Job | None = None
     _began = False
+    _scopes_used: frozenset[str] = frozenset()
     _rounds_so_far: Rounds | None = None
     _find_log_level: Callable[[], Awaitable[str]] | None = None
 
@@ -289,6 +290,12 @@ class Context:
         if self._parent is not None:
             return self._parent._is_waiting
         return self._rounds_so_far is not None and bool(self._rounds_so_far.unanswered)
+
+    def _use_scopes(self, scopes: frozenset[str]) -> None:
+        """What is made from a scoped item is as secret as that item, wherever it is kept."""
+        self._scopes_used |= scopes
+        if self._parent is not None:
+            self._parent._use_scopes(scopes)
 
     def _ask_own_server(self, method: str, **params: Any) -> Awaitable[bytes]:
         """Make a request as this caller, by the path that the client's own would take."""

@@ -29,6 +29,8 @@ Route: TypeAlias = Callable[[Context], Awaitable[bytes]]
 
 LISTEN = "subscriptions/listen"
 
+# A caller whose tasks fill its share of calls must still be able to watch and cancel them.
+_NOT_CALLS = frozenset((LISTEN, "tasks/get", "tasks/update", "tasks/cancel"))
 _MOST_TO_COMPARE = 200
 _SENDABLE_RESERVED_CODES = (
     errors.HEADER_MISMATCH,
@@ -107,7 +109,7 @@ def dispatcher(runtime: Runtime, *, log_calls: bool = False) -> Route:
         account = ctx._channel.account
         if account is not None:
             pace.spend(account)
-        slots = streams if ctx.method == LISTEN else calls
+        slots = streams if ctx.method in _NOT_CALLS else calls
         slots.take(account)
         CURRENT.set(ctx)
         try:

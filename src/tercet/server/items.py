@@ -108,9 +108,11 @@ class Item:
 
     def serve(self, ctx: Context, given: Any) -> Awaitable[bytes]:
         """The one door to an item's function, and so the one place where scopes are checked."""
-        if self.scopes and not ctx.caller.holds(self.scopes):
-            raise InsufficientScope(self.label, self.scopes)
         ctx._item = self
+        if self.scopes:
+            if not ctx.caller.holds(self.scopes):
+                raise InsufficientScope(self.label, self.scopes)
+            ctx._use_scopes(self.scopes)
         if self.home.middleware:
             return chain(self.home.middleware, lambda ctx: self._respond(ctx, given))(ctx)
         return self._respond(ctx, given)

@@ -66,8 +66,9 @@ class Resource(Item):
             )
         self.name = home.prefix + (self.typed("name", str) or name_of(fn) or uri)
         self.arguments = Arguments(self.handler.signature)
-        self._cache = self.typed("cache", Cache, NO_CACHE)
-        self._hints = wire.encode(self._cache.hints(varies=bool(self.scopes)))[1:-1]
+        cache = self.typed("cache", Cache, NO_CACHE)
+        self._hints = wire.encode(cache.hints(varies=False))[1:-1]
+        self._private_hints = wire.encode(cache.hints(varies=True))[1:-1]
 
         returns = self.handler.signature.returns
         self._mime_type = self.typed("mime_type", str) or _usual_mime_type(returns)
@@ -103,8 +104,9 @@ class Resource(Item):
             contents = wire.encode(self._contents(uri, value))
         except Exception as error:
             raise self.wrong_result(ctx, error) from None
-        # What the user's answers shaped is theirs alone.
-        hints = self._hints if ctx._rounds_so_far is None else b'"ttlMs":0,"cacheScope":"private"'
+        hints = self._private_hints if ctx._scopes_used else self._hints
+        if ctx._rounds_so_far is not None:  # shaped by the user's answers
+            hints = b'"ttlMs":0,"cacheScope":"private"'
         return b'%b%b,"contents":%b}' % (ctx._runtime.stamp, hints, contents)
 
     async def curated(self, ctx: Context) -> list[tuple[str, bytes]]:

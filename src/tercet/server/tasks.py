@@ -253,7 +253,7 @@ class Job:
         async with self._accepting:
             if not self.is_accepted:
                 await self._runtime.hub.join()
-                record = await self._task.create(self._tool.scopes)
+                record = await self._task.create(self._ctx._scopes_used)
                 self._accepted.set_result(self._task.describe(record, resultType="task"))
                 self._runtime.spawn(self._supervise())
 
@@ -281,6 +281,7 @@ class Job:
 
         def wait_for_input(record: _Record) -> None:
             record.status, record.answers = "input_required", {}
+            record.scopes = sorted(self._ctx._scopes_used)
             record.questions = {key + suffix: asked for key, asked in rounds.unanswered.items()}
 
         await self._task.change(wait_for_input)
@@ -343,6 +344,7 @@ class Job:
     async def _conclude(self, result: bytes | None, error: dict[str, Any]) -> bool:
         def conclude(record: _Record) -> None:
             record.questions, record.answers = {}, {}
+            record.scopes = sorted(self._ctx._scopes_used)
             if result is None:
                 record.fail(error)
             else:

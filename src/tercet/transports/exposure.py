@@ -61,7 +61,7 @@ class Exposure:
                 f"{server} has scopes, which nobody can hold under NoAuth. "
                 "Give it auth=JWTAuth(...) or APIKeys(...), or remove the scopes."
             )
-        keeps_state = any(item.keyed or item.confirm or item.task for item in registry) or any(
+        keeps_state = any(item.is_stateful for item in registry) or any(
             member.declares_handles for member in registry.family()
         )
         store = registry.runtime.store_url
@@ -103,8 +103,9 @@ class Exposure:
         # Another port is another program, and a name that is not loopback may have been rebound.
         is_own = _is_local("::1", host) and _is_same_port(origin, (host or b"").decode())
         if origin not in self._origins and not is_own:
+            fix = "Serve the page from one that is" if origin == "null" else "List it"
             raise Refusal(
-                403, f"The origin {quoted(origin)} is not allowed. List it in allowed_origins=."
+                403, f"The origin {quoted(origin)} is not allowed. {fix} in allowed_origins=."
             )
         return (
             (b"access-control-allow-origin", sent),

@@ -18,6 +18,7 @@ from uvicorn.loops.auto import auto_loop_factory
 from uvicorn.supervisors import Multiprocess
 
 from tercet.protocol.errors import DefinitionError
+from tercet.server.failures import logger
 from tercet.transports.connection import Connection
 from tercet.transports.http import HttpApp
 from tercet.transports.process import run_to_end, unstoppable
@@ -42,6 +43,7 @@ def serve(
     options: dict[str, Any] = {
         "ssl_certfile": tls_cert,
         "ssl_keyfile": tls_key,
+        "ssl_keyfile_password": "none",  # or an encrypted key would prompt, in every worker
         "interface": "asgi3",
         "lifespan": "on",
         "http": Connection,
@@ -112,6 +114,15 @@ class _Server(uvicorn.Server):
 
 
 class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        before = list(self.processes)
+        super().keep_subprocess_alive()
+        for worker in before:
+            if worker not in self.processes:
+                logger.warning(
+                    "Worker %s ended with status %s, and was replaced.", worker.pid, worker.exitcode
+                )
+
     def join_all(self) -> None:
         time.sleep(self.config.timeout_lame_duck / 2)
         for listener in self.sockets:
