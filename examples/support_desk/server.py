@@ -56,7 +56,7 @@ mcp = MCPServer(
 
 
 def callers_desk(ctx: Context) -> Desk:
-    if ctx.caller.issuer == "tercet:local" or not ISSUER:  # the local user has the database anyway
+    if ctx.caller.is_local or not ISSUER:  # the local user has the database anyway
         return Desk(DATABASE, agent="Support", team=None)
     claims = ctx.caller.claims
     return Desk(

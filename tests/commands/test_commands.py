@@ -39,7 +39,7 @@ def test_every_form_of_target_reaches_the_server(tmp_path):
         (["inspect", "absent.py"], 'no file "absent.py"'),
         (["inspect", "localhost:8000/mcp"], "Start it with http://"),
         (["inspect", "--", "no-such-program-here"], "Cannot start"),
-        (["inspect", "--", "notes.py"], '["tercet", "run", "notes.py"]'),
+        (["inspect", "--", "notes.py"], 'tercet run "notes.py"'),
         (["inspect", "--", "127.0.0.1:8000/mcp"], "starts with http://"),
         (["inspect", "--"], "command after --"),
         (["inspect", KITCHEN, "absent"], 'nothing named "absent"'),

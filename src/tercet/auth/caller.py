@@ -29,6 +29,11 @@ class Caller:
         self.owner = f"{len(issuer)}:{issuer}:{subject}"
         """What this caller's state is filed under. The length keeps two pairs from colliding."""
 
+    @property
+    def is_local(self) -> bool:
+        """Whether this is whoever started the process, on stdio or loopback, with no token."""
+        return self.owner == LOCAL_USER.owner
+
     def holds(self, scopes: frozenset[str]) -> bool:
         """Whether every scope is granted, itself or by a broader one ("a:*" for "a:b")."""
         return scopes <= self.scopes or all(map(self._holds, scopes))
