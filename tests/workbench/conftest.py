@@ -55,7 +55,8 @@ class Dev:
 
     def printed(self, pattern):
         eventually(lambda: re.search(pattern, self.log) or self.process.poll() is not None)
-        assert (found := re.search(pattern, self.log)), self.log
+        found = re.search(pattern, self.log)
+        assert found, self.log
         return found
 
     def edit(self, name, old, new):
@@ -65,7 +66,8 @@ class Dev:
             return len(re.findall("^(?:Ready|Failed) ", self.log, re.MULTILINE))
 
         before, file = eventually(starts), self.folder / name
-        assert old in (source := file.read_text("utf-8"))
+        source = file.read_text("utf-8")
+        assert old in source
         file.with_suffix(".new").write_text(source.replace(old, new), "utf-8")
         file.with_suffix(".new").replace(file)
         eventually(lambda: starts() > before)

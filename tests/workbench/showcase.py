@@ -94,7 +94,7 @@ def refuse(size: int = 0) -> str:
 @mcp.tool(read_only=True)
 def break_protocol() -> str:
     """Fail with a JSON-RPC error."""
-    raise MCPError(-32050, "The line is down.", {"hint": "hidden from the model"})
+    raise MCPError(4001, "The line is down.", {"hint": "hidden from the model"})
 
 
 @mcp.tool(read_only=True)

@@ -19,6 +19,7 @@ from tercet.client.client import Client
 from tercet.client.errors import ClientError, Disconnected
 from tercet.client.opening import ERAS
 from tercet.protocol.errors import MCPError
+from tercet.protocol.revisions import MODERN
 from tercet.workbench import watch
 from tercet.workbench.child import Notes
 from tercet.workbench.feed import Feed
@@ -54,6 +55,7 @@ class Bench:
         self._can_compare = False
         self._watched: set[Path] = set()
         self._watcher: asyncio.Task[None] | None = None
+        self._started_at = time.time()
         self._logged: deque[str] = deque(maxlen=_LAST_WORDS)
 
     @property
@@ -90,7 +92,7 @@ class Bench:
         async with asyncio.TaskGroup() as self._group:
             self._watch()
             while True:
-                self.replaced = asyncio.Event()
+                self.replaced, self._started_at = asyncio.Event(), time.time()
                 saved, self._saved = sorted(self._saved), set()
                 watch.forget_bytecode(saved)
                 life = self._group.create_task(self._live(saved))
@@ -160,20 +162,26 @@ class Bench:
         self.catalogue, self._can_compare = catalogue, True
 
     async def _follow_lists(self, client: Client, seen: Seen) -> None:
-        if any(object_of(offer).get("listChanged") for offer in client.capabilities.values()):
-            try:
-                async with client.listen(lists=True) as events:
-                    async for _ in events:
-                        await self._show(await fetch(client), seen, "The server changed its lists")
-            except Disconnected:
-                raise
-            except (ClientError, MCPError) as error:
+        """Listening is also how we hear that a server has exited while no call was waiting."""
+        offers = map(object_of, client.capabilities.values())
+        has_news = any(offer.get("listChanged") for offer in offers)
+        if not has_news and self.subject.kind != "source" and client.protocol_version == MODERN:
+            return  # it may not know how to listen
+        try:
+            async with client.listen(lists=True) as events:
+                async for _ in events:
+                    await self._show(await fetch(client), seen, "The server changed its lists")
+        except Disconnected:
+            raise
+        except (ClientError, MCPError) as error:
+            if has_news:
                 self._log(f"The workbench no longer hears of list changes: {error}")
 
     def _watch(self) -> None:
-        async def reload_on_saves() -> None:
+        async def reload_on_saves(folders: set[Path]) -> None:
             try:
-                async for files in watch.saves(self.subject, self._watched):
+                async for files in watch.saves(self.subject, folders, self._started_at):
+                    self._watched -= set(files)  # a folder that was replaced needs a new watch
                     self.reload(saved=files)
             except OSError as error:
                 self._watched = set()
@@ -182,10 +190,10 @@ class Bench:
         # A failed import names its files only in the traceback.
         imported = [*self.notes.imported, *watch.in_traceback(self._logged if self.problem else ())]
         if (folders := watch.folders(self.subject, imported)) - self._watched:
-            previous, self._watched = self._watcher, folders
-            self._watcher = self._group.create_task(reload_on_saves())
-            if previous:
-                previous.cancel()
+            if self._watcher:
+                self._watcher.cancel()
+            self._watched = set(folders)
+            self._watcher = self._group.create_task(reload_on_saves(folders))
 
     def _log(self, line: str) -> None:
         self._logged.append(line)
@@ -193,8 +201,9 @@ class Bench:
         self._on_stderr(line)
 
     def _fail(self, problem: str) -> None:
-        self._client, self.problem = None, problem
-        self._settle("failed")
+        if not self.problem:
+            self._client, self.problem = None, problem
+            self._settle("failed")
 
     def _settle(self, status: str) -> None:
         if not self.replaced.is_set():  # or it is out of date already

@@ -5,12 +5,14 @@ The markers in the text are the host's own. It saves some content to a file, sho
 
 from collections.abc import Iterator, Sequence
 
+import jsonschema_rs
 from msgspec import Struct
 
 from tercet.audit.catalogue import Item, Json, list_of, object_of, text_at
 from tercet.audit.changes import shown
 from tercet.audit.cost import estimate
 from tercet.audit.findings import Finding
+from tercet.audit.schemas import Document
 from tercet.protocol import portability
 from tercet.protocol.portability import ERROR_TEXT_KEPT, MAX_ERROR_TEXT, MAX_INLINE_RESULT
 
@@ -74,10 +76,11 @@ def of_result(server: str, tool: Item, result: Json, *, is_modern: bool) -> Read
     channel, notes = "content", []
     if "structuredContent" in result:
         channel = "structuredContent"
-        if texts:
-            notes.append("Text blocks are dropped when there is structuredContent.")
+        compact = shown(result["structuredContent"])
+        if any(text != compact for text in texts):
+            notes.append("The host drops the text blocks when there is structuredContent.")
         blocks = [block for block in blocks if block.get("type") != "text"]
-        blocks.append({"type": "text", "text": shown(result["structuredContent"])})
+        blocks.append({"type": "text", "text": compact})
     parts = [part for block in blocks for part in _parts(server, block)]
     text = "\n".join(part for part in parts if isinstance(part, str))
     limit = _inline_limit(tool)
@@ -126,11 +129,11 @@ def _refusal(tool: Item, result: Json, is_modern: bool) -> str | None:
 
 
 def _mismatch(schema: Json, value: object) -> str | None:
-    import jsonschema_rs
-
     def refuse(uri: str) -> Json:
         raise LookupError("no host fetches a $ref")
 
+    if (document := Document(schema)).has_scopes or document.cycle():
+        return None  # validation might never end
     try:
         jsonschema_rs.validator_for(schema, validate_formats=True, retriever=refuse).validate(value)
     except (ValueError, jsonschema_rs.ReferencingError) as error:

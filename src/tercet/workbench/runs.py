@@ -22,7 +22,7 @@ MAX_KEPT = 100
 
 
 class Ask(Struct, frozen=True):
-    """An item and its arguments, which stay text in the page so that no digit is rounded."""
+    """An item and its arguments, which stay text in the page so that no integer is rounded."""
 
     key: str
     kind: Literal["tool", "resource", "template", "prompt"]
@@ -132,7 +132,7 @@ class Runs:
             reading = model.of_error(error.message, "message") if run.ask.kind == "tool" else None
             raw = shown(error.to_wire())
             return {"status": "protocol_error", "raw": raw, "model": reading}
-        except ClientError as error:
+        except (ClientError, ValueError, RecursionError) as error:
             if isinstance(error, Disconnected):
                 bench.lose(client, error)
             return {"status": "failed", "message": str(error)}

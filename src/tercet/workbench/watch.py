@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from importlib.util import cache_from_source
 from pathlib import Path
@@ -14,6 +15,7 @@ from tercet.workbench.subject import Subject
 
 MAX_FOLDERS = 1_000
 
+_TURN_MS = 100  # the watching thread can be stopped only between turns
 _SCRIPTS = frozenset({".py", ".js", ".mjs", ".cjs", ".ts", ".mts"})
 
 
@@ -28,8 +30,8 @@ def folders(subject: Subject, imported: Iterable[str] = ()) -> set[Path]:
     return {folder for folder in (*near, *(Path(f).parent for f in imported)) if folder.is_dir()}
 
 
-async def saves(subject: Subject, watched: set[Path]) -> AsyncIterator[list[Path]]:
-    """The files of each save."""
+async def saves(subject: Subject, watched: set[Path], since: float) -> AsyncIterator[list[Path]]:
+    """The files of each save, those between `since` and the start of the watch included."""
     named = set(subject.files)
     suffixes = {".py"} if subject.kind == "source" else {file.suffix for file in named} & _SCRIPTS
 
@@ -37,13 +39,27 @@ async def saves(subject: Subject, watched: set[Path]) -> AsyncIterator[list[Path
         path = Path(name)
         if subject.kind == "lock":
             return path in named
+        if path in watched:
+            return change != watchfiles.Change.modified
         is_source = path.suffix in suffixes or path.name == "pyproject.toml"
         return is_source and not path.name.startswith(".")  # an editor's lock or swap file
 
+    is_first = True
     async for changes in watchfiles.awatch(
-        *watched, watch_filter=matters, recursive=False, ignore_permission_denied=True
+        *watched,
+        watch_filter=matters,
+        recursive=False,
+        ignore_permission_denied=True,
+        rust_timeout=_TURN_MS,
+        yield_on_timeout=True,
     ):
-        yield sorted({Path(name) for _, name in changes})
+        names = {name for _, name in changes}
+        if is_first:
+            missed = _written(watched, since)
+            names |= {name for name in missed if matters(watchfiles.Change.modified, name)}
+            is_first = False
+        if names:
+            yield sorted(map(Path, names))
 
 
 def in_traceback(lines: Iterable[str]) -> list[str]:
@@ -67,3 +83,13 @@ def _within(root: Path) -> Iterator[Path]:
         ignored = watchfiles.DefaultFilter.ignore_dirs
         children[:] = [each for each in children if each[0] != "." and each not in ignored]
         yield Path(folder)
+
+
+def _written(watched: set[Path], since: float) -> Iterator[str]:
+    for folder in watched:
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            yield from (
+                e.path
+                for e in entries
+                if since < e.stat(follow_symlinks=False).st_mtime <= time.time()
+            )

@@ -32,6 +32,14 @@ const handlers = {
   },
 };
 
+function handle(event) {
+  try {
+    handlers[event.topic](event);
+  } catch (error) {
+    reportError(error); // and the next event still gets its turn
+  }
+}
+
 function showStatus(event) {
   const { status, kind, version } = event;
   const ready = kind === "lock" ? "Lock file" : `Connected · ${version}`;
@@ -41,14 +49,20 @@ function showStatus(event) {
   $("host-url").hidden = !hostUrl;
   $("era-switch").hidden = kind === "lock";
   if (!$("era").length) {
-    fill($("era"), event.eras.map((era) => h("option", { value: era }, ERA_NAMES[era] ?? era)));
+    fill(
+      $("era"),
+      event.eras.map((era) => h("option", { value: era }, ERA_NAMES[era] ?? era)),
+    );
   }
   $("era").value = event.era;
   detail.setServer(event);
   const next = event.isWatching ? "It starts again when you save." : "Press Reload to try again.";
   if (status === "failed") showFailure(event.problem, next, event.log);
   if (status === "ready") $("failure").hidden = true;
-  fill($("vacant"), status === "failed" ? empty("No catalogue yet") : empty("Starting", event.target));
+  fill(
+    $("vacant"),
+    status === "failed" ? empty("No catalogue yet") : empty("Starting", event.target),
+  );
 }
 
 function setStatus(status, label) {
@@ -116,7 +130,7 @@ setTheme(localStorage.getItem("theme") ?? "");
 follow({
   onConnect: dock.clear,
   onEvents(events) {
-    dock.keepingUp(() => events.forEach((event) => handlers[event.topic](event)));
+    dock.keepingUp(() => events.forEach(handle));
   },
   onLoss() {
     setStatus("failed", "Disconnected");

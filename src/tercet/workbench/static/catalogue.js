@@ -63,8 +63,13 @@ function about({ server, instructions, items, caveat, ...catalogue }) {
   const all = [...catalogue.findings, ...items.flatMap((item) => item.findings)];
   const verdict = all.length ? severities(all, counted) : chip("No findings", "good");
   return [
-    h("div.headline", h("h1", text(server.title || server.name)), h("span.marks", { title: caveat }, verdict)),
-    instructions && h("p.instructions", { tabindex: 0 }, h("span.eyebrow", "Instructions"), instructions),
+    h(
+      "div.headline",
+      h("h1", text(server.title || server.name)),
+      h("span.marks", { title: caveat }, verdict),
+    ),
+    instructions &&
+      h("p.instructions", { tabindex: 0 }, h("span.eyebrow", "Instructions"), instructions),
     findings(catalogue.findings),
   ];
 }
@@ -72,7 +77,10 @@ function about({ server, instructions, items, caveat, ...catalogue }) {
 function severities(found, word) {
   return ["error", "warning"].map((severity) => {
     const rules = found.filter((each) => each.severity === severity).map((each) => each.rule);
-    return rules.length && chip(word(rules.length, severity), severity, [...new Set(rules)].join(", "));
+    return (
+      rules.length &&
+      chip(word(rules.length, severity), `${severity}.flagged`, [...new Set(rules)].join(", "))
+    );
   });
 }
 
@@ -90,7 +98,9 @@ function contextBar({ instructionTokens }) {
   };
   const segments = parts.flatMap(({ tone, items }) => {
     const ranked = items.toSorted((a, b) => b.tokens - a.tokens);
-    const large = ranked.filter((item) => item.tokens * MAX_SEGMENTS * 5 >= total).slice(0, MAX_SEGMENTS);
+    const large = ranked
+      .filter((item) => item.tokens * MAX_SEGMENTS * 5 >= total)
+      .slice(0, MAX_SEGMENTS);
     const rest = ranked.slice(large.length);
     if (rest.length) large.push({ name: counted(rest.length, "smaller item"), tokens: sum(rest) });
     return large.map((item) => segment(tone, item));
@@ -98,7 +108,10 @@ function contextBar({ instructionTokens }) {
   return [
     h("p", h("span.eyebrow", "Context"), h("span", h("b", `~${number(total)}`), " tokens")),
     h("div.bar", { "aria-hidden": "true" }, segments),
-    h("ul.legend", parts.map((part) => h(`li.${part.tone}`, part.title, h("b", number(part.tokens))))),
+    h(
+      "ul.legend",
+      parts.map((part) => h(`li.${part.tone}`, part.title, h("b", number(part.tokens)))),
+    ),
   ];
 }
 
@@ -127,13 +140,15 @@ function search() {
   const words = $("search").value.toLowerCase().split(/\s+/).filter(Boolean);
   for (const { title, items, count, list } of groups) {
     const found = items.filter((item) => words.every((word) => item.words.includes(word)));
+    list.parentNode.classList.toggle("bare", !items.length);
     const more = found.length - MAX_ROWS;
     fill(count, words.length && `${number(found.length)} of `, number(items.length));
     fill(
       list,
       found.slice(0, MAX_ROWS).map(row),
       more > 0 && h("p.note", `${number(more)} more. Search to reach them.`),
-      !found.length && h("p.note", items.length ? "Nothing matches." : `No ${title.toLowerCase()}.`),
+      !found.length &&
+        h("p.note", items.length ? "Nothing matches." : `No ${title.toLowerCase()}.`),
     );
   }
   moveCursor($("columns").querySelector(".row"));

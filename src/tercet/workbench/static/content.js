@@ -51,9 +51,9 @@ export function prose(source, style = "prose") {
   return element;
 }
 
-export const textOrJson = (source) => (isJson(source) ? json(source) : prose(source));
+const textOrJson = (source, style) => (isJson(source) ? json(source) : prose(source, style));
 
-export const labelled = (label, ...children) => h("div.block", h("div.label", label), children);
+const labelled = (label, ...children) => h("div.block", h("div.label", label), children);
 
 export function block(sent) {
   const { type, data, mimeType, uri, name, description, resource } = object(sent);
@@ -61,12 +61,15 @@ export function block(sent) {
   if (type === "image" || type === "audio") return labelled(text(mimeType), media(mimeType, data));
   if (type === "resource") return contents(resource);
   if (type !== "resource_link") return json(JSON.stringify(sent ?? null));
-  return labelled(["Link · ", text(uri)], prose([name, description].map(text).filter(Boolean).join(": ")));
+  return labelled(
+    ["Link · ", text(uri)],
+    prose([name, description].map(text).filter(Boolean).join(": ")),
+  );
 }
 
-export function contents(sent) {
+function contents(sent) {
   const { uri, mimeType, blob } = object(sent);
-  const body = blob === undefined ? textOrJson(text(sent?.text)) : media(mimeType, blob);
+  const body = blob === undefined ? textOrJson(text(sent?.text), "code") : media(mimeType, blob);
   return labelled([text(uri), mimeType && ` · ${text(mimeType)}`], body);
 }
 
@@ -75,7 +78,8 @@ function media(mimeType, data) {
   const [, kind] = /^(image|audio)\/[\w.+-]+$/.exec(text(mimeType)) ?? [];
   const size = bytes(Math.floor((text(data).replaceAll("=", "").length * 3) / 4));
   const src = `data:${text(mimeType)};base64,${text(data)}`;
-  const onerror = (event) => event.target.replaceWith(h("p.note", `${size} that the browser cannot read.`));
+  const onerror = (event) =>
+    event.target.replaceWith(h("p.note", `${size} that the browser cannot read.`));
   if (kind === "image") return h("img.media", { src, onerror, alt: `An image of ${size}` });
   if (kind === "audio") return h("audio", { src, onerror, controls: true });
   return h("p.note", `${size} of binary data.`);
@@ -94,7 +98,9 @@ export function outcome({ status, raw, structured, message }) {
     blocks.map(block),
     structured && labelled("structuredContent", json(structured)),
     list(result.contents).map(contents),
-    list(result.messages).map((each) => h("div.message", chip(text(each.role)), block(each.content))),
+    list(result.messages).map((each) =>
+      h("div.message", chip(text(each.role)), block(each.content)),
+    ),
   ].flat();
   if (status === "tool_error") return notice(status, "Tool error", parts);
   return parts.some(Boolean) ? parts : h("p.note", "No content.");
@@ -105,12 +111,24 @@ const notice = (tone, title, ...children) => h(`div.notice.${tone}`, h("strong",
 const notes = (lines) => lines.map((line) => h("p.note", line));
 
 function modelCard(title, marks, ...children) {
-  const heading = h("header", h("h3", "What the model sees"), h("span.aside", title), h("span.spring"), marks);
-  return h("section.card.model", { "aria-label": `What the model sees: ${title}` }, heading, h("div.body", children));
+  const heading = h(
+    "header",
+    h("h3", "What the model sees"),
+    h("span.aside", title),
+    h("span.spring"),
+    marks,
+  );
+  return h(
+    "section.card.model",
+    { "aria-label": `What the model sees: ${title}` },
+    heading,
+    h("div.body", children),
+  );
 }
 
 export function modelOfDefinition({ name, description, schema, dropped, notes: remarks }) {
-  if (dropped) return modelCard("definition", null, notice("protocol_error", "Nothing", prose(dropped)));
+  if (dropped)
+    return modelCard("definition", null, notice("protocol_error", "Nothing", prose(dropped)));
   return modelCard(
     "definition",
     null,
@@ -122,18 +140,26 @@ export function modelOfDefinition({ name, description, schema, dropped, notes: r
 }
 
 export function modelOfResult({ channel, parts, tokens, isError, notes: remarks }) {
-  const marks = [isError && chip("is_error", "error"), h("span.aside", `~${counted(tokens, "token")}`)];
+  const marks = [
+    isError && chip("is_error", "error"),
+    h("span.aside", `~${counted(tokens, "token")}`),
+  ];
   const drawn = parts.map((part) => (typeof part === "string" ? prose(part, "code") : block(part)));
-  return modelCard("result", marks, notes(remarks), drawn.length && labelled(`From ${channel}`, drawn));
+  return modelCard(
+    "result",
+    marks,
+    notes(remarks),
+    drawn.length && labelled(`From ${channel}`, drawn),
+  );
 }
 
-export function findings(found) {
+export function findings(found, place) {
   const entry = ({ severity, rule, path, reason, fix, file, line }) =>
     h(
       "li",
       chip(rule, severity, severity),
       h("span", path && h("code", path), path && " ", reason, " ", h("em", fix)),
-      file && h("code.place", `${file}:${line}`),
+      file && `${file}:${line}` !== place && h("code.place", `${file}:${line}`),
     );
   return found.length && h("ul.findings", { "aria-label": "Findings" }, found.map(entry));
 }

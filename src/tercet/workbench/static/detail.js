@@ -1,7 +1,21 @@
 // One item: its arguments and its result, each above the model's view of the same thing.
 
 import * as content from "./content.js";
-import { $, chip, copy, counted, duration, empty, fill, h, isObject, number, object, tabs, text } from "./dom.js";
+import {
+  $,
+  chip,
+  copy,
+  counted,
+  duration,
+  empty,
+  fill,
+  h,
+  isObject,
+  number,
+  object,
+  tabs,
+  text,
+} from "./dom.js";
 import { form, parse } from "./form.js";
 import { act } from "./link.js";
 
@@ -12,7 +26,10 @@ const HINTS = {
   idempotentHint: "idempotent",
   openWorldHint: "open world",
 };
-const META = { "tercet/confirm": "asks first", "anthropic/requiresUserInteraction": "needs approval" };
+const META = {
+  "tercet/confirm": "asks first",
+  "anthropic/requiresUserInteraction": "needs approval",
+};
 const VERDICTS = {
   ok: ["OK", "good"],
   tool_error: ["isError", "warning"],
@@ -30,9 +47,14 @@ const problem = h("p.problem", { role: "alert" });
 const cancel = h("button.small", { onclick: () => act("cancel", { key: item.key }) }, "Cancel");
 const resultHeader = { marks: h("span.marks", { role: "status" }), tabs: h("span") };
 const resultBody = h("div.body");
+const sides = [h("div.side", request, definitionView), h("div.side", result, resultView)];
 
-fill(result, h("header", h("h3", "Result"), resultHeader.marks, h("span.spring"), cancel, resultHeader.tabs), resultBody);
-fill($("detail"), heading, h("div.pair", h("div.side", request, definitionView), h("div.side", result, resultView)));
+fill(
+  result,
+  h("header", h("h3", "Result"), resultHeader.marks, h("span.spring"), cancel, resultHeader.tabs),
+  resultBody,
+);
+fill($("detail"), heading, h("div.pair", sides));
 
 let item = null;
 let server = { capabilities: {} };
@@ -47,7 +69,7 @@ export function setServer(status) {
 }
 
 export function show(next) {
-  if (next?.key !== item?.key) $("detail").scrollTop = 0;
+  if (next?.key !== item?.key) for (const side of sides) side.scrollTop = 0;
   item = next;
   if (!item) return;
   drawHeading();
@@ -69,19 +91,34 @@ export const submit = () => item && request.querySelector("[type=submit]").click
 
 function drawHeading() {
   const { title, description, annotations, mimeType, _meta } = item.definition;
-  const flags = (names, given) => Object.keys(names).map((key) => object(given)[key] === true && chip(names[key]));
+  const flags = (names, given) =>
+    Object.keys(names).map((key) => object(given)[key] === true && chip(names[key]));
   fill(
     heading,
-    h("p.crumbs", h("a", { href: "#" }, "Overview"), h(`span.eyebrow.${item.kind}`, item.kind), item.place && h("code.place", item.place)),
+    h(
+      "p.crumbs",
+      h("a", { href: "#" }, "Overview"),
+      h(`span.eyebrow.${item.kind}`, item.kind),
+      item.place && h("code.place", item.place),
+    ),
     h(
       "div.headline",
       h("h1", item.name),
-      h("span.marks", flags(HINTS, annotations), flags(META, _meta), mimeType && chip(text(mimeType))),
+      h(
+        "span.marks",
+        flags(HINTS, annotations),
+        flags(META, _meta),
+        mimeType && chip(text(mimeType)),
+      ),
       h("span.spring"),
       h("span.aside", `~${counted(item.tokens, "token")}`),
     ),
-    h("p.description", title && h("b", text(title), ". "), text(description).split("\n\n")[0].slice(0, 1000)),
-    content.findings(item.findings),
+    h(
+      "p.description",
+      title && h("b", text(title), ". "),
+      text(description).split("\n\n")[0].slice(0, 1000),
+    ),
+    content.findings(item.findings, item.place),
   );
 }
 
@@ -92,7 +129,8 @@ function definition() {
 }
 
 // What was typed is kept by item, so that it outlasts a reload of the server or of the page.
-const loadDraft = () => JSON.parse(sessionStorage.getItem(item.key)) ?? { source: "{}", mode: "Form" };
+const loadDraft = () =>
+  JSON.parse(sessionStorage.getItem(item.key)) ?? { source: "{}", mode: "Form" };
 
 function saveDraft(changes) {
   sessionStorage.setItem(item.key, JSON.stringify({ ...loadDraft(), ...changes }));
@@ -112,18 +150,26 @@ function drawRequest() {
   };
   const { mode } = loadDraft();
   openIn(mode);
-  const canSubscribe = VERBS[item.kind] === "Read" && object(server.capabilities.resources).subscribe;
+  const canSubscribe =
+    VERBS[item.kind] === "Read" && object(server.capabilities.resources).subscribe;
   const disabled = server.kind === "lock";
-  const button = (selector, label, onclick) => h(selector, { onclick: guarded(onclick), disabled }, label);
-  const copyAs = (what, as_test) => async () => copy(await act("copy", { ask: ask(), as_test }), what);
+  const button = (selector, label, onclick) =>
+    h(selector, { onclick: guarded(onclick), disabled }, label);
+  const copyAs = (what, as_test) => async () =>
+    copy(await act("copy", { ask: ask(), as_test }), what);
   const hasArguments = item.kind !== "resource";
   fill(
     request,
-    h("header", h("h3", "Arguments"), h("span.spring"), hasArguments && tabs("Editor", ["Form", "JSON"], mode, openIn)),
+    h(
+      "header",
+      h("h3", "Arguments"),
+      h("span.spring"),
+      hasArguments && tabs("Editor", ["Form", "JSON"], mode, openIn),
+    ),
     editor,
-    problem,
     h(
       "div.actions",
+      problem,
       h("button.primary", { type: "submit", disabled, title: "Ctrl+Enter" }, VERBS[item.kind]),
       canSubscribe && button("button", "Subscribe", () => act("subscribe", { ask: ask() })),
       h("span.spring"),
@@ -140,8 +186,12 @@ function formEditor(source) {
   const complete = canComplete && (async (argument) => act("complete", { ask: ask(), argument }));
   const { element, read } = form(item.schema, values, { complete });
   readArguments = () => JSON.stringify(read(), null, 2);
-  const isOpen = ["anyOf", "oneOf", "allOf", "additionalProperties"].some((key) => item.schema[key]);
-  return element.childElementCount ? element : h("p.note", isOpen ? "Write these as JSON." : "It takes none.");
+  const isOpen = ["anyOf", "oneOf", "allOf", "additionalProperties"].some(
+    (key) => item.schema[key],
+  );
+  return element.childElementCount
+    ? element
+    : h("p.note", isOpen ? "Write these as JSON." : "There are none to fill in.");
 }
 
 function jsonEditor(source) {
@@ -163,7 +213,9 @@ const guarded = (action) => async (event) => {
   }
 };
 
-request.onsubmit = guarded(() => act("start", { ask: ask() }));
+request.onsubmit = guarded(
+  () => runs.get(item.key)?.state !== "running" && act("start", { ask: ask() }),
+);
 request.oninput = () => {
   try {
     saveDraft({ source: readArguments() });
@@ -173,13 +225,20 @@ request.oninput = () => {
 };
 
 function drawResult() {
-  const { state, outcome, ms, task, progress } = runs.get(item.key) ?? {};
+  const { state, outcome, ms, task, progress, at } = runs.get(item.key) ?? {};
   const pickView = (name) => {
     isRawResult = name === "Raw";
     fill(resultBody, isRawResult ? content.json(outcome.raw) : content.outcome(outcome));
   };
-  const status = outcome ? chip(...VERDICTS[outcome.status]) : state && chip(state === "running" ? "Running" : "Cancelled");
-  fill(resultHeader.marks, status, task && outcome && chip("task"), outcome && h("span.aside", duration(ms)));
+  const status = outcome
+    ? chip(...VERDICTS[outcome.status])
+    : state && chip(state === "running" ? "Running" : "Cancelled");
+  fill(
+    resultHeader.marks,
+    status,
+    task && outcome && chip("task"),
+    outcome && h("span.aside", at < server.at ? "before the reload" : duration(ms)),
+  );
   cancel.hidden = state !== "running";
   const view = isRawResult && outcome?.raw ? "Raw" : "Rendered";
   fill(resultHeader.tabs, outcome?.raw && tabs("View", ["Rendered", "Raw"], view, pickView));
@@ -187,8 +246,18 @@ function drawResult() {
   if (outcome) pickView(view);
   else if (state === "running") fill(resultBody, activity(progress, task));
   else if (state) fill(resultBody, empty("Cancelled", "The server was told to stop."));
-  else if (server.kind === "lock") fill(resultBody, empty("Nothing to call", "A lock file holds only definitions."));
-  else fill(resultBody, empty("No result yet", [`Press ${VERBS[item.kind]}, or `, h("kbd", "Ctrl"), " ", h("kbd", "Enter")]));
+  else if (server.kind === "lock")
+    fill(resultBody, empty("Nothing to call", "A lock file holds only definitions."));
+  else
+    fill(
+      resultBody,
+      empty("No result yet", [
+        `Press ${VERBS[item.kind]}, or `,
+        h("kbd", "Ctrl"),
+        " ",
+        h("kbd", "Enter"),
+      ]),
+    );
 }
 
 function activity(progress, task) {
@@ -198,6 +267,10 @@ function activity(progress, task) {
     "div.activity",
     task && h("p", chip(`task ${task.status}`, "changed"), h("code.place", task.taskId)),
     h("progress", { "aria-label": "Progress", value: total && done, max: total }),
-    h("p", h("span", message || task?.statusMessage || "Waiting for the server"), h("span.aside", steps)),
+    h(
+      "p",
+      h("span", message || task?.statusMessage || "Waiting for the server"),
+      h("span.aside", steps),
+    ),
   );
 }

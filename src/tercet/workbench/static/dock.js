@@ -6,11 +6,21 @@ import { act } from "./link.js";
 
 const MAX_ENTRIES = 500;
 const ARROWS = { sent: "→", received: "←", noise: "!" };
-const OUTCOMES = { tool_error: ["isError", "warning"], protocol_error: ["JSON-RPC error", "error"] };
+const OUTCOMES = {
+  tool_error: ["isError", "warning"],
+  protocol_error: ["JSON-RPC error", "error"],
+};
 const IMPACTS = { breaking: "error", "possibly breaking": "warning", compatible: "good" };
 
 const panel = (name, hint) =>
-  h("div.log", { id: name.toLowerCase(), role: "tabpanel", "aria-label": name, "data-hint": hint, tabindex: 0 });
+  h("div.log", {
+    id: name.toLowerCase(),
+    role: "tabpanel",
+    "aria-label": name,
+    "data-hint": hint,
+    tabindex: 0,
+    onscroll: noteScroll,
+  });
 const panels = {
   Wire: panel("Wire", "Messages to and from the server appear here."),
   Stderr: panel("Stderr", "The server has logged nothing."),
@@ -18,10 +28,13 @@ const panels = {
 };
 const names = Object.keys(panels);
 const tabList = tabs("Logs", names, "Wire", open);
-const fold = h("button.quiet.small", { onclick: () => setFolded(!$("dock").classList.contains("folded")) });
+const fold = h("button.quiet.small", {
+  onclick: () => setFolded(!$("dock").classList.contains("folded")),
+});
 const wipe = h("button.quiet.small", { onclick: () => fill(panels[current]) }, "Clear");
 const cards = new Map();
 let current;
+let isAtEnd;
 
 fill($("logs"), h("header", tabList, h("span.spring"), wipe, fold), Object.values(panels));
 open("Wire");
@@ -30,6 +43,7 @@ const tab = (name) => tabList.children[names.indexOf(name)];
 
 function open(name) {
   current = name;
+  isAtEnd = true;
   for (const each of names) panels[each].hidden = each !== name;
   delete tabList.children[names.indexOf(name)].dataset.unread;
   setFolded(false);
@@ -47,10 +61,12 @@ export function clear() {
 
 /** Runs `update`, and stays at the end of the open log unless the reader has scrolled back. */
 export function keepingUp(update) {
-  const log = panels[current];
-  const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
   update();
-  if (isAtEnd && log !== panels.Changes) log.scrollTop = log.scrollHeight;
+  if (isAtEnd && current !== "Changes") panels[current].scrollTop = panels[current].scrollHeight;
+}
+
+function noteScroll({ target: log }) {
+  isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
 }
 
 function append(name, entry) {
@@ -66,16 +82,22 @@ export function addMessage({ at, peer, direction, method, name, outcome, ms, siz
     h(`span.arrow.${direction}`, { title: direction }, ARROWS[direction]),
     h("span.method", direction === "noise" ? "not a message" : (method ?? "reply")),
     h("span.about", direction === "noise" ? text.slice(0, 200) : name),
-    h("span.marks", peer === "host" && chip("host", "changed"), label && label !== "complete" && chip(label, tone)),
+    h(
+      "span.marks",
+      peer === "host" && chip("host", "changed"),
+      label && label !== "complete" && chip(label, tone),
+    ),
     h("span.figure", ms !== undefined && duration(ms)),
     h("span.figure", bytes(size)),
   );
   const ontoggle = () => {
     const isCut = new Blob([text]).size < size;
     const whole = isJson(text) ? json(text) : prose(text, "code");
-    if (entry.childElementCount === 1) entry.append(whole, isCut ? h("p.note", "The log keeps only the start.") : "");
+    fill(body, isCut && h("p.note", "The log keeps only the start."), whole);
+    if (entry.open) summary.scrollIntoView();
   };
-  const entry = h("details", { ontoggle }, summary);
+  const body = h("div");
+  const entry = h("details", { ontoggle }, summary, body);
   append("Wire", entry);
 }
 
@@ -85,9 +107,15 @@ export function addLine({ at, line }) {
 }
 
 export function addChanges({ at, cause, changes, bump }) {
-  const verdict = changes.length ? `${counted(changes.length, "change")} · ${bump} version` : "No change for callers";
+  const verdict = changes.length
+    ? `${counted(changes.length, "change")} · ${bump} version`
+    : "No change for callers";
   const row = ({ impact, kind, name, path, message }) =>
-    h("li", chip(impact, IMPACTS[impact]), h("span", `${kind} `, h("code", name, path && ` ${path}`), " ", marked(message)));
+    h(
+      "li",
+      chip(impact, IMPACTS[impact]),
+      h("span", `${kind} `, h("code", name, path && ` ${path}`), " ", marked(message)),
+    );
   const more = changes.length - MAX_ENTRIES;
   panels.Changes.prepend(
     h(
@@ -114,7 +142,10 @@ export function showLive(run) {
     cards.delete(key);
   } else {
     const card = cards.get(key) ?? addCard(key, uri);
-    const tally = h("span.aside", updates ? `${counted(updates, "update")} · ${clock(at)}` : "No updates yet");
+    const tally = h(
+      "span.aside",
+      updates ? `${counted(updates, "update")} · ${clock(at)}` : "No updates yet",
+    );
     fill(card.marks, state === "live" ? [chip("live", "good"), tally] : chip("paused"));
     if (problem) fill(card.body, h("p.note", problem));
     else if (run.outcome) redraw(card, run.outcome);
@@ -125,7 +156,11 @@ export function showLive(run) {
 function addCard(key, uri) {
   const card = { marks: h("span.marks"), body: h("div.body", { tabindex: 0 }), lines: null };
   const stop = h("button.quiet.small", { onclick: () => act("cancel", { key }) }, "Unsubscribe");
-  card.element = h("article", h("header", h("code", { title: uri }, uri), card.marks, h("span.spring"), stop), card.body);
+  card.element = h(
+    "article",
+    h("header", h("code", { title: uri }, uri), card.marks, h("span.spring"), stop),
+    card.body,
+  );
   cards.set(key, card);
   $("live").append(card.element);
   $("live").hidden = false;
@@ -137,19 +172,25 @@ function addCard(key, uri) {
 function redraw(card, latest) {
   const lines = [...fill(card.body, outcome(latest)).querySelectorAll(".json > div")];
   const gist = (line) => line.textContent.replace(/,$/, "");
-  const fresh = card.lines ? lines.filter((line) => !card.lines.has(gist(line))) : [];
+  const fresh = card.lines
+    ? lines.filter((line) => line.childElementCount && !card.lines.has(gist(line)))
+    : [];
   card.lines = new Set(lines.map(gist));
   for (const line of fresh) line.classList.add("fresh");
-  if (fresh.length) card.body.scrollTop = fresh.at(-1).offsetTop - card.body.clientHeight + 32;
+  if (fresh.length) card.body.scrollTop = fresh.at(-1).offsetTop - card.body.clientHeight + 30;
 }
 
 function resize(height) {
   setFolded(false);
-  $("dock").style.setProperty("--height", `${Math.min(Math.max(height, 100), innerHeight * 0.75)}px`);
+  $("dock").style.setProperty(
+    "--height",
+    `${Math.min(Math.max(height, 100), innerHeight * 0.75)}px`,
+  );
 }
 
 $("grip").onpointerdown = (event) => $("grip").setPointerCapture(event.pointerId);
-$("grip").onpointermove = (event) => $("grip").hasPointerCapture(event.pointerId) && resize(innerHeight - event.clientY);
+$("grip").onpointermove = (event) =>
+  $("grip").hasPointerCapture(event.pointerId) && resize(innerHeight - event.clientY);
 $("grip").onkeydown = (event) => {
   const step = { ArrowUp: 40, ArrowDown: -40 }[event.key];
   if (step) resize($("dock").offsetHeight + step);

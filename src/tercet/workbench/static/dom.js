@@ -37,7 +37,8 @@ const spelt = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
 export const text = (value) =>
   typeof value === "string" ? value : value == null ? "" : JSON.stringify(value);
 export const list = (value) => (Array.isArray(value) ? value : []);
-export const isObject = (value) => value != null && Object.getPrototypeOf(value) === Object.prototype;
+export const isObject = (value) =>
+  value != null && Object.getPrototypeOf(value) === Object.prototype;
 export const object = (value) => (isObject(value) ? value : {});
 
 export const number = (value) => value.toLocaleString("en");
@@ -45,14 +46,17 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
 export const clock = (seconds) => new Date(seconds * 1000).toTimeString().slice(0, 8);
 export const duration = (ms) =>
   ms < 1000 ? `${ms.toFixed(ms < 10 ? 1 : 0)} ms` : `${(ms / 1000).toFixed(1)} s`;
-export const bytes = (size) => (size < 1000 ? `${size} B` : `${number(Math.round(size / 100) / 10)} kB`);
+export const bytes = (size) =>
+  size < 1000 ? `${size} B` : `${number(Math.round(size / 100) / 10)} kB`;
 
 export const chip = (label, tone = "plain", title) => h(`span.chip.${tone}`, { title }, label);
 export const empty = (title, hint) => h("div.empty", h("strong", title), hint && h("span", hint));
 
 /** A row of tabs. `choose` gets a name, and may return false to refuse. */
 export function tabs(label, names, chosen, choose) {
-  const buttons = names.map((name) => h("button", { role: "tab", onclick: () => pick(name) }, name));
+  const buttons = names.map((name) =>
+    h("button", { role: "tab", onclick: () => pick(name) }, name),
+  );
   const mark = (name) =>
     buttons.forEach((button, at) => {
       button.ariaSelected = names[at] === name;

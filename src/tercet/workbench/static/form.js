@@ -31,7 +31,8 @@ function resolved(given, root) {
     const { $ref, anyOf, oneOf, allOf, ...rest } = schema;
     const options = list(anyOf ?? oneOf ?? allOf).filter((option) => option?.type !== "null");
     const steps = text($ref).split("/").slice(1);
-    if (steps.length) schema = { ...steps.reduce((node, step) => object(node[step]), root), ...rest };
+    if (steps.length)
+      schema = { ...steps.reduce((node, step) => object(node[step]), root), ...rest };
     else if (options.length === 1) schema = { ...object(options[0]), ...rest };
     else break;
   }
@@ -46,7 +47,10 @@ function choices(schema) {
   }
   const constant = "const" in schema ? [schema.const] : null;
   const values = schema.enum ?? constant ?? (schema.type === "boolean" ? [true, false] : []);
-  return list(values).map((value, at) => [value, text(list(schema.enumNames)[at] ?? value ?? "null")]);
+  return list(values).map((value, at) => [
+    value,
+    text(list(schema.enumNames)[at] ?? value ?? "null"),
+  ]);
 }
 
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
@@ -70,13 +74,23 @@ function record(schema, values, { required, depth, context }) {
   const needed = list(schema.required);
   const fields = Object.entries(object(schema.properties)).map(([name, property]) => {
     const value = Object.hasOwn(values ?? {}, name) ? values[name] : undefined;
-    return field(property, value, { name, required: needed.includes(name), depth: depth + 1, context });
+    return field(property, value, {
+      name,
+      required: needed.includes(name),
+      depth: depth + 1,
+      context,
+    });
   });
   return {
-    element: h(depth ? "div.fields.nested" : "div.fields", fields.map((each) => each.element)),
+    element: h(
+      depth ? "div.fields.nested" : "div.fields",
+      fields.map((each) => each.element),
+    ),
     read() {
-      const given = fields.map((each) => [each.name, each.read()]).filter(([, value]) => value !== undefined);
-      const isFilled = given.some(([, value]) => value !== "");
+      const given = fields
+        .map((each) => [each.name, each.read()])
+        .filter(([, value]) => value !== undefined);
+      const isFilled = given.some(([, value]) => !["", [], {}].some((blank) => same(blank, value)));
       return required || isFilled ? Object.fromEntries(given) : undefined;
     },
   };
@@ -109,14 +123,23 @@ function string(schema, value, { name, required, context }) {
   const input = textBox(isLong ? "textarea" : "input", schema, value ?? "");
   const read = () => (input.value || required ? input.value : undefined);
   if (name === "idempotency_key") return { input, read, element: keyed(input) };
-  return { input, read, element: context.complete ? suggesting(input, () => context.complete(name)) : input };
+  return {
+    input,
+    read,
+    element: context.complete ? suggesting(input, () => context.complete(name)) : input,
+  };
 }
 
 function numeric(schema, value, { context }) {
   const input = textBox("input", schema, text(value));
   if (context.isStrict) {
     const step = schema.type === "integer" ? 1 : "any";
-    Object.assign(input, { type: "number", step, min: text(schema.minimum), max: text(schema.maximum) });
+    Object.assign(input, {
+      type: "number",
+      step,
+      min: text(schema.minimum),
+      max: text(schema.maximum),
+    });
   }
   const read = () => {
     const typed = input.value.trim();
@@ -130,19 +153,28 @@ function select(schema, value, { required }) {
   const options = choices(schema);
   const usual = schema.default == null ? "Not set" : `Default: ${text(schema.default)}`;
   const blank = h("option", { value: "" }, required ? "Choose…" : usual);
-  const element = h("select", blank, options.map(([, label]) => h("option", label)));
+  const element = h(
+    "select",
+    blank,
+    options.map(([, label]) => h("option", label)),
+  );
   element.selectedIndex = options.findIndex(([each]) => same(each, value)) + 1;
   return { element, read: () => options[element.selectedIndex - 1]?.[0] };
 }
 
 function anything(schema, value, { name }) {
-  const element = textBox("textarea.code", schema, value === undefined ? "" : JSON.stringify(value));
+  const element = textBox(
+    "textarea.code",
+    schema,
+    value === undefined ? "" : JSON.stringify(value),
+  );
   element.placeholder ||= "JSON";
   const read = () => {
     try {
       return element.value.trim() ? parse(element.value) : undefined;
     } catch (error) {
-      if (!isObject(schema.properties) && !["object", "array"].includes(schema.type)) return element.value;
+      if (!isObject(schema.properties) && !["object", "array"].includes(schema.type))
+        return element.value;
       throw new Error(`${name} is not JSON: ${error.message}`);
     }
   };
@@ -161,7 +193,11 @@ function array(schema, values, place) {
       more.focus();
       changed(more);
     };
-    const row = h("div.entry", entry.element, h("button.quiet", { onclick, "aria-label": "Remove" }, "×"));
+    const row = h(
+      "div.entry",
+      entry.element,
+      h("button.quiet", { onclick, "aria-label": "Remove" }, "×"),
+    );
     entries.add(entry);
     more.before(row);
     return row;
@@ -205,7 +241,10 @@ function suggesting(input, fetchValues) {
     const found = await fetchValues().catch(() => []);
     if (turn !== latest) return;
     values = found;
-    fill(shelf, values.map((value) => h("button.small", { tabindex: -1, onclick: () => take(value) }, value)));
+    fill(
+      shelf,
+      values.map((value) => h("button.small", { tabindex: -1, onclick: () => take(value) }, value)),
+    );
   };
   input.onfocus = input.oninput = refresh;
   input.onkeydown = (event) => {

@@ -47,7 +47,12 @@ function elicitation({ message, mode, url, requestedSchema }) {
       return { action: "accept" };
     };
     const warning = !isWeb && h("p.note", "This is not a web address, so it will not be opened.");
-    return { title, body: [h("pre.code.address", text(url)), warning], yes: isWeb ? "Open" : "Accept", accept };
+    return {
+      title,
+      body: [h("pre.code.address", text(url)), warning],
+      yes: isWeb ? "Open" : "Accept",
+      accept,
+    };
   }
   const fields = object(object(requestedSchema).properties);
   const names = Object.keys(fields);
@@ -56,12 +61,20 @@ function elicitation({ message, mode, url, requestedSchema }) {
     return { title, yes: "Confirm", accept: () => ({ action: "accept", content }) };
   }
   const { element, read } = form(requestedSchema, {}, { isStrict: true });
-  return { title, body: element, yes: "Send", accept: () => ({ action: "accept", content: read() }) };
+  return {
+    title,
+    body: element,
+    yes: "Send",
+    accept: () => ({ action: "accept", content: read() }),
+  };
 }
 
 function sampling({ messages, systemPrompt }) {
   const turn = (role, blocks) => h("div.message", chip(text(role)), [blocks].flat().map(block));
-  const reply = h("textarea", { "aria-label": "The model's reply", placeholder: "Reply as the model" });
+  const reply = h("textarea", {
+    "aria-label": "The model's reply",
+    placeholder: "Reply as the model",
+  });
   return {
     title: "What would the model say to this?",
     body: [
@@ -70,6 +83,10 @@ function sampling({ messages, systemPrompt }) {
       reply,
     ],
     yes: "Send",
-    accept: () => ({ role: "assistant", model: "workbench", content: { type: "text", text: reply.value } }),
+    accept: () => ({
+      role: "assistant",
+      model: "workbench",
+      content: { type: "text", text: reply.value },
+    }),
   };
 }
