@@ -41,6 +41,14 @@ async def test_a_malformed_token_never_reaches_the_verifier(gate_for, token):
     assert await challenge(gate, b"Bearer " + token) == 'Bearer error="invalid_token"'
 
 
+@pytest.mark.parametrize(
+    ("token", "fix"), [("x" * 20_000, "leave out large claims"), ("Bearer x", "only the token")]
+)
+async def test_a_token_that_a_new_one_would_not_mend_is_told_what_would(gate_for, token, fix):
+    with pytest.raises(Refusal, match=fix):
+        await gate_for(Custom(Caller)).authenticate(bearer(token))
+
+
 async def test_a_missing_scope_names_all_that_are_needed(gate_for):
     assert gate_for(JWTAuth(ISSUER)).challenge_for({"b", "a"}) == (
         f'Bearer error="insufficient_scope", scope="a b", resource_metadata="{METADATA}"'

@@ -47,6 +47,7 @@ async def test_an_active_token_gives_its_caller(issuer, gate):
         {"exp": 1},
         {"sub": None},
         {"token_use": "refresh_token"},
+        {"token_type": "DPoP"},
     ],
     ids=str,
 )
@@ -60,6 +61,14 @@ async def test_an_answer_may_leave_out_the_issuer_and_the_expiry(gate, answers):
     caller = await gate.authenticate(bearer("good"))
     assert caller.subject == "ci"
     assert caller.expires_at <= time.time() + 3600
+
+
+async def test_users_known_only_by_username_are_each_a_caller_of_their_own(gate, answers):
+    for name, claims in {"a": {"username": "alice"}, "b": {"username": "bob"}, "c": {}}.items():
+        answers[name] = {"active": True, "aud": URL, "client_id": "alice", **claims}
+    callers = [await gate.authenticate(bearer(token)) for token in ("a", "b", "c", "good")]
+    assert [caller.subject for caller in callers] == ["alice", "bob", "alice", "alice"]
+    assert len({caller.owner for caller in callers}) == 4
 
 
 async def test_a_token_stays_text_in_the_form(gate):

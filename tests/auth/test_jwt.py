@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tercet import JWTAuth
-from tercet.protocol.errors import DefinitionError
+from tercet.protocol.errors import DefinitionError, Refusal
 from tests.auth.gates import URL, bearer, status
 from tests.auth.issuer import Issuer, jwk, private_key
 from tests.support import free_port
@@ -74,6 +74,10 @@ async def test_scopes_are_read_from_either_claim_in_either_form(issuer, gate, cl
         {"scope": {"admin": True}},
         {"typ": "Refresh"},
         {"token_use": "id"},
+        {"cnf": {"jkt": "thumbprint"}},
+        {"cnf": {"x5t#S256": "thumbprint"}},
+        {"sub": None, "azp": "shared-by-everyone", "preferred_username": "alice"},
+        {"sub": None, "client_id": "shared-by-everyone", "username": 7},
     ],
     ids=lambda claims: ascii(claims)[:50],
 )
@@ -201,7 +205,10 @@ def test_no_shape_of_token_is_accepted_or_breaks_the_verifier(issuer):
     def check(header, claims, signature):
         parts = [{"alg": "ES256", **header}, {**issuer.claims(URL), **claims}]
         token = ".".join(map(encoded, [*(json.dumps(p).encode() for p in parts), signature]))
-        assert runner.run(auth.verify(token)) is None
+        try:
+            assert runner.run(auth.verify(token)) is None
+        except Refusal:
+            assert header.get("kid") is not None  # an unknown key, with the ration spent
 
     with asyncio.Runner() as runner:
         check()
@@ -280,12 +287,24 @@ async def test_a_withdrawn_key_is_noticed_even_if_no_new_key_is_ever_used(
 
 async def test_unknown_key_ids_are_rationed_and_rotation_still_follows(issuer, gate, advance):
     started = time.monotonic()
-    for n in range(100):
-        assert await status(gate, issuer.token(URL, key="other", headers={"kid": str(n)})) == 401
+    junk = [issuer.token(URL, key="other", headers={"kid": str(n)}) for n in range(100)]
+    statuses = [await status(gate, token) for token in junk]
+    assert (statuses[:3], set(statuses)) == ([401] * 3, {401, 503})
     assert issuer.requests.count("/keys") <= 3 * (1 + (time.monotonic() - started) // 10)
     issuer.keys = [jwk("second")]
     advance(10)
     assert await status(gate, issuer.token(URL, key="second")) == 200
+
+
+async def test_with_the_ration_spent_only_a_token_that_may_be_good_gets_503(
+    issuer, gate, monkeypatch
+):
+    monkeypatch.setattr("tercet.auth.jwks.PER_SECONDS", 3600)
+    forged = issuer.token(URL, key="other", headers={"kid": "first"})
+    assert [await status(gate, forged) for _ in range(4)] == [401] * 4
+    assert await status(gate, issuer.token(URL, key="retired", iat=int(time.time()) - 600)) == 401
+    issuer.keys = [jwk("second")]
+    assert await status(gate, issuer.token(URL, key="second", iat=int(time.time()))) == 503
 
 
 async def test_a_token_for_another_service_costs_the_issuer_nothing(issuer, gate):
@@ -298,7 +317,7 @@ async def test_known_keys_work_through_an_outage_for_a_day(issuer, gate, advance
     issuer.down = True
     advance(23 * 3600)
     assert await status(gate, issuer.token(URL, sub="bob")) == 200
-    assert await status(gate, issuer.token(URL, key="other")) == 401
+    assert await status(gate, issuer.token(URL, key="new")) == 503
     advance(2 * 3600)
     assert await status(gate, issuer.token(URL)) == 503
     issuer.down = False
@@ -314,6 +333,9 @@ async def test_a_refresh_that_hangs_holds_up_no_known_key(issuer, gate, advance,
     issuer.routes["/keys"] = lambda _: released.wait(60)
     advance(301)
     assert await status(gate, issuer.token(URL)) == 200
+    monkeypatch.setattr("tercet.auth.jwks.PATIENCE", 100)
+    advance(100)  # The wait is the refresh's, and does not begin anew for each request.
+    assert await status(gate, issuer.token(URL, sub="bob")) == 200
     released.set()
 
 
@@ -365,11 +387,19 @@ async def test_a_remembered_token_is_forgotten_the_moment_it_expires(issuer, gat
     assert await status(gate, token) == 401
 
 
-async def test_the_log_says_once_why_tokens_fail_and_holds_none_of_them(issuer, gate, caplog):
-    tokens = [issuer.token(f"https://other-{n}.example.com") for n in range(3)]
-    for token in tokens:
-        await status(gate, token)
-    assert caplog.messages == [f'JWTAuth rejected a token: its "aud" does not name {URL}.']
+async def test_the_log_gives_a_few_examples_of_each_reason_and_no_token(issuer, gate, caplog):
+    for audience in "aabcde":
+        await status(gate, issuer.token(audience))
+    reason = f'JWTAuth rejected a token: its "aud" does not name {URL}'
+    assert caplog.messages == [f'{reason}: found "{audience}".' for audience in "abc"]
+
+
+@pytest.mark.parametrize(
+    ("claims", "shown"), [({"sub": 7}, "$.sub"), ({"iss": "a\n\x1b"}, r'found "a\n\x1b"')]
+)
+async def test_the_log_shows_the_claim_at_fault_as_text(issuer, gate, caplog, claims, shown):
+    await status(gate, issuer.token(URL, **claims))
+    assert shown in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -397,7 +427,7 @@ def test_plain_http_is_allowed_on_loopback(url):
 
 
 async def test_a_verifier_with_no_audience_says_where_to_give_one(issuer, gate_for):
-    with pytest.raises(DefinitionError, match="public_url"):
+    with pytest.raises(DefinitionError, match="public_url=, --public-url"):
         gate_for(JWTAuth(issuer.url), None)
     with pytest.raises(DefinitionError, match="audience="):
         await JWTAuth(issuer.url).verify(issuer.token(URL))

@@ -21,7 +21,7 @@ CACHED_TOKENS = 10_000
 CACHED_BYTES = 8 << 20
 VERIFY_TIMEOUT = 10.0
 
-_BEARER = re.compile(rb"bearer +([!-~]{1,%d}) *" % MAX_TOKEN_BYTES, re.IGNORECASE)
+_BEARER = re.compile(rb"bearer +([!-~]+) *", re.IGNORECASE)
 _SCOPE = re.compile(r"[!#-\[\]-~]+")  # RFC 6749, 3.3
 
 
@@ -68,12 +68,22 @@ class Gate:
             # RFC 6750, 3.1: no error code for a request that made no attempt.
             raise self._unauthorized("This server needs the header Authorization: Bearer <token>.")
         match = _BEARER.fullmatch(authorization)
-        caller = await self._verify(match[1].decode()) if match else None
+        if not match:
+            problem = "Send one Authorization header, with only the token after Bearer."
+            raise self._unauthorized(problem, error="invalid_token")
+        if len(match[1]) > MAX_TOKEN_BYTES:
+            raise self._unauthorized(
+                f"The token is over {MAX_TOKEN_BYTES:,} bytes. Have its issuer leave out large"
+                " claims, such as groups.",
+                error="invalid_token",
+            )
+        caller = await self._verify(match[1].decode())
         now = time.time()
         expires_at = math.inf if not caller or caller.expires_at is None else caller.expires_at
         if not caller or not now < expires_at:
             raise self._unauthorized(
-                "The token has expired, or was not issued for this server. Get a new one.",
+                "The token has expired, or was not issued for this server. Get a new one. If that"
+                " fails too, the server's log may say why.",
                 error="invalid_token",
             )
         if self._cache_for > 0:

@@ -26,7 +26,7 @@ OUTAGE = 24 * 3600.0
 """How long past their refresh time keys are trusted while the issuer cannot be reached."""
 
 PATIENCE = 1.0
-"""How long a request waits for a routine refresh before it goes on with the old keys."""
+"""How long a routine refresh may hold up requests, before they go on with the old keys."""
 
 _JWS = jwt.PyJWS(options={"verify_signature": True, "enforce_minimum_key_length": True})
 
@@ -45,6 +45,13 @@ class SignedToken:
         self._key_id = parts["header"].get("kid")
         if self._algorithm not in ALGORITHMS:
             raise InvalidToken(f'its "alg" is not one of {", ".join(ALGORITHMS)}')
+
+    def may_be_newer_than(self, keys: list[dict[str, Any]], fetched_at: float) -> bool:
+        """Whether its key could be one that the issuer began to use after these were fetched."""
+        issued_at = self.claims.get("iat")  # in whole seconds
+        if isinstance(issued_at, int | float) and issued_at + 1 < fetched_at:
+            return False
+        return self._key_id is not None and all(key.get("kid") != self._key_id for key in keys)
 
     def is_signed_by(self, key: dict[str, Any]) -> bool:
         if self._key_id is not None and key.get("kid", self._key_id) != self._key_id:
@@ -71,23 +78,26 @@ class KeySet:
         self._refresh = refresh
         self._on_withdrawal = on_withdrawal
         self._keys: list[dict[str, Any]] = []
-        self._stale_at = -math.inf
+        self._stale_at = self._fetched_at = -math.inf
         self._attempts = deque([-math.inf] * FETCHES, maxlen=FETCHES)
         self._fetching: asyncio.Task[None] | None = None
         self._failure = ""
 
     async def verifies(self, token: SignedToken) -> bool:
-        if not self._is_trusted():
-            await self._update()
-            if not self._is_trusted():
-                raise unavailable()
-        else:
+        arrived_at = time.time()
+        if self._is_trusted():
             if time.monotonic() >= self._stale_at:
                 await self._update(patience=0 if self._failure else PATIENCE)
             if any(map(token.is_signed_by, self._keys)):
                 return True
-            await self._update()  # The issuer may have begun to sign with a new key.
-        return any(map(token.is_signed_by, self._keys))
+        await self._update()  # The issuer may have begun to sign with a new key.
+        if not self._is_trusted():
+            raise unavailable()
+        if any(map(token.is_signed_by, self._keys)):
+            return True
+        if self._fetched_at < arrived_at and token.may_be_newer_than(self._keys, self._fetched_at):
+            raise unavailable()  # The ration is spent, or the issuer is down.
+        return False
 
     async def close(self) -> None:
         if self._fetching and self._fetching.cancel():
@@ -98,13 +108,14 @@ class KeySet:
 
     async def _update(self, patience: float | None = None) -> None:
         """Join the fetch under way, or start one if the ration allows."""
+        now = time.monotonic()
         if self._fetching is None or self._fetching.done():
-            now = time.monotonic()
             if now - self._attempts[0] < PER_SECONDS:
                 return
             self._attempts.append(now)
             self._fetching = asyncio.create_task(self._fetch())
-        await asyncio.wait([self._fetching], timeout=patience)
+        left = None if patience is None else max(0, self._attempts[-1] + patience - now)
+        await asyncio.wait([self._fetching], timeout=left)
 
     async def _fetch(self) -> None:
         try:
@@ -118,7 +129,7 @@ class KeySet:
             for forget in self._on_withdrawal:
                 forget()
         self._keys, self._failure = keys, ""
-        self._stale_at = time.monotonic() + self._refresh
+        self._stale_at, self._fetched_at = time.monotonic() + self._refresh, time.time()
 
     async def _published(self) -> list[dict[str, Any]]:
         async with exchange(self._issuer), http_client(self._url or self._issuer) as client:

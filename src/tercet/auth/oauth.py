@@ -10,16 +10,25 @@ import msgspec
 
 from tercet.auth import urls
 from tercet.auth.caller import Caller
-from tercet.protocol.errors import DefinitionError, Refusal
+from tercet.protocol.errors import DefinitionError, Refusal, quoted
 
 logger = logging.getLogger("tercet.auth")
 
 CLOCK_SKEW = 30.0
 """How far an issuer's clock may run ahead of ours. It never extends `exp`."""
 
+MAX_EXAMPLES = 3
+"""Lines for each reason to reject: enough to find a mistake in the set-up, too few to flood."""
+
+_ABOUT_A_USER = ("email", "preferred_username", "upn", "user_id", "user_name")
+
 
 class InvalidToken(Exception):
-    """Why a token was rejected, in words that hold no part of the token."""
+    """Why a token was rejected, in fixed words, and the value at fault if it is no secret."""
+
+    def __init__(self, reason: str, found: object = None) -> None:
+        super().__init__(reason if found is None else f"{reason}: found {quoted(str(found))}")
+        self.reason = reason
 
 
 def unavailable() -> Refusal:
@@ -52,7 +61,7 @@ class OAuthVerifier:
         self.issuer = issuer
         names = [audience] if isinstance(audience, str) else audience or ()
         self._audiences = frozenset(urls.canonical(name) for name in names if name)
-        self._explained: set[str] = set()
+        self._explained: dict[str, set[str]] = {}
         self._on_withdrawal: list[Callable[[], None]] = []
 
     def serving(self, public_url: str | None, on_withdrawal: Callable[[], None]) -> Self:
@@ -69,10 +78,10 @@ class OAuthVerifier:
         try:
             return await self._check(token)
         except InvalidToken as error:
-            # Once each: enough to find a mistake in the set-up, and no way to flood the log.
-            if (reason := str(error)) not in self._explained:
-                self._explained.add(reason)
-                logger.warning("%s rejected a token: %s.", self._label, reason)
+            examples = self._explained.setdefault(error.reason, set())
+            if str(error) not in examples and len(examples) < MAX_EXAMPLES:
+                examples.add(str(error))
+                logger.warning("%s rejected a token: %s.", self._label, error)
             return None
 
     async def close(self) -> None:
@@ -85,20 +94,21 @@ class OAuthVerifier:
         if not self._audiences:
             raise DefinitionError(
                 f"{self._label} does not know which audience tokens must name. Give MCPServer"
-                " the URL that clients connect to, as public_url= or TERCET_PUBLIC_URL. Inside a"
-                " verifier of your own, pass audience=."
+                " the URL that clients connect to, as public_url=, --public-url or"
+                " TERCET_PUBLIC_URL. Inside a verifier of your own, pass audience=."
             )
 
     def _caller(self, stated: dict[str, Any]) -> Caller:
         try:
             claims = msgspec.convert(stated, _Claims)
-        except msgspec.ValidationError:
-            raise InvalidToken("a standard claim has the wrong type") from None
+        except msgspec.ValidationError as error:
+            raise InvalidToken("a standard claim has the wrong type", error) from None
         if claims.iss != self.issuer:
-            raise InvalidToken(f'its "iss" is not exactly "{self.issuer}"')
+            raise InvalidToken(f'its "iss" is not exactly "{self.issuer}"', claims.iss)
         audiences = [claims.aud] if isinstance(claims.aud, str) else claims.aud or ()
         if self._audiences.isdisjoint(map(urls.canonical, audiences)):
-            raise InvalidToken(f'its "aud" does not name {" or ".join(sorted(self._audiences))}')
+            wanted = " or ".join(sorted(self._audiences))
+            raise InvalidToken(f'its "aud" does not name {wanted}', " ".join(audiences))
         if claims.exp is None:
             raise InvalidToken('it has no "exp"')
         if not (claims.nbf or 0) - CLOCK_SKEW <= time.time() < claims.exp:
@@ -106,11 +116,23 @@ class OAuthVerifier:
         kinds = {str(stated.get(name)).lower() for name in ("typ", "token_use", "token_type")}
         if not kinds.isdisjoint({"id", "id_token", "refresh", "refresh_token"}):
             raise InvalidToken("it is an ID token or a refresh token, not an access token")
-        subject, issuer = claims.sub, self.issuer
-        if subject is None:
-            # A client may choose its own id, so it must never pass for the user of that name.
-            subject, issuer = claims.client_id or claims.azp, f"{issuer}#client"
+        if stated.get("cnf") or "dpop" in kinds:  # RFC 9449, 7.2, and RFC 8705, 3
+            raise InvalidToken('it is bound to a key ("cnf"), and only bearer tokens are supported')
+        subject, namespace = _identity(claims, stated)
         if not subject:
-            raise InvalidToken('it has no "sub", "client_id" or "azp"')
+            raise InvalidToken('it has no "sub", "username", "client_id" or "azp"')
         scopes = claims.scope or claims.scp or ()
+        issuer = self.issuer + namespace
         return Caller(subject, scopes, stated, issuer=issuer, expires_at=claims.exp)
+
+
+def _identity(claims: _Claims, stated: dict[str, Any]) -> tuple[str | None, str]:
+    """A name and its kind. Users and clients may choose theirs, so no kind passes for another."""
+    if claims.sub is not None:
+        return claims.sub, ""
+    if (username := stated.get("username")) and isinstance(username, str):
+        return username, "#username"
+    if username or any(map(stated.get, _ABOUT_A_USER)):
+        # Falling back on the client would make all of its users one caller.
+        raise InvalidToken('it is about a user, but has no "sub". Have the issuer add one')
+    return claims.client_id or claims.azp, "#client"
