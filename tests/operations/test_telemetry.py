@@ -4,8 +4,9 @@ import runpy
 import subprocess
 import sys
 
+import httpx2
 import pytest
-from opentelemetry import metrics, trace
+from opentelemetry import baggage, metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -13,7 +14,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tercet import Caller, Client, MCPError, MCPServer
-from tests.auth.wire import ERAS, Peer
+from tests.auth.wire import ERAS, Peer, envelope
 from tests.operations.plants import PLANT, plant
 from tests.support import ROOT, eventually
 
@@ -40,6 +41,7 @@ async def test_each_call_is_one_line_with_no_argument_in_it(server, era):
         await peer.call("decline", **given)
         crashed = await peer.call("crash", **given)
         await peer.ask("tools/call", {"name": SECRET})
+        await peer.ask(SECRET, {})
         await peer.result("prompts/get", {"name": "inspection", "arguments": given})
         await peer.result("resources/read", {"uri": f"plant://gauges/{SECRET}"})
         await peer.ask("resources/read", {"uri": f"plant://gauges/missing-{SECRET}"})
@@ -96,6 +98,16 @@ async def test_lines_go_to_the_programs_own_handlers_and_names_stay_text(caplog,
     assert capsys.readouterr().err == ""
 
 
+async def test_a_line_tells_apart_callers_of_the_same_name_and_names_a_forbidden_tool(caplog):
+    mcp, issuer = logging_server(), "https://login.example.com#client"
+    mcp.tool(name="purge", scopes=["admin"])(lambda: "Purged")
+    async with Client(mcp, caller=Caller("alice", issuer=issuer)) as client:
+        with pytest.raises(MCPError):
+            await client.call_tool("purge")
+    line = json.loads(caplog.messages[-1])
+    assert (line["issuer"], line["name"], line["code"]) == (issuer, "purge", 403)
+
+
 async def test_the_loggers_level_turns_the_lines_off(caplog):
     caplog.set_level(logging.WARNING, "tercet.calls")
     caplog.handler.setLevel(logging.DEBUG)
@@ -127,11 +139,12 @@ async def test_a_span_continues_the_clients_trace_and_parents_the_handlers_own(e
     @mcp.tool
     def work() -> str:
         with trace.get_tracer("author").start_as_current_span("query"):
-            return "done"
+            return baggage.get_baggage("a")
 
-    meta = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "vendor=1"}
+    meta = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "vendor=1", "baggage": "a=b"}
     async with Client(mcp, era=era) as client:
-        await client.request("tools/call", {"name": "work", "_meta": meta})
+        result = await client.request("tools/call", {"name": "work", "_meta": meta})
+    assert result["content"][0]["text"] == "b"
     inner, span = exported[0].get_finished_spans()[-2:]
     assert (span.name, span.kind) == ("tools/call work", trace.SpanKind.SERVER)
     assert (span.context.trace_id, span.parent.span_id) == (int(TRACE, 16), int(PARENT, 16))
@@ -156,6 +169,26 @@ async def test_a_broken_traceparent_starts_a_new_trace(exported, traceparent):
     assert exported[0].get_finished_spans()[-1].parent is None
 
 
+@pytest.mark.parametrize("traceparent", [None, f"00-{TRACE}-{PARENT}-01"])
+async def test_the_span_around_a_request_is_its_parent_or_else_a_link(exported, traceparent):
+    with trace.get_tracer("host").start_as_current_span("around") as around:
+        async with Client(fresh_plant()) as client:
+            params = {"name": "measure", "_meta": {"traceparent": traceparent}}
+            await client.request("tools/call", params)
+    span, around = exported[0].get_finished_spans()[-2], around.get_span_context()
+    assert (span.parent == around) == (traceparent is None)
+    assert [link.context for link in span.links] == ([around] if traceparent else [])
+
+
+async def test_tracing_fails_no_call_for_what_its_meta_holds(exported):
+    headers, message = envelope("tools/call", {"name": "greet", "_meta": {"size": "HUGE"}})
+    body = json.dumps(message).replace('"HUGE"', "1e999")
+    transport = httpx2.ASGITransport(logging_server().asgi_app())
+    async with httpx2.AsyncClient(transport=transport) as http:
+        response = await http.post("http://localhost/mcp", content=body, headers=headers)
+    assert response.json()["result"]["content"][0]["text"] == "Hello"
+
+
 async def test_failures_are_marked_on_spans_without_their_text(exported):
     async with Client(fresh_plant()) as client:
         exported[0].clear()
@@ -169,8 +202,9 @@ async def test_failures_are_marked_on_spans_without_their_text(exported):
         ("tools/call decline", False, "tool_error"),
         ("tools/call crash", False, "tool_error"),
         ("prompts/get inspection", True, None),
-        ("resources/read", False, "-32602"),
+        ("resources/read", True, None),
     ]
+    assert spans[3].attributes["rpc.status_code"] == "-32602"
     assert spans[1].attributes["tercet.incident"] in crashed.text
     assert spans[3].attributes["mcp.resource.uri"] == "plant://gauges/missing"
     assert SECRET not in "".join(span.to_json() for span in spans)

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from tercet.protocol import errors
 from tercet.protocol.errors import INTERNAL_ERROR, MCPError, Refusal
 from tercet.server.context import Context
 from tercet.server.dispatch import ROUTES, Route
@@ -18,6 +19,13 @@ MAX_TEXT = 200
 
 BUCKETS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 _TARGET_ATTRIBUTE = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
+_CALLERS_MISTAKES = (  # which the conventions do not count among a server's errors
+    errors.PARSE_ERROR,
+    errors.INVALID_REQUEST,
+    errors.METHOD_NOT_FOUND,
+    errors.INVALID_PARAMS,
+    errors.LEGACY_RESOURCE_NOT_FOUND,
+)
 
 
 def observed(handle: Route, *, server_name: str, log: bool, trace: bool) -> Route:
@@ -25,6 +33,10 @@ def observed(handle: Route, *, server_name: str, log: bool, trace: bool) -> Rout
     if log:
         handle = _logged(handle, server_name)
     return _traced(handle) if trace else handle
+
+
+def _method(ctx: Context) -> str:
+    return ctx.method if ctx._route or ctx.method in ROUTES else "_OTHER"
 
 
 def _ending(ctx: Context, error: BaseException | None) -> tuple[str, int | None]:
@@ -36,10 +48,11 @@ def _ending(ctx: Context, error: BaseException | None) -> tuple[str, int | None]
     return ("error", INTERNAL_ERROR) if isinstance(error, Exception) else ("cancelled", None)
 
 
-class _Line(msgspec.Struct, omit_defaults=True):
+class _Line(msgspec.Struct, omit_defaults=True, kw_only=True):
     time: datetime
     server: str
     caller: str
+    issuer: str = ""
     method: str
     name: str | None
     outcome: str
@@ -58,15 +71,16 @@ def _logged(handle: Route, server_name: str) -> Route:
             return
         outcome, code = _ending(ctx, error)
         entry = _Line(
-            datetime.now(UTC),
-            server_name,
-            ctx.caller.subject,
-            ctx.method[:MAX_TEXT],
-            ctx.target,
-            outcome,
-            round((time.perf_counter() - started) * 1000, 3),
-            code,
-            ctx.incident,
+            time=datetime.now(UTC),
+            server=server_name,
+            caller=ctx.caller.subject,
+            issuer=ctx.caller.issuer,
+            method=_method(ctx),
+            name=ctx.target,
+            outcome=outcome,
+            duration_ms=round((time.perf_counter() - started) * 1000, 3),
+            code=code,
+            incident=ctx.incident,
         )
         line = msgspec.json.encode(entry).decode()
         if not line.isascii():  # Beyond ASCII lie more line breaks and terminal controls.
@@ -93,7 +107,7 @@ def _logged(handle: Route, server_name: str) -> Route:
 
 
 def _traced(handle: Route) -> Route:
-    from opentelemetry import metrics, propagate, trace
+    from opentelemetry import context, metrics, propagate, trace
 
     tracer = trace.get_tracer("tercet")
     duration = metrics.get_meter("tercet").create_histogram(
@@ -109,8 +123,8 @@ def _traced(handle: Route) -> Route:
         if not span.is_recording():
             return
         # Named last, when the target is known to be one of ours and not a peer's invention.
-        target = ctx.target if ctx.method in _TARGET_ATTRIBUTE else None
-        span.update_name(f"{ctx.method} {target}" if target else attributes["mcp.method.name"])
+        if ctx.target and ctx.method in _TARGET_ATTRIBUTE:
+            span.update_name(f"{ctx.method} {ctx.target}")
         span.set_attributes(attributes)
         if ctx.request_id is not None:
             span.set_attribute("jsonrpc.request.id", str(ctx.request_id)[:MAX_TEXT])
@@ -122,19 +136,21 @@ def _traced(handle: Route) -> Route:
             span.set_status(trace.StatusCode.ERROR)
 
     async def traced(ctx: Context) -> bytes:
-        parent, links = None, []
-        if isinstance(ctx.traceparent, str):
-            state = ctx.tracestate if isinstance(ctx.tracestate, str) else ""
-            parent = propagate.extract({"traceparent": ctx.traceparent, "tracestate": state})
+        carrier = trace.get_current_span().get_span_context()
+        attached = context.attach(propagate.extract(_texts_in_meta(ctx), context.get_current()))
+        try:
             # The HTTP request's own span, if there is one, carried this call but did not cause it.
-            if (carrier := trace.get_current_span().get_span_context()).is_valid:
-                links = [trace.Link(carrier)]
+            is_link = carrier.is_valid and carrier != trace.get_current_span().get_span_context()
+            return await in_span(ctx, [trace.Link(carrier)] if is_link else [])
+        finally:
+            context.detach(attached)
+
+    async def in_span(ctx: Context, links: list[trace.Link]) -> bytes:
         started = time.perf_counter()
         # Exceptions are left out, since their text can hold argument values.
         with tracer.start_as_current_span(
-            ctx.method[:MAX_TEXT],
-            parent,
-            trace.SpanKind.SERVER,
+            _method(ctx),
+            kind=trace.SpanKind.SERVER,
             links=links,
             record_exception=False,
             set_status_on_exception=False,
@@ -150,11 +166,18 @@ def _traced(handle: Route) -> Route:
     return traced
 
 
+def _texts_in_meta(ctx: Context) -> dict[str, str]:
+    try:
+        return {name: value for name, value in ctx.meta.items() if isinstance(value, str)}
+    except MCPError:  # such as a number out of range, which fails no call that is not traced
+        return {}
+
+
 def _attributes(ctx: Context, error: BaseException | None) -> dict[str, Any]:
     """The attributes that spans and metrics share. A peer cannot add to their values."""
     outcome, code = _ending(ctx, error)
     attributes = {
-        "mcp.method.name": ctx.method if ctx._route or ctx.method in ROUTES else "_OTHER",
+        "mcp.method.name": _method(ctx),
         "mcp.protocol.version": ctx.protocol_version,
         "network.transport": ctx.transport,
     }
@@ -165,7 +188,9 @@ def _attributes(ctx: Context, error: BaseException | None) -> dict[str, Any]:
     if ctx.target and ctx.method in _TARGET_ATTRIBUTE:
         attributes[_TARGET_ATTRIBUTE[ctx.method]] = ctx.target
     if code is not None:
-        attributes["error.type"] = attributes["rpc.response.status_code"] = str(code)
+        attributes["rpc.status_code"] = str(code)
+        if code not in _CALLERS_MISTAKES:
+            attributes["error.type"] = str(code)
     elif outcome == "tool_error":
         attributes["error.type"] = outcome
     return attributes
