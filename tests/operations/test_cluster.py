@@ -126,6 +126,13 @@ async def test_the_whole_flow_works_through_a_round_robin_balancer(cluster, era)
     assert all(served(instance) >= 3 for instance in cluster.instances)
 
 
+async def test_a_token_near_the_limit_passes_the_balancer(cluster):
+    token = cluster.token("Alice", team="x" * 11_500)
+    assert len(token) > 15_000
+    async with Peer(cluster.url, token) as peer:
+        assert (await peer.post("tools/list")).status_code == 200
+
+
 @pytest.mark.parametrize("workers", [1, 2])
 async def test_a_rolling_restart_under_load_loses_no_call(cluster):
     replies, stopping = [], False
