@@ -181,3 +181,36 @@ async def test_a_connection_that_takes_no_delivery_is_dropped(impatient, request
         await connection.send(b"".join(call("fill", {"size": 15 * MIB})) * requests)
         assert await connection.status() == 200
         eventually(lambda: not is_open())
+
+
+@pytest.mark.parametrize(
+    ("headers", "length", "status"),
+    [({"authorization": None}, 8 * MIB, 401), ({}, 17 * MIB, 413)],
+    ids=["401", "413"],
+)
+async def test_a_closing_client_may_finish_its_body_and_then_read_the_refusal(
+    server, headers, length, status
+):
+    """A reset here would also make nginx, which closes by default, count the server as down."""
+    with Socket(server.port) as connection:
+        assert await connection.send(*measure(length, connection="close", **headers))
+        assert await connection.status() == status
+
+
+@pytest.mark.parametrize("headers", [{}, {"connection": "close"}], ids=str)
+async def test_junk_after_a_request_does_not_take_the_place_of_its_reply(server, headers):
+    assert await results(server, b"".join(measure(3, **headers)) + b"junk\r\n\r\n") == [3]
+
+
+async def test_a_request_that_was_refused_gets_no_second_reply_for_its_broken_body(server):
+    head, _ = measure(0, authorization=None, content_length=None, transfer_encoding="chunked")
+    with Socket(server.port) as connection:
+        await connection.send(head)
+        assert await connection.status() == 401
+        await connection.send(b"junk\r\n")
+        assert re.findall(rb"HTTP/1.1 (\d+)", await connection.read_until()) == [b"401"]
+
+
+async def test_each_of_several_requests_may_offer_to_upgrade(server):
+    request = b"".join(measure(2, connection="upgrade", upgrade="h2c"))
+    assert await results(server, request * 3) == [2, 2, 2, 0]

@@ -6,6 +6,7 @@ sends a reply in one write, keeps one timer for its whole life, and limits a req
 
 import asyncio
 from collections import deque
+from contextlib import suppress
 from contextvars import copy_context
 from http import HTTPStatus
 from itertools import chain
@@ -27,6 +28,7 @@ IDLE_SECONDS = 75
 _TICKS = 5
 _READ_AHEAD_BYTES = 1024 * 1024
 _LAST_CHANCE_SECONDS = 0.5
+_LINGER_SECONDS = 10
 _STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
 _ASGI = {"version": "3.0", "spec_version": "2.3"}
 
@@ -47,6 +49,7 @@ class Connection(asyncio.Protocol):
         self._headers: list[tuple[bytes, bytes]] = []
         self._head_bytes = self._idle_ticks = self._unwritten = 0
         self._is_new = True
+        self._is_deaf = False
 
     # From the event loop
 
@@ -72,13 +75,17 @@ class Connection(asyncio.Protocol):
         del self._parser  # which refers back to this
 
     def data_received(self, data: bytes) -> None:
+        if self._is_deaf:
+            return
         self._head_bytes += len(data)  # until the head ends, or this proves to hold body
         try:
-            try:
-                self._parser.feed_data(data)
-            except httptools.HttpParserUpgrade as upgrade:
-                self._decline_upgrade(data[upgrade.args[0] :])
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            while data:
+                try:
+                    self._parser.feed_data(data)
+                    break
+                except httptools.HttpParserUpgrade as upgrade:
+                    data = self._without_upgrade() + data[upgrade.args[0] :]
+        except httptools.HttpParserError:
             if self._head_bytes <= MAX_HEAD_BYTES:
                 self._reject(400, "This is not a valid HTTP/1.1 request.")
         if self._head_bytes > MAX_HEAD_BYTES:
@@ -162,12 +169,17 @@ class Connection(asyncio.Protocol):
     # From a request
 
     def finish(self, *, keep_alive: bool) -> None:
-        self.cycles.popleft()
+        cycle = self.cycles.popleft()
         self._idle_ticks, self._is_new = 0, False
         if not keep_alive:
-            self.transport.close()
+            if cycle.is_whole:
+                self.transport.close()
+            else:
+                self._linger()
             return
-        if self.cycles:
+        if self._is_deaf:
+            self.transport.close()
+        elif self.cycles:
             self._start(self.cycles[0])
         elif self.is_last:
             self.shutdown()
@@ -179,16 +191,34 @@ class Connection(asyncio.Protocol):
         cycle.task = self.loop.create_task(cycle.run(), context=self._context.copy())
         self.server.tasks.add(cycle.task)
 
-    def _decline_upgrade(self, rest: bytes) -> None:
+    def _linger(self) -> None:
+        """Closing on a body that is still coming is a reset, which loses the reply to it."""
+        self._is_deaf = True
+        self.transport.resume_reading()
+        if self.transport.can_write_eof():
+            with suppress(OSError):
+                self.transport.write_eof()
+        self._timer.cancel()
+        self._timer = self.loop.call_later(_LINGER_SECONDS, self.transport.abort)
+
+    def _without_upgrade(self) -> bytes:
         """Java's client offers HTTP/2 with every request, and the parser stops at the offer."""
-        request = b"%b %b HTTP/1.1\r\n" % (self._parser.get_method(), self._url)
+        method, version = self._parser.get_method(), self._parser.get_http_version()
+        if method == b"CONNECT" or len(self.cycles) > MAX_PIPELINED:
+            raise httptools.HttpParserError
+        request = b"%b %b HTTP/%b\r\n" % (method, self._url, version.encode())
         headers = [b"%b: %b\r\n" % header for header in self._headers if header[0] != b"upgrade"]
         self._url, self._headers = b"", []
         self._parser = httptools.HttpRequestParser(self)
-        self._parser.feed_data(b"".join([request, *headers, b"\r\n", rest]))
+        return b"".join([request, *headers, b"\r\n"])
 
     def _reject(self, status: int, reason: str) -> None:
-        if not self.transport.is_closing() and not (self.cycles and self.cycles[0].has_begun):
+        self._is_deaf, broken = True, self._receiving
+        if self.cycles and self.cycles[0] is not broken:
+            # An earlier request is running, and this refusal would pass for the reply to it.
+            self.is_last = True
+            return
+        if not self.transport.is_closing() and not (broken and broken.has_begun):
             head = b"content-length: %d\r\nconnection: close\r\n\r\n" % len(reason)
             self.transport.write(_STATUS_LINES[status] + head + reason.encode())
         self.transport.close()
