@@ -1,13 +1,13 @@
 """How two versions of a schema differ, for the callers who send its values or receive them."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any, NamedTuple
 
 from tercet.audit.catalogue import canonical, text_at
 from tercet.audit.changes import BUMPS, Impact, breaks, moved, shown
 from tercet.audit.schemas import Document
 from tercet.audit.shapes import TYPES, Budget, Meaning, Reader, Schemas, Shape, Undecidable
+from tercet.protocol.errors import listed
 from tercet.protocol.wire import encode
 
 # A definition that is shared at every level of a tree is reached by exponentially many paths.
@@ -285,8 +285,7 @@ def _descriptions(document: Document) -> set[str]:
 
 
 def _some(values: list[Any]) -> str:
-    more = f" and {len(values) - 10} more" if len(values) > 10 else ""
-    return ", ".join(map(shown, islice(values, 10))) + more
+    return listed(values, 10, shown)
 
 
 def _types(meaning: Meaning) -> str:

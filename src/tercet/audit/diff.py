@@ -20,7 +20,7 @@ from tercet.audit.catalogue import (
 from tercet.audit.changes import Change, Impact, moved, shown
 from tercet.audit.compare import Difference, compare
 from tercet.audit.rules.portability import schema_findings
-from tercet.protocol.portability import host_name
+from tercet.protocol.portability import CONFIRM_KEY, HOST_ASKS_KEY, host_name
 
 _WORDING = frozenset({"name", "title", "description", "icons", "websiteUrl", "instructions"})
 _HARMLESS = frozenset({"annotations", "size", "_meta"})
@@ -33,7 +33,7 @@ _HINTS = {
     "openWorldHint": False,
 }
 _IMPLIED_BY_READ_ONLY = ("destructiveHint", "idempotentHint")
-_APPROVALS = ("anthropic/requiresUserInteraction", "tercet/confirm")
+_APPROVALS = (HOST_ASKS_KEY, CONFIRM_KEY)
 _DROPPED: dict[str, Impact] = {
     "schema-dropped": "breaking",
     "invalid-header": "possibly breaking",

@@ -1,6 +1,5 @@
 """The `[tool.tercet.check]` table of a project's pyproject.toml."""
 
-import difflib
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,7 +9,7 @@ import msgspec
 
 from tercet.audit.catalogue import AuditError, object_of
 from tercet.audit.findings import RULES, Finding
-from tercet.protocol.errors import quoted
+from tercet.protocol.errors import nearest, quoted
 
 
 class Settings(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
@@ -21,8 +20,8 @@ class Settings(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_field
     def __post_init__(self) -> None:
         for rule in sum(self.per_item_ignores.values(), self.ignore):
             if rule not in RULES:
-                near = difflib.get_close_matches(rule, RULES, n=1)
-                hint = f'the nearest is "{near[0]}"' if near else f"there are {', '.join(RULES)}"
+                near = nearest(rule, RULES)
+                hint = f'the nearest is "{near}"' if near else f"there are {', '.join(RULES)}"
                 raise ValueError(f"There is no rule {quoted(rule)}; {hint}")
 
     def ignores(self, finding: Finding) -> bool:

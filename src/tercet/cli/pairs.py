@@ -11,6 +11,7 @@ import msgspec
 from tercet.audit.catalogue import Json, list_of, object_of
 from tercet.cli.targets import CannotRun
 from tercet.protocol.errors import quoted
+from tercet.protocol.wire import JSON_TYPES
 
 HELP = """\b
 Arguments:
@@ -72,20 +73,9 @@ def types_of(schema: object, root: object) -> list[str]:
             types += list_of(node["type"]) or [node["type"]]
         else:
             values = [node["const"]] if "const" in node else list_of(node.get("enum"))
-            types += [_JSON_TYPES[type(value)] for value in values]
+            types += [JSON_TYPES[type(value)] for value in values]
             pending += [x for key in ("anyOf", "oneOf", "allOf") for x in list_of(node.get(key))]
     return list(dict.fromkeys(map(str, types)))
-
-
-_JSON_TYPES = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 
 
 def _resolved(schema: object, root: object) -> Json:

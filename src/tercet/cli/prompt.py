@@ -1,7 +1,6 @@
 """`tercet prompt`."""
 
 import click
-import msgspec
 
 from tercet.audit.catalogue import object_of
 from tercet.cli import pairs
@@ -9,6 +8,7 @@ from tercet.cli.blocks import block_text
 from tercet.cli.progress import Activity
 from tercet.cli.targets import Target, json_option, target_command
 from tercet.cli.terminal import echo, one_line, print_json
+from tercet.protocol.wire import as_text
 
 
 @target_command("prompt")
@@ -19,7 +19,7 @@ async def command(target: Target, name: str, words: list[str], as_json: bool) ->
     """Expand a prompt, and show its messages."""
     # The protocol carries a prompt's arguments as text, whatever they mean.
     arguments = {
-        key: value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        key: as_text(value)
         for key, value in pairs.for_schema(pairs.read_arguments(words), {}).items()
     }
     activity = Activity(name)

@@ -6,7 +6,6 @@ start. This one needs no redirects, cookies or compression, and leaves parsing t
 
 import asyncio
 import base64
-import ipaddress
 import time
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 import httptools
 
+from tercet.auth.urls import is_loopback
 from tercet.client.errors import ClientError
 
 if TYPE_CHECKING:
@@ -108,18 +108,12 @@ class Endpoint:
         """Fit to show: the rest of a URL can hold a secret."""
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         target = quote(path, safe="%/?&=:@!$'()*+,;")
+        self.is_loopback = is_loopback(self.origin)
         self._proxy = None if self.is_loopback else _proxy_for(parts.scheme, host)
         self._head = f" {target} HTTP/1.1\r\nhost: {host}\r\n"
         if self._proxy and not self.is_secure:
             self._head = f" {self.origin}{self._head[1:]}{_credentials(self._proxy)}"
         self._idle: list[tuple[float, asyncio.StreamReader, asyncio.StreamWriter]] = []
-
-    @property
-    def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self._host).is_loopback
-        except ValueError:
-            return self._host == "localhost"
 
     async def request(self, method: str, headers: str, body: bytes = b"") -> Reply:
         """Send a request and read the reply's headers. The caller must `release` the reply."""

@@ -17,7 +17,7 @@ ERAS = ("auto", "modern", "legacy", MODERN, *LEGACY)
 
 _PROBE_SECONDS = 3.0
 # These say nothing about the era, so a handshake would only be turned away as well.
-_FINAL = (401, 403, 429, 503, errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY)
+_FINAL = (*errors.REFUSAL_CODES, errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY)
 
 
 class Greeting(Struct, rename="camel"):
@@ -54,10 +54,10 @@ class Opening:
             elif self._era in ("modern", MODERN):
                 greeting = await self._discover()
             else:
-                greeting = await self.shake_hands()
+                greeting = await self._shake_hands()
         except MCPError as error:
             problem = f"The server refused to connect: {quoted(error.message)} ({error.code})."
-            if error.code in (401, 403, 429, 503):
+            if error.code in errors.REFUSAL_CODES:
                 raise HTTPError(error.code, problem) from error
             if supported := _supported(error):
                 problem += f" It supports only {quoted(', '.join(sorted(supported)))}."
@@ -66,7 +66,7 @@ class Opening:
         self._session.meta = self._meta if greeting.protocol_version == MODERN else {}
         return greeting
 
-    async def shake_hands(self) -> Greeting:
+    async def _shake_hands(self) -> Greeting:
         version = self._era if self._era in LEGACY else LEGACY[0]
         params = {
             "protocolVersion": version,
@@ -84,7 +84,7 @@ class Opening:
 
     async def _detect(self) -> Greeting:
         if not isinstance(self._session.link, ProcessLink):
-            return await self._probe() or await self.shake_hands()
+            return await self._probe() or await self._shake_hands()
         probe = asyncio.ensure_future(self._probe())
         try:
             await asyncio.wait([probe], timeout=min(_PROBE_SECONDS, self._patience / 2))
@@ -93,7 +93,7 @@ class Opening:
             # Either it ignores what it does not know, or it is slow to start and answers both.
             greeting = None
             with contextlib.suppress(MCPError, Disconnected):
-                greeting = await self.shake_hands()
+                greeting = await self._shake_hands()
             if not greeting:
                 return await self._after(probe)
             if probe.done() and not probe.exception() and probe.result():
@@ -105,11 +105,11 @@ class Opening:
 
     async def _after(self, probe: asyncio.Future[Greeting | None]) -> Greeting:
         try:
-            return await probe or await self.shake_hands()
+            return await probe or await self._shake_hands()
         except Disconnected:  # some servers exit if the first message is not the handshake
             await self._session.close()
             await self._session.open()
-            return await self.shake_hands()
+            return await self._shake_hands()
 
     async def _probe(self) -> Greeting | None:
         """The server's greeting, or None if it wants a handshake."""

@@ -13,7 +13,8 @@ from tercet.audit.catalogue import Catalogue, Json, object_of
 from tercet.hosts.errors import SetupError
 from tercet.hosts.permissions import needs_a_person, require_known
 from tercet.hosts.secrets import Secret, has_credentials
-from tercet.protocol.portability import host_name
+from tercet.protocol.errors import listed
+from tercet.protocol.portability import CONFIRM_KEY, host_name
 
 BETA = "mcp-client-2025-11-20"
 TOOL_SEARCH = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
@@ -156,12 +157,12 @@ def _notes(
         if (allow is None or tool["name"] in allow) and tool["name"] not in deny
     ]
     uris = [item.name for item in known.items() if item.kind in ("resource", "template")]
-    listed = {
+    named = {
         "Prompts out of reach: {}.": [prompt["name"] for prompt in known.prompts],
         "Resources out of reach: {}. On a Tercet server, resources_as_tools=True offers them "
         "as two tools.": uris,
         "Confirmations out of reach, so these tools will not run: {}.": [
-            tool["name"] for tool in offered if object_of(tool.get("_meta")).get("tercet/confirm")
+            tool["name"] for tool in offered if object_of(tool.get("_meta")).get(CONFIRM_KEY)
         ],
         "Disabled, since they require a person's approval: {}. Allow one by name to run it "
         "unattended."
@@ -170,8 +171,7 @@ def _notes(
             tool["name"] for tool in offered if needs_a_person(tool)
         ],
     }
-    for note, names in listed.items():
+    for note, names in named.items():
         if names:
-            more = f" and {len(names) - 20} more" if len(names) > 20 else ""
-            yield note.format(", ".join(names[:20]) + more)
+            yield note.format(listed(names, 20))
     yield "What passes through the connector is not eligible for zero data retention."

@@ -1,15 +1,14 @@
 """Claude Code's permission rules for a server's tools."""
 
 from collections.abc import Collection, Iterable, Mapping
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import product
 from typing import Any
 
 from tercet.audit.catalogue import Json, list_of, object_of
 from tercet.hosts.errors import SetupError
-from tercet.protocol.errors import quoted
-from tercet.protocol.portability import qualified
+from tercet.protocol.errors import nearest, quoted
+from tercet.protocol.portability import HOST_ASKS_KEY, qualified
 
 VERDICTS = ("allow", "ask", "deny")  # from the most lenient
 
@@ -52,7 +51,7 @@ def stricter(rule: str, present: Mapping[str, Any]) -> tuple[str, str] | None:
 
 
 def needs_a_person(tool: Json) -> bool:
-    return object_of(tool.get("_meta")).get("anthropic/requiresUserInteraction") is True
+    return object_of(tool.get("_meta")).get(HOST_ASKS_KEY) is True
 
 
 def require_known(names: Iterable[str], known: Collection[str]) -> None:
@@ -60,8 +59,8 @@ def require_known(names: Iterable[str], known: Collection[str]) -> None:
     faults = []
     for name in names:
         if name not in known:
-            near = get_close_matches(name, known, n=1)
-            hint = f"Did you mean {quoted(near[0])}?" if near else "`tercet inspect` lists them."
+            near = nearest(name, known)
+            hint = f"Did you mean {quoted(near)}?" if near else "`tercet inspect` lists them."
             faults.append(f"The server has no tool named {quoted(name)}. {hint}")
     if faults:
         raise SetupError("\n".join(faults))

@@ -1,7 +1,7 @@
-"""Every way to fail: the author's mistakes, the model's, and the peer's."""
+"""Every way to fail: the author's mistakes, the model's and the peer's, and words for them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 PARSE_ERROR = -32700
@@ -13,6 +13,7 @@ HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 LEGACY_RESOURCE_NOT_FOUND = -32002
+REFUSAL_CODES = (401, 403, 429, 503)
 
 _STATUS = {
     PARSE_ERROR: 400,
@@ -72,7 +73,7 @@ class Refusal(MCPError):
         headers: Mapping[str, str] | None = None,
         retry_after: float | None = None,
     ) -> None:
-        super().__init__(status if status in (401, 403, 429, 503) else INVALID_REQUEST, message)
+        super().__init__(status if status in REFUSAL_CODES else INVALID_REQUEST, message)
         self.status = status
         self.headers = dict(headers or {})
         if retry_after is not None:
@@ -87,5 +88,27 @@ def missing_capability(required: dict[str, Any], message: str) -> MCPError:
 
 def quoted(text: str) -> str:
     """A peer's text, fit to repeat in an error: short, and with nothing that a terminal obeys."""
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:200])
+    shown = printable(text[:200])
     return f'"{shown}..."' if len(text) > 200 else f'"{shown}"'
+
+
+def printable(text: str) -> str:
+    """Text on one line, with every character that is not printable spelt out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def listed(values: Sequence[Any], most: int = 30, show: Callable[[Any], str] = str) -> str:
+    """Such as `a, b and 3 more`."""
+    more = f" and {len(values) - most} more" if len(values) > most else ""
+    return ", ".join(map(show, values[:most])) + more
+
+
+def nearest(key: str, names: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The name that `key` is most likely a misspelling of."""
+    import difflib
+
+    by_letters = {name.lower().replace("_", ""): name for name in names}
+    close = difflib.get_close_matches(key[:64].lower().replace("_", ""), by_letters, 1, cutoff)
+    return by_letters[close[0]] if close else None

@@ -17,6 +17,10 @@ MAX_ERROR_TEXT = 11_000
 ERROR_TEXT_KEPT = 5_000  # from each end of a longer error
 PROBE_SECONDS = 3.0
 
+# Keys in a tool's `_meta`: the host asks the user before each call, or the server does.
+HOST_ASKS_KEY = "anthropic/requiresUserInteraction"
+CONFIRM_KEY = "tercet/confirm"
+
 _REWRITTEN = re.compile(r"[^A-Za-z0-9_-]")
 _PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 

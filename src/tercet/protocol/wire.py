@@ -14,6 +14,15 @@ RequestId = int | str
 
 ABSENT = Raw()
 EMPTY_OBJECT = Raw(b"{}")
+JSON_TYPES: dict[type, str] = {
+    str: "string",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    type(None): "null",
+    list: "array",
+    dict: "object",
+}
 
 encode = msgspec.json.Encoder().encode
 
@@ -198,3 +207,8 @@ def notification(method: str, params: Mapping[str, Any]) -> bytes:
 def present(**fields: Any) -> dict[str, Any]:
     """The fields that have a value, since the protocol omits what is unknown."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def as_text(value: object) -> str:
+    """For where the protocol carries only strings: a string as it is, and all else as JSON."""
+    return value if isinstance(value, str) else encode(value).decode()

@@ -111,7 +111,7 @@ def _choices(schema: dict[str, Any]) -> list[str]:
     values = [schema["const"]] if "const" in schema else schema.get("enum", [])
     if schema.get("type") == "boolean" and not values:
         values = [True, False]
-    own = [v if isinstance(v, str) else wire.encode(v).decode() for v in values if v is not None]
+    own = [wire.as_text(value) for value in values if value is not None]
     return own + [text for member in schema.get("anyOf", ()) for text in _choices(member)]
 
 

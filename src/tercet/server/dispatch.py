@@ -13,6 +13,7 @@ from tercet.protocol.errors import (
     MCPError,
     Refusal,
     ToolError,
+    nearest,
     quoted,
 )
 from tercet.protocol.revisions import CAPABILITIES_KEY, LOG_LEVELS, MODERN, VERSION_KEY
@@ -23,7 +24,6 @@ from tercet.server.middleware import chain
 from tercet.server.resources import not_found
 from tercet.server.runtime import Runtime
 from tercet.server.tools import Tool
-from tercet.signatures.faults import nearest
 
 Route: TypeAlias = Callable[[Context], Awaitable[bytes]]
 

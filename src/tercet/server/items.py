@@ -19,6 +19,7 @@ from tercet.protocol.errors import (
     Refusal,
     ToolError,
 )
+from tercet.protocol.portability import CONFIRM_KEY
 from tercet.server.context import Context
 from tercet.server.failures import RoundEnded, explain, report
 from tercet.server.handler import Handler
@@ -179,7 +180,7 @@ class Item:
             from tercet.server.questions import check_confirmation
 
             check_confirmation(self)
-            meta = {**(meta or {}), "tercet/confirm": True}
+            meta = {**(meta or {}), CONFIRM_KEY: True}
         listing = wire.present(
             name=fields.pop("name"),
             title=self.typed("title", str),

@@ -36,13 +36,9 @@ class Prompt(Item):
 
     def decode(self, ctx: Context, given: None) -> dict[str, Any]:
         # The protocol says strings, and some clients send numbers. Those mean what they spell.
-        return self.arguments.from_strings(
-            {
-                name: value if isinstance(value, str) else wire.encode(value).decode()
-                for name, value in ctx.arguments.items()
-                if value is not None
-            }
-        )
+        sent = ctx.arguments.items()
+        texts = {name: wire.as_text(value) for name, value in sent if value is not None}
+        return self.arguments.from_strings(texts)
 
     async def execute(self, ctx: Context, arguments: dict[str, Any]) -> bytes:
         value = await self.handler.call(ctx, arguments)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from tercet.protocol.content import Message, to_block
-from tercet.protocol.errors import DefinitionError, MCPError, missing_capability
+from tercet.protocol.errors import DefinitionError, MCPError, missing_capability, printable
 from tercet.server.failures import sendable
 
 if TYPE_CHECKING:
@@ -189,10 +189,7 @@ class _OneLine(Formatter):
     """Keeps an argument, which the model chose, from forging the rest of the question."""
 
     def format_field(self, value: Any, format_spec: str) -> str:
-        text = format(value.value if isinstance(value, Enum) else value, format_spec)
-        if text.isprintable():
-            return text
-        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+        return printable(format(value.value if isinstance(value, Enum) else value, format_spec))
 
 
 def confirmation(item: Item, arguments: Mapping[str, Any]) -> Confirm:

@@ -96,7 +96,7 @@ class Tool(Item):
             raise DefinitionError(f"{self.label}: {problem}")
         always_asks = self.typed("requires_user_interaction", bool)
         self.publish(
-            {"anthropic/requiresUserInteraction": True} if always_asks else None,
+            {portability.HOST_ASKS_KEY: True} if always_asks else None,
             name=self.key,
             inputSchema=self.arguments.schema,
             outputSchema=self._results.schema,

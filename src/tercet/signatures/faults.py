@@ -1,8 +1,8 @@
 """Values that do not fit their types, and how that is said."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from tercet.protocol.errors import quoted
+from tercet.protocol.errors import listed, nearest, quoted
 
 Path = tuple[str | int, ...]
 Fault = tuple[Path, str]
@@ -55,25 +55,12 @@ def spell(path: Path) -> str:
     return text.removeprefix(".")
 
 
-def nearest(key: str, names: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The name that `key` is most likely a misspelling of."""
-    import difflib
-
-    by_letters = {name.lower().replace("_", ""): name for name in names}
-    close = difflib.get_close_matches(key[:64].lower().replace("_", ""), by_letters, 1, cutoff)
-    return by_letters[close[0]] if close else None
-
-
 def unknown_key(key: str, names: Sequence[str]) -> str:
     if meant := nearest(key, names):
         return f'unknown key. Did you mean "{meant}"?'
     if not names:
         return "unknown key. No keys are taken here."
     return f"unknown key. The keys are {listed(names)}."
-
-
-def listed(words: Sequence[str]) -> str:
-    return ", ".join(words[:30]) + (f" and {len(words) - 30} more" if len(words) > 30 else "")
 
 
 def unreadable(error: Exception) -> str:

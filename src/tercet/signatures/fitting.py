@@ -10,6 +10,8 @@ from typing import Any
 
 import msgspec
 
+from tercet.protocol.errors import listed, nearest
+from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import encoding, wording
 from tercet.signatures.describe import LIMITS
 from tercet.signatures.faults import (
@@ -18,13 +20,10 @@ from tercet.signatures.faults import (
     UNWRITABLE,
     Fault,
     Path,
-    listed,
-    nearest,
     unknown_key,
     unreadable,
 )
 from tercet.signatures.hints import is_record
-from tercet.signatures.portable import JSON_TYPES
 from tercet.signatures.shapes import ANYTHING, Shape
 
 # Numbers stay as they were written, so that 5.0000000000000000001 is not mistaken for 5.

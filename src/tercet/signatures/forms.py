@@ -3,6 +3,7 @@
 from typing import Any
 
 from tercet.protocol.errors import DefinitionError
+from tercet.protocol.wire import as_text
 from tercet.signatures import hints, portable
 from tercet.signatures.adapters import adapter_for
 from tercet.signatures.describe import DECIMAL, Schema
@@ -79,7 +80,7 @@ def _field(schema: Schema) -> Schema:
         schema = _one_type(schema["anyOf"]) | schema
     if "enum" in schema and schema.get("type") != "boolean":
         # Only strings can be offered. The answer's repair turns "1" back into 1.
-        schema = schema | {"type": "string", "enum": list(map(_as_text, schema["enum"]))}
+        schema = schema | {"type": "string", "enum": list(map(as_text, schema["enum"]))}
     kind = schema.get("type", "")
     field = {key: value for key, value in schema.items() if key in _KEYWORDS.get(kind, ())}
     if field.get("format") not in _FORMATS:
@@ -90,9 +91,7 @@ def _field(schema: Schema) -> Schema:
     if "default" in field:
         default = field.pop("default")
         if kind in ("string", "array"):
-            field["default"] = (
-                list(map(_as_text, default)) if kind == "array" else _as_text(default)
-            )
+            field["default"] = list(map(as_text, default)) if kind == "array" else as_text(default)
         else:
             field["default"] = float(default) if isinstance(default, str) else default
     return field
@@ -106,10 +105,6 @@ def _one_type(options: list[Schema]) -> Schema:
         return options[0]
     is_numeric = all(option["type"] in ("integer", "number") for option in options)
     return {"type": "number" if is_numeric else "string"}
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else encode(value).decode()
 
 
 def _require_flat(schema: Schema, what: str) -> None:

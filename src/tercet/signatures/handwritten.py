@@ -8,6 +8,7 @@ import jsonschema_rs
 import msgspec
 
 from tercet.protocol.errors import DefinitionError
+from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import wording
 from tercet.signatures.describe import Schema
 from tercet.signatures.faults import (
@@ -20,7 +21,6 @@ from tercet.signatures.faults import (
     unreadable,
 )
 from tercet.signatures.fitting import ArgumentFitting, ResultFitting, read_exactly, write_exactly
-from tercet.signatures.portable import JSON_TYPES
 from tercet.signatures.shapes import Shapes
 
 _VALUE = "the value"

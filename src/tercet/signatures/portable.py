@@ -3,18 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures.describe import UNCHECKED, ZONED, Schema, unused
 from tercet.signatures.encoding import plain
 
-JSON_TYPES: dict[type, str] = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    type(None): "null",
-    list: "array",
-    dict: "object",
-}
 _NULL = {"type": "null"}
 _ONE = ("items", "additionalProperties", "propertyNames", "contains", "not")
 _MANY = ("anyOf", "oneOf", "allOf", "prefixItems")

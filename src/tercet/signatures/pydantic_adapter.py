@@ -13,6 +13,7 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError
 
+from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import describe, encoding, hints, portable
 from tercet.signatures.adapters import Adapter, shared_adapter
 from tercet.signatures.describe import UNCHECKED, ZONED, Schema
@@ -214,7 +215,7 @@ def _members(cls: Any, args: tuple[Any, ...]) -> list[enum.Enum]:
     if cls is Literal:
         return [arg for arg in args if isinstance(arg, enum.Enum)]
     members: list[enum.Enum] = list(cls) if isinstance(cls, enum.EnumType) else []
-    return [each for each in members if type(each.value) not in portable.JSON_TYPES]
+    return [each for each in members if type(each.value) not in JSON_TYPES]
 
 
 def _translate_note(note: Any) -> list[Any]:

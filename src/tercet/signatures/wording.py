@@ -3,10 +3,9 @@
 from decimal import Decimal
 from typing import Any
 
-from tercet.protocol.errors import quoted
+from tercet.protocol.errors import listed, quoted
 from tercet.signatures.describe import ZONED
 from tercet.signatures.encoding import encode
-from tercet.signatures.faults import listed
 from tercet.signatures.shapes import Shape
 
 KINDS = {

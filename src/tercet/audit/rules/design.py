@@ -10,12 +10,14 @@ from tercet.audit.findings import Finding
 from tercet.audit.rules import words as vocabulary
 from tercet.audit.rules.words import singular, verb_and_rest, words
 from tercet.audit.schemas import Document
-from tercet.protocol.errors import quoted
+from tercet.protocol.errors import listed, quoted
+from tercet.protocol.portability import CONFIRM_KEY
 
 MAX_TOOLS = 40
 MAX_RESOURCES = 1_000
 FAMILY_SIZE = 3
 SIMILARITY = 0.9
+_MOST_NAMED = 8
 
 _WORD = re.compile(r"\w+")
 _FILLER = frozenset(
@@ -88,7 +90,7 @@ def _parameters(item: Item) -> Iterator[Finding]:
         documented = set(_DOCUMENTED.findall(text_at(item.definition, "description")))
         bare = [name for name in bare if name not in documented and not _PATH.search(name)]
     if bare:
-        reason = f"Nothing says what to pass as {_names(bare)}."
+        reason = f"Nothing says what to pass as {listed(bare, _MOST_NAMED, quoted)}."
         fix = "Describe each parameter: its meaning, its units or form, and an example."
         yield Finding.of("undescribed-parameter", item, reason, fix)
 
@@ -132,7 +134,7 @@ def _conduct(tool: Item) -> Iterator[Finding]:
     is_safe = read_only is True or hints.get("idempotentHint") is True
     is_keyed = any(map(_RETRY_KEY.search, parameters))
     # A confirmed call runs once, however often it is sent.
-    is_confirmed = object_of(tool.definition.get("_meta")).get("tercet/confirm") is True
+    is_confirmed = object_of(tool.definition.get("_meta")).get(CONFIRM_KEY) is True
     if writes and verb in vocabulary.REPEATS and not (is_safe or is_keyed or is_confirmed):
         reason = f'If a reply is lost and the call is retried, it may "{verb}" twice.'
         fix = "Take an idempotency key, or mark the tool idempotent or read-only if it is."
@@ -188,7 +190,7 @@ def _families(tools: list[Item]) -> Iterator[Finding]:
         verbs = {verb for verb, _ in members}
         # "get_user_status" and "get_order_status" share a word and nothing else.
         if len(members) >= FAMILY_SIZE and (len(verbs) > 1 or _are_variants(members)):
-            names = _names([tool.name for _, tool in members])
+            names = listed([tool.name for _, tool in members], _MOST_NAMED, quoted)
             reason = f"{names} are all ways to look up {quoted(noun)}."
             yield Finding.of("tool-family", members[0][1], reason, "Offer one tool with a filter.")
 
@@ -202,8 +204,3 @@ def _are_variants(members: list[tuple[str, Item]]) -> bool:
 
 def _properties(tool: Item) -> Json:
     return object_of(object_of(tool.definition.get("inputSchema")).get("properties"))
-
-
-def _names(names: list[str]) -> str:
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return ", ".join(map(quoted, names[:8])) + more
