@@ -156,6 +156,7 @@ def test_what_is_copied_runs_as_a_command_and_as_a_test(page, desk):
     program, *words = shlex.split(copied(page, "Copy as command"))
     assert (program, json.loads(run(desk, *TERCET, *words))["text"]) == ("tercet", awkward)
 
+    tests = {}
     for number, (name, fields, buttons, shown) in enumerate(
         [
             ("start_draft", {"ticket_id": 1, "text": awkward}, ["Call"], "draft_id"),
@@ -169,8 +170,10 @@ def test_what_is_copied_runs_as_a_command_and_as_a_test(page, desk):
         for button in buttons:
             press(page, button)
         expect(result(page)).to_contain_text(shown)
-        (desk.folder / f"test_{number}.py").write_text(copied(page, "Copy as test"), "utf-8")
-    assert "Charged twice in March" in (desk.folder / "test_2.py").read_text("utf-8")
+        tests[f"test_{number}.py"] = copied(page, "Copy as test")
+    assert "Charged twice in March" in tests["test_2.py"]
+    for name, source in tests.items():  # only now, since each save reloads the server
+        (desk.folder / name).write_text(source, "utf-8")
     assert "5 passed" in run(desk, sys.executable, "-m", "pytest", "-q")
 
 

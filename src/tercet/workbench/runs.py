@@ -116,7 +116,7 @@ class Runs:
         stop = asyncio.create_task(self._bench.replaced.wait())
         try:
             await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
-            return work.result() if work.done() else None
+            return None if stop.done() else work.result()
         finally:
             work.cancel()
             stop.cancel()
