@@ -1,5 +1,7 @@
 """Two tools that reach a server's resources, for hosts that have only tools."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -39,19 +41,24 @@ async def read_resource(ctx: Context, uri: str) -> Any:
     Args:
         uri: A listed URI, or a listed template with its variables filled in.
     """
-    try:
+    with _as_tool_error():
         parts = await read_parts(ctx, uri)
-    except MCPError as error:
-        raise ToolError(error.message) if error.code == INVALID_PARAMS else error from None
     return [_block(msgspec.json.decode(part)) for part in parts]
 
 
 async def _list(ctx: Context, method: str, cursor: str | None) -> dict[str, Any]:
-    try:
+    with _as_tool_error():
         result = await ctx._ask_own_server(method, cursor=cursor)
+    return msgspec.json.decode(result, type=dict[str, Any])
+
+
+@contextmanager
+def _as_tool_error() -> Iterator[None]:
+    """A wrong URI or cursor is the model's own mistake, which it can mend."""
+    try:
+        yield
     except MCPError as error:
         raise ToolError(error.message) if error.code == INVALID_PARAMS else error from None
-    return msgspec.json.decode(result, type=dict[str, Any])
 
 
 def _shown(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:

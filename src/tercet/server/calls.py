@@ -85,7 +85,8 @@ class _Call:
         if item.rate and not ctx._rounds.is_counted:
             await self._count(*item.rate)
         if item.task:
-            from tercet.server.tasks import Job, has_tasks
+            from tercet.server.jobs import Job
+            from tercet.server.tasks import has_tasks
 
             if has_tasks(ctx):
                 return await Job(cast(Tool, item), ctx).run(self._arguments)

@@ -22,11 +22,11 @@ from tercet.server.failures import sendable
 if TYPE_CHECKING:
     from tercet.server.dispatch import Route
     from tercet.server.items import Item
+    from tercet.server.jobs import Job
     from tercet.server.questions import Answer, Question
     from tercet.server.resources import Contents
     from tercet.server.rounds import Rounds
     from tercet.server.runtime import Runtime
-    from tercet.server.tasks import Job
 
 T = TypeVar("T")
 

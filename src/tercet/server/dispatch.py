@@ -8,17 +8,14 @@ from typing import TypeAlias, cast
 
 from tercet.protocol import errors, wire
 from tercet.protocol.errors import (
-    INTERNAL_ERROR,
     INVALID_PARAMS,
     MCPError,
-    Refusal,
-    ToolError,
     nearest,
     quoted,
 )
 from tercet.protocol.revisions import CAPABILITIES_KEY, LOG_LEVELS, MODERN, VERSION_KEY
 from tercet.server.context import CURRENT, Context
-from tercet.server.failures import explain, report, sendable
+from tercet.server.failures import as_sendable, explain
 from tercet.server.listing import discover, list_items
 from tercet.server.middleware import chain
 from tercet.server.resources import not_found
@@ -32,20 +29,6 @@ LISTEN = "subscriptions/listen"
 # A caller whose tasks fill its share of calls must still be able to watch and cancel them.
 _NOT_CALLS = frozenset((LISTEN, "tasks/get", "tasks/update", "tasks/cancel"))
 _MOST_TO_COMPARE = 200
-_SENDABLE_RESERVED_CODES = (
-    errors.HEADER_MISMATCH,
-    errors.MISSING_CAPABILITY,
-    errors.UNSUPPORTED_VERSION,
-)
-
-
-_ABOUT_THE_MESSAGE = {
-    **{
-        code: code for code in (errors.PARSE_ERROR, errors.INVALID_REQUEST, errors.METHOD_NOT_FOUND)
-    },
-    errors.HEADER_MISMATCH: INTERNAL_ERROR,
-    errors.UNSUPPORTED_VERSION: INTERNAL_ERROR,
-}
 
 
 def call_tool(ctx: Context) -> Awaitable[bytes]:
@@ -127,27 +110,6 @@ def dispatcher(runtime: Runtime, *, log_calls: bool = False) -> Route:
 
         return observed(handle, server_name=settings.name, log=log, trace=trace)
     return handle
-
-
-def as_sendable(error: Exception, ctx: Context) -> MCPError:
-    """A `ToolError` or an `MCPError`, as an error that the protocol allows and JSON can hold."""
-    if isinstance(error, ToolError):
-        return MCPError(INTERNAL_ERROR, sendable(str(error)))
-    assert isinstance(error, MCPError)
-    if ctx._item is not None and error.code in _ABOUT_THE_MESSAGE:
-        # Too late to be about this request, and a client that believed it would send it again.
-        error.status = error.status if isinstance(error, Refusal) else 200
-        error.code = _ABOUT_THE_MESSAGE[error.code]
-    if error.code == errors.LEGACY_RESOURCE_NOT_FOUND:
-        error.code = INVALID_PARAMS
-    elif error.code in range(-32099, -32019) and error.code not in _SENDABLE_RESERVED_CODES:
-        error.code = INTERNAL_ERROR
-    try:
-        error.code, error.message = int(error.code), sendable(str(error.message))
-        wire.encode(error.data)
-    except (TypeError, ValueError, RecursionError) as cause:
-        return MCPError(INTERNAL_ERROR, report(cause, ctx, "An MCPError could not be encoded."))
-    return error
 
 
 def _route(ctx: Context) -> Awaitable[bytes]:

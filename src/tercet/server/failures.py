@@ -5,12 +5,26 @@ import logging
 import os
 from typing import TYPE_CHECKING
 
-from tercet.protocol.errors import MCPError, ToolError
+from tercet.protocol import errors, wire
+from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, MCPError, Refusal, ToolError
 
 if TYPE_CHECKING:
     from tercet.server.context import Context
 
 logger = logging.getLogger("tercet")
+
+_SENDABLE_RESERVED_CODES = (
+    errors.HEADER_MISMATCH,
+    errors.MISSING_CAPABILITY,
+    errors.UNSUPPORTED_VERSION,
+)
+_ABOUT_THE_MESSAGE = {
+    **{
+        code: code for code in (errors.PARSE_ERROR, errors.INVALID_REQUEST, errors.METHOD_NOT_FOUND)
+    },
+    errors.HEADER_MISMATCH: INTERNAL_ERROR,
+    errors.UNSUPPORTED_VERSION: INTERNAL_ERROR,
+}
 
 
 class RoundEnded(BaseException):
@@ -39,6 +53,27 @@ def explain(
     if all(isinstance(leaf, exposed) for leaf in leaves):
         return ToolError("\n".join(str(leaf) or type(leaf).__name__ for leaf in leaves))
     return ToolError(report(error, ctx, f"{label} failed unexpectedly."))
+
+
+def as_sendable(error: Exception, ctx: "Context") -> MCPError:
+    """A `ToolError` or an `MCPError`, as an error that the protocol allows and JSON can hold."""
+    if isinstance(error, ToolError):
+        return MCPError(INTERNAL_ERROR, sendable(str(error)))
+    assert isinstance(error, MCPError)
+    if ctx._item is not None and error.code in _ABOUT_THE_MESSAGE:
+        # Too late to be about this request, and a client that believed it would send it again.
+        error.status = error.status if isinstance(error, Refusal) else 200
+        error.code = _ABOUT_THE_MESSAGE[error.code]
+    if error.code == errors.LEGACY_RESOURCE_NOT_FOUND:
+        error.code = INVALID_PARAMS
+    elif error.code in range(-32099, -32019) and error.code not in _SENDABLE_RESERVED_CODES:
+        error.code = INTERNAL_ERROR
+    try:
+        error.code, error.message = int(error.code), sendable(str(error.message))
+        wire.encode(error.data)
+    except (TypeError, ValueError, RecursionError) as cause:
+        return MCPError(INTERNAL_ERROR, report(cause, ctx, "An MCPError could not be encoded."))
+    return error
 
 
 def report(error: BaseException, ctx: "Context", summary: str) -> str:

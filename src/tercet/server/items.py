@@ -26,6 +26,7 @@ from tercet.server.handler import Handler
 from tercet.server.middleware import chain
 from tercet.server.settings import Middleware
 from tercet.signatures.faults import ArgumentError, ResultError
+from tercet.signatures.function import name_of
 
 if TYPE_CHECKING:
     from tercet.server.registry import Registry
@@ -203,6 +204,14 @@ class Item:
             return msgspec.convert(value, shape, from_attributes=True)
         except msgspec.ValidationError as error:
             raise DefinitionError(f"{self.label}: {option}= is not valid. {error}.") from None
+
+    def _name(self, fn: Callable[..., Any], options: Mapping[str, Any]) -> str:
+        name = options.get("name") or name_of(fn)
+        if not isinstance(name, str):
+            raise DefinitionError(
+                f'The {self.kind} {fn!r} has no name of its own. Pass name="...".'
+            )
+        return name
 
     def _scopes(self, scopes: Sequence[str]) -> frozenset[str]:
         if isinstance(scopes, str):

@@ -111,13 +111,14 @@ class _Pages:
         start = self._position(cursor) if cursor else 0
         end = start + PAGE_SIZE
         page = [Raw(self._entries[key]) for key in self._keys[start:end]]
-        more = {"nextCursor": self._keys[end].encode().hex()} if end < len(self._keys) else {}
+        more = {"nextCursor": self._cursor(end)} if end < len(self._keys) else {}
         encoded = self._runtime.result(None, **self._hints, **{self._member: page}, **more)
-        if start % PAGE_SIZE == 0 and cursor == (
-            self._keys[start].encode().hex() if start else None
-        ):
+        if start % PAGE_SIZE == 0 and cursor == (self._cursor(start) if start else None):
             self._encoded[cursor] = encoded
         return encoded
+
+    def _cursor(self, position: int) -> str:
+        return self._keys[position].encode().hex()
 
     def _position(self, cursor: str) -> int:
         try:

@@ -5,14 +5,12 @@ from typing import Any
 
 from tercet.protocol import wire
 from tercet.protocol.content import CONTENT_TYPES, Message, ResourceRef, to_block
-from tercet.protocol.errors import DefinitionError
 from tercet.server.context import Context
 from tercet.server.failures import sendable
 from tercet.server.items import Home, Item, ItemOptions
 from tercet.server.resources import read_parts
 from tercet.server.results import wrong_type
 from tercet.signatures.arguments import Arguments
-from tercet.signatures.function import name_of
 
 
 class Prompt(Item):
@@ -20,10 +18,7 @@ class Prompt(Item):
     option_names = ItemOptions.__optional_keys__ | {"name", "title", "description"}
 
     def __init__(self, fn: Callable[..., Any], options: Mapping[str, Any], home: Home) -> None:
-        name = options.get("name") or name_of(fn)
-        if not isinstance(name, str):
-            raise DefinitionError(f'The prompt {fn!r} has no name of its own. Pass name="...".')
-        super().__init__(fn, home.prefix + name, options, home)
+        super().__init__(fn, home.prefix + self._name(fn, options), options, home)
         self.may_ask = True  # a resource that it inlines may
         self.arguments = Arguments(self.handler.signature, ignore=home.ignore_arguments)
         schema = self.arguments.schema

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
-from types import NoneType, UnionType
+from types import NoneType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from msgspec import Raw
@@ -20,6 +20,7 @@ from tercet.protocol.wire import encode
 from tercet.server.context import Context
 from tercet.server.failures import sendable
 from tercet.signatures.faults import ResultError
+from tercet.signatures.hints import is_union, package_of
 from tercet.signatures.values import Codec
 
 _TEXT = b'%b"content":[{"type":"text","text":%b}]}'
@@ -73,9 +74,8 @@ class Results:
             self.encode = self._checked_or_whole
         elif get_origin(returns) is Annotated and _is_typed_whole(*get_args(returns)):
             self._codec = Codec(get_args(returns)[1], label=label)
-            self.schema, self.encode = self._codec.schema, self._checked_or_whole
-            if self.schema.get("type") != "object":
-                self.schema, self._template = _wrapped(self.schema), _WRAPPED
+            self.encode = self._checked_or_whole
+            self._publish(self._codec.schema)
         elif returns is str and not structured:
             self.encode = self._text
         elif returns in (None, NoneType):
@@ -91,9 +91,12 @@ class Results:
                 self._codec = self._any = Codec(Any, label=label)
                 self.encode = self._by_value
             elif self._structured:
-                self.schema = self._codec.schema
-                if self.schema.get("type") != "object":
-                    self.schema, self._template = _wrapped(self.schema), _WRAPPED
+                self._publish(self._codec.schema)
+
+    def _publish(self, schema: dict[str, Any]) -> None:
+        self.schema = schema
+        if schema.get("type") != "object":
+            self.schema, self._template = _wrapped(schema), _WRAPPED
 
     def _text(self, ctx: Context, value: Any) -> bytes:
         if not isinstance(value, str):
@@ -171,7 +174,7 @@ class Results:
 def members_of(annotation: Any) -> list[Any]:
     """A union's members, or else the annotation alone."""
     annotation = getattr(annotation, "__value__", annotation)  # a `type` statement's alias
-    if get_origin(annotation) in (Union, UnionType):
+    if is_union(annotation):
         return [member for argument in get_args(annotation) for member in members_of(argument)]
     return [annotation]
 
@@ -199,7 +202,7 @@ def _is_typed_whole(annotated: Any, first: Any, *_: Any) -> bool:
 
 def _if_foreign(kind: Any) -> str | None:
     """Another framework's block would pass for a record, and its error result for a success."""
-    package, name = getattr(kind, "__module__", "").partition(".")[0], getattr(kind, "__name__", "")
+    package, name = package_of(kind), getattr(kind, "__name__", "")
     ours = "CallToolResult" if name == "ToolResult" else name
     if package in ("mcp", "mcp_types", "fastmcp") and any(t.__name__ == ours for t in _READY):
         return f"is {package}'s {name}. Import {ours} from tercet in its place."

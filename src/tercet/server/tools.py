@@ -25,7 +25,7 @@ from tercet.server.items import Home, Item, ItemOptions
 from tercet.server.results import Results, tool_error
 from tercet.server.settings import Duration, seconds
 from tercet.signatures.arguments import Arguments
-from tercet.signatures.function import Parameter, name_of
+from tercet.signatures.function import Parameter
 
 KEY_ARGUMENT = "idempotency_key"
 
@@ -67,10 +67,7 @@ class Tool(Item):
     option_names = ToolOptions.__optional_keys__ | {"name", "title", "description"}
 
     def __init__(self, fn: Callable[..., Any], options: Mapping[str, Any], home: Home) -> None:
-        name = options.get("name") or name_of(fn)
-        if not isinstance(name, str):
-            raise DefinitionError(f'The tool {fn!r} has no name of its own. Pass name="...".')
-        super().__init__(fn, home.prefix + name, options, home)
+        super().__init__(fn, home.prefix + self._name(fn, options), options, home)
         signature = self.handler.signature
 
         self.keyed = self.typed("idempotency_key", bool, False)
