@@ -483,13 +483,6 @@ def test_a_hand_written_schema_is_published_unchanged_and_enforced():
     assert refusal(decoder, place={}) == 'arguments: "name" is a required property'
 
 
-def test_a_hand_written_schema_takes_the_servers_own_arguments_too():
-    decoder = arguments(anything, schema=SCHEMA, extra=[Parameter("key", str)])
-    assert decoder.schema["required"] == ["key"]
-    assert send(decoder, name="a", key="k") == {"name": "a", "key": "k"}
-    assert refusal(decoder, name="a") == "key: missing, expected a string"
-
-
 def test_an_open_hand_written_schema_passes_only_what_the_function_takes():
     def named(city: str): ...
     def injected(ctx: Context, **rest): ...

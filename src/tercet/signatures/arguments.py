@@ -11,6 +11,7 @@ import msgspec
 from msgspec import UNSET, Raw
 from msgspec.structs import asdict
 
+from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError
 from tercet.signatures import hints, portable
 from tercet.signatures.adapters import adapter_for, build_path
@@ -27,8 +28,6 @@ from tercet.signatures.faults import (
 from tercet.signatures.function import Parameter, Signature
 from tercet.signatures.shapes import Shape, Shapes
 
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
-
 _LARGE_BYTES = 256 * 1024
 
 
@@ -36,7 +35,7 @@ class Arguments:
     """A function's input schema and the decoder that enforces it.
 
     Keys in `ignore` are dropped unless they name a parameter. `extra` parameters are the server's
-    own, decoded beside the function's. A hand-written `schema` replaces the function's types.
+    own, decoded beside the function's. A hand-written `schema` stands in for them all.
     """
 
     def __init__(
@@ -47,7 +46,7 @@ class Arguments:
         extra: Sequence[Parameter] = (),
         schema: Schema | None = None,
     ) -> None:
-        taken = {*signature.parameters, *signature.reserved, *(schema or {}).get("properties", ())}
+        taken = {*signature.parameters, *signature.reserved}
         for parameter in extra:
             if parameter.name in taken:
                 raise DefinitionError(
@@ -55,7 +54,7 @@ class Arguments:
                     "that name is taken. Rename the parameter."
                 )
         if schema is not None:
-            decoder: _Typed | _Untyped = _Untyped(signature, schema, ignore, extra)
+            decoder: _Typed | _Untyped = _Untyped(signature, schema, ignore)
         elif signature.rest:
             raise DefinitionError(
                 f"{signature.label}: **{signature.rest} tells a caller nothing. Name each "
@@ -205,7 +204,7 @@ class _Typed:
 
         fitting = ArgumentFitting()
         try:
-            members = _members(raw)
+            members = wire.members(raw)
             for key in set(self._ignore) - self._adapters.keys():
                 members.pop(key, None)
             members = fitting.object(members, self.shape, ())
@@ -248,13 +247,7 @@ def _fresh(default: Any) -> Any:
 class _Untyped:
     """Hands the function the JSON that a hand-written schema allows."""
 
-    def __init__(
-        self,
-        signature: Signature,
-        schema: Schema,
-        ignore: Collection[str],
-        extra: Sequence[Parameter],
-    ) -> None:
+    def __init__(self, signature: Signature, schema: Schema, ignore: Collection[str]) -> None:
         from tercet.signatures.handwritten import Handwritten
 
         self._judge = Handwritten(schema, what=f"{signature.label}: input_schema")
@@ -276,16 +269,8 @@ class _Untyped:
                         f'{signature.label}: input_schema lets a caller leave out "{name}". '
                         'List it under "required", or give the parameter a default.'
                     )
-        self._extra = _Typed(signature.label, list(extra), ()) if extra else None
-        self._extra_keys = {parameter.key for parameter in extra}
-        self._dropped = {*ignore} - {*self.shape.properties, *parameters} | self._extra_keys
+        self._dropped = {*ignore} - {*self.shape.properties, *parameters}
         self.schema = schema
-        if self._extra:
-            added = self._extra.schema
-            self.schema = schema | {
-                "properties": schema.get("properties", {}) | added["properties"],
-                "required": schema.get("required", []) + added.get("required", []),
-            }
 
     def _takes(self, key: str) -> bool:
         signature = self._signature
@@ -308,7 +293,4 @@ class _Untyped:
                 keywords[name] = _fresh(parameter.default)
         if faults:
             raise ArgumentError(faults)
-        if self._extra:
-            added = {key: data for key, data in _members(raw).items() if key in self._extra_keys}
-            keywords |= self._extra.decode(encode(added))
         return keywords

@@ -23,8 +23,6 @@ from tercet.signatures.hints import (
 )
 from tercet.signatures.markers import Depends, Header
 
-__all__ = ["REQUIRED", "Parameter", "Signature", "name_of"]
-
 _FRAMEWORKS = {"mcp", "fastmcp", "fastapi", "uncalled_for", "docket"}
 _INJECTORS = {"Dependency", "Depends", "Resolve"}
 _SCALARS = (str, int, float, bool)
