@@ -5,7 +5,7 @@ import pytest
 
 from tercet.state import presence
 from tercet.state.errors import Mismatch, OutcomeUnknown, QuotaError
-from tercet.state.state import Claim, Record
+from tercet.state.ledger import Claim, Record
 from tests.state.support import until, worker_process
 
 

@@ -9,7 +9,7 @@ import redis
 from tercet.state import ledger, presence, sealing
 from tercet.state import redis as redis_store
 from tercet.state.errors import SealError, StoreError
-from tercet.state.state import Claim
+from tercet.state.ledger import Claim
 from tests.state.support import until
 
 

@@ -31,7 +31,7 @@ FREE = b"-" * (2 * ID_SIZE)
 IMMUTABLE = (str, bytes, int, float, tuple, frozenset, type(None))
 
 
-class Queue:
+class _Turns:
     """This process's edits of one handle. They take turns, so that only one polls the store."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class Handles(Generic[T]):
         self._encode = encode
         self._decode = decode
         self._locate = locate
-        self._queues: WeakValueDictionary[object, Queue] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[object, _Turns] = WeakValueDictionary()
 
     async def create(self, value: T) -> str:
         """Keep a value for the current caller, and return its id."""
@@ -87,8 +87,8 @@ class Handles(Generic[T]):
         """Change the value in place, alone. It is saved unless the block raises."""
         state, owner = self._locate()
         key = self._key(id)
-        async with self._turn(owner, key) as queue:
-            locked = await self._lock(state, owner, key, queue)
+        async with self._turn(owner, key) as turns:
+            locked = await self._lock(state, owner, key, turns)
             try:
                 value = self._value(locked)
                 if isinstance(value, IMMUTABLE):
@@ -109,9 +109,9 @@ class Handles(Generic[T]):
             )
 
     @asynccontextmanager
-    async def _turn(self, owner: str, key: str) -> AsyncIterator[Queue]:
-        queue = self._queues.setdefault((asyncio.get_running_loop(), owner, key), Queue())
-        if queue.editor is asyncio.current_task():
+    async def _turn(self, owner: str, key: str) -> AsyncIterator[_Turns]:
+        turns = self._turns.setdefault((asyncio.get_running_loop(), owner, key), _Turns())
+        if turns.editor is asyncio.current_task():
             raise DefinitionError(
                 f'Handles of "{self._kind}": edit() was called inside an edit of the same handle, '
                 "and would wait for itself. Pass the value to the helper, not the id."
@@ -119,18 +119,18 @@ class Handles(Generic[T]):
         while True:
             try:
                 async with asyncio.timeout(PATIENCE):
-                    await queue.lock.acquire()
+                    await turns.lock.acquire()
                 break
             except TimeoutError:
-                self._check_patience(queue)
-        queue.moved, queue.editor = time.monotonic(), asyncio.current_task()
+                self._check_patience(turns)
+        turns.moved, turns.editor = time.monotonic(), asyncio.current_task()
         try:
-            yield queue
+            yield turns
         finally:
-            queue.editor = None
-            queue.lock.release()
+            turns.editor = None
+            turns.lock.release()
 
-    async def _lock(self, state: State, owner: str, key: str, queue: Queue) -> bytes:
+    async def _lock(self, state: State, owner: str, key: str, turns: _Turns) -> bytes:
         waits = pauses()
         ahead = FREE
         while True:
@@ -146,15 +146,15 @@ class Handles(Generic[T]):
                     raise
                 continue
             if holder != ahead:
-                ahead, queue.moved = holder, time.monotonic()
-            self._check_patience(queue)
+                ahead, turns.moved = holder, time.monotonic()
+            self._check_patience(turns)
             await asyncio.sleep(next(waits))
 
     def _unlock(self, state: State, owner: str, key: str, locked: bytes) -> None:
         state.insist(owner, key, locked, FREE + locked[len(FREE) :], self._ttl)
 
-    def _check_patience(self, queue: Queue) -> None:
-        if time.monotonic() - queue.moved > PATIENCE * 0.99:
+    def _check_patience(self, turns: _Turns) -> None:
+        if time.monotonic() - turns.moved > PATIENCE * 0.99:
             raise ToolError(
                 f"Another call has been editing this {self._kind} for {PATIENCE:.0f} seconds, so "
                 "this edit was not made. Try again later."

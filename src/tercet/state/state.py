@@ -20,10 +20,8 @@ from tercet.state.store import Increment, Outcome, Publish, Swap
 if TYPE_CHECKING:
     from tercet.state.sealing import Sealer
 
-__all__ = ["Claim", "Record", "State"]
 
-
-class Session:
+class _Opened:
     """What runs between a state's first use in a process and its closing."""
 
     def __init__(self, state: State, courier: Courier) -> None:
@@ -47,10 +45,10 @@ class State:
         self._place = resolve(url) if url else None
         self._origin = origin
         self._quota = quota
-        self._current: Session | None = None
+        self._current: _Opened | None = None
 
     async def get(self, owner: str, key: str) -> bytes | None:
-        value: bytes | None = await self._session.courier.send(self._key(owner, key))
+        value: bytes | None = await self._opened.courier.send(self._key(owner, key))
         return value
 
     async def put(self, owner: str, key: str, value: bytes, ttl: float) -> None:
@@ -74,7 +72,7 @@ class State:
         quota = self._quota if owner and not is_free else None
         witness = sealed_by and self._key("", sealed_by)
         change = self.change(owner, key, old, new, ttl, quota, witness)
-        outcome, _ = await self._session.courier.send(change)
+        outcome, _ = await self._opened.courier.send(change)
         if outcome == Outcome.OVER_QUOTA:
             raise QuotaError(self._quota or 0)
         if outcome == Outcome.NO_WITNESS:
@@ -88,29 +86,29 @@ class State:
 
         It ignores the quota and is repeated until the store takes it, awaited or not.
         """
-        return self._session.courier.send(self.change(owner, key, old, new, ttl), insist=True)
+        return self._opened.courier.send(self.change(owner, key, old, new, ttl), insist=True)
 
     async def increment(self, owner: str, key: str, ttl: float) -> tuple[int, float]:
         """The count so far in this window, and the seconds that the window has left."""
-        count, left = await self._session.courier.send(Increment(self._key(owner, key), ttl))
+        count, left = await self._opened.courier.send(Increment(self._key(owner, key), ttl))
         return count, left
 
     async def publish(self, event: bytes) -> None:
-        await self._session.courier.send(Publish(event))
+        await self._opened.courier.send(Publish(event))
 
     def keep_publishing(self, event: bytes) -> asyncio.Future[bool]:
         """Try until the store takes the event, which may then be heard more than once."""
-        return self._session.courier.send(Publish(event), insist=True)
+        return self._opened.courier.send(Publish(event), insist=True)
 
     async def subscribe(
         self, on_event: Callable[[bytes], None], on_gap: Callable[[], None]
     ) -> None:
         """Hear every worker's events, this one's too, from now until `close`."""
-        session = self._session
-        listener = Listener(lambda: session.courier.store().feed(), on_event, on_gap)
-        if session.listener is not None:
-            session.listener.stop()
-        session.listener = listener
+        opened = self._opened
+        listener = Listener(lambda: opened.courier.store().feed(), on_event, on_gap)
+        if opened.listener is not None:
+            opened.listener.stop()
+        opened.listener = listener
         try:
             await listener.live
         except BaseException:
@@ -129,11 +127,11 @@ class State:
 
     async def worker(self) -> str:
         """This process's id, which the others can ask about from now on."""
-        return await self._session.presence.worker()
+        return await self._opened.presence.worker()
 
     async def is_alive(self, worker_id: str) -> bool:
         """The first verdict on a killed worker takes a few seconds, in case it is only late."""
-        return await self._session.presence.is_alive(worker_id)
+        return await self._opened.presence.is_alive(worker_id)
 
     async def claim(
         self, owner: str, key: str, *, fingerprint: bytes = b"", ttl: float, sealed_by: str = ""
@@ -145,14 +143,14 @@ class State:
         return await ledger.recorded(self, owner, key, fingerprint)
 
     async def close(self) -> None:
-        session, self._current = self._current, None
-        if session is None or session.process != os.getpid():
+        opened, self._current = self._current, None
+        if opened is None or opened.process != os.getpid():
             return
         try:
-            if session.listener is not None:
-                await session.listener.close()
+            if opened.listener is not None:
+                await opened.listener.close()
         finally:
-            await session.courier.close(session.presence.farewell())
+            await opened.courier.close(opened.presence.farewell())
 
     def change(
         self,
@@ -172,18 +170,18 @@ class State:
         return digest(key, digest(owner, self._scope))
 
     @property
-    def _session(self) -> Session:
+    def _opened(self) -> _Opened:
         # Threads do not survive a fork, and a child must not pass for its parent.
         if self._current is None or self._current.process != os.getpid():
             courier = Courier(lambda: open_store(self._place, self.name, self._origin))
-            self._current = Session(self, courier)
+            self._current = _Opened(self, courier)
         return self._current
 
     @property
     def _sealer(self) -> Sealer:
-        session = self._session
-        if session.sealer is None:
+        opened = self._opened
+        if opened.sealer is None:
             from tercet.state.sealing import Sealer
 
-            session.sealer = Sealer(self)
-        return session.sealer
+            opened.sealer = Sealer(self)
+        return opened.sealer
