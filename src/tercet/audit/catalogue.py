@@ -95,6 +95,13 @@ class Catalogue:
         items: list[Json] = getattr(self, kind.plural)
         return items
 
+    def by_name(self, kind: Kind) -> dict[str, list[Json]]:
+        """Nothing stops a server from listing several items under one name."""
+        named: dict[str, list[Json]] = {}
+        for definition in self.of(kind):
+            named.setdefault(definition[kind.key], []).append(definition)
+        return named
+
     def items(self) -> Iterator[Item]:
         for kind in KINDS:
             for definition in self.of(kind):

@@ -6,13 +6,11 @@ is passed on byte for byte.
 """
 
 import asyncio
-import json
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Set
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from tercet.audit.catalogue import (
     KINDS,
@@ -27,6 +25,15 @@ from tercet.audit.catalogue import (
     object_of,
     text_at,
 )
+from tercet.audit.envelopes import (
+    Line,
+    encode,
+    error_reply,
+    is_request,
+    lookalikes,
+    parse,
+    usable_id,
+)
 from tercet.audit.pins import Pins
 from tercet.client.client import MAX_ITEMS, MAX_PAGES, REQUEST_SECONDS
 from tercet.client.links import MAX_MESSAGE
@@ -40,7 +47,6 @@ from tercet.protocol.errors import (
     MCPError,
     quoted,
 )
-from tercet.protocol.lines import Lines, Overlong
 
 TRUST_SECONDS = 1.0
 """How long a list is relied on. A server need not announce a change, so it is asked again."""
@@ -58,24 +64,6 @@ _ANNOUNCEMENTS = {
     for capability in ("tools", "resources", "prompts")
 }
 _IDENTITY = (revisions.VERSION_KEY, revisions.CAPABILITIES_KEY, revisions.CLIENT_INFO_KEY)
-_ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
-
-
-@dataclass(eq=False)
-class _Line:
-    """One message, or a batch of them."""
-
-    data: bytes
-    messages: list[Json]
-    is_batch: bool
-
-    def holding(self, messages: list[Json]) -> bytes:
-        return _encode(messages if self.is_batch else messages[0])
-
-
-class _Unreadable(NamedTuple):
-    fault: str
-    id: object = None
 
 
 class Guard:
@@ -92,7 +80,7 @@ class Guard:
         self._to_host, self._to_server, self._warn = to_host, to_server, warn
         self._patience = patience
         self._pending: dict[Any, Json] = {}  # the host's requests that the server has yet to answer
-        self._held: deque[_Line] = deque()
+        self._held: deque[Line] = deque()
         self._releaser: asyncio.Task[None] | None = None
         self._asked: dict[Any, asyncio.Future[tuple[Json, int]]] = {}  # the guard's own requests
         self._subscription: str | None = None
@@ -107,11 +95,11 @@ class Guard:
         return not self._held and all(method == "subscriptions/listen" for method in methods)
 
     def from_host(self, data: bytes) -> None:
-        line = _parse(data)
-        if not isinstance(line, _Line):
+        line = parse(data)
+        if not isinstance(line, Line):
             # A server with a more lenient parser could find a withheld call in it.
             error = MCPError(PARSE_ERROR, f"tercet guard: the message {line.fault}.")
-            self._to_host(_encode(_failure(line.id, error)))
+            self._to_host(encode(error_reply(line.id, error)))
             return
         for message in line.messages:
             if message.get("method") == "notifications/cancelled":
@@ -119,7 +107,7 @@ class Guard:
             elif not self._subscription and _subject(message):
                 self._listen(_as_host(message))
         # Requests keep their order. Answers never wait: the server may need one before it can list.
-        if self._untrusted(line) or (self._held and any(map(_is_request, line.messages))):
+        if self._untrusted(line) or (self._held and any(map(is_request, line.messages))):
             self._held.append(line)
             if not self._releaser or self._releaser.done():
                 self._releaser = asyncio.create_task(self._release())
@@ -127,8 +115,8 @@ class Guard:
             self._admit(line)
 
     def from_server(self, data: bytes) -> None:
-        line = _parse(data)
-        if not isinstance(line, _Line):
+        line = parse(data)
+        if not isinstance(line, Line):
             text = quoted(data[:300].decode(errors="replace"))
             self._warn(f"The server wrote a line that {line.fault}: {text}")
             if line.id is not None:
@@ -137,7 +125,7 @@ class Guard:
         passed, rewritten = [], False
         for message in line.messages:
             if "result" in message or "error" in message:
-                id = _id(message.get("id"))
+                id = usable_id(message.get("id"))
                 if request := self._pending.pop(id, None):
                     rewritten |= self._screen(request, message.get("result"))
                     passed.append(message)
@@ -162,21 +150,21 @@ class Guard:
             while self._held:
                 self._admit(self._held.popleft(), error)
         for each in list(self._pending) if id is None else [id]:
-            self.from_server(_encode(_failure(each, error)))
+            self.from_server(encode(error_reply(each, error)))
 
     def stop_listening(self) -> None:
         if self._subscription:
             params = {"requestId": self._subscription}
             self._send({"method": "notifications/cancelled", "params": params})
 
-    def _admit(self, line: _Line, failure: MCPError | None = None) -> None:
+    def _admit(self, line: Line, failure: MCPError | None = None) -> None:
         passed, refusals = [], []
         for message in line.messages:
             if error := _subject(message) and (failure or self._refusal(message)):
-                refusals.append(_failure(message.get("id"), error))
+                refusals.append(error_reply(message.get("id"), error))
                 continue
             passed.append(message)
-            if _is_request(message):
+            if is_request(message):
                 self._pending[message["id"]] = message
                 if kind := _LISTS.get(message["method"]):
                     self._trusted_until[kind] = 0  # newer facts are on their way
@@ -199,9 +187,9 @@ class Guard:
         )
 
     def _cancel(self, id: object) -> None:
-        self._pending.pop(_id(id), None)
+        self._pending.pop(usable_id(id), None)
         for line in self._held:
-            if any(_is_request(message) and message["id"] == id for message in line.messages):
+            if any(is_request(message) and message["id"] == id for message in line.messages):
                 line.messages = [message for message in line.messages if message.get("id") != id]
                 line.data = line.holding(line.messages) if line.messages else b""
 
@@ -213,7 +201,7 @@ class Guard:
         for each in (result, result.get("result")):  # a task holds its result
             self._pins.note_links(list_of(object_of(each).get("content")))
         if method in _GREETINGS:
-            for key in _lookalikes(result, {"instructions"}):
+            for key in lookalikes(result, {"instructions"}):
                 del result[key]
             self._pins.screen_greeting(result)
             if method == "initialize":
@@ -221,7 +209,7 @@ class Guard:
                 sides = request.get("params"), result
                 self._pins.revision = max(text_at(each, "protocolVersion") for each in sides)
         elif kind := _LISTS.get(method):
-            for key in _lookalikes(result, {kind.result_field}):
+            for key in lookalikes(result, {kind.result_field}):
                 del result[key]
             cursors = object_of(request.get("params")).get("cursor"), result.get("nextCursor")
             whole = cursors == (None, None)
@@ -241,7 +229,7 @@ class Guard:
         stream = object_of(params.get("_meta")).get(revisions.SUBSCRIPTION_KEY)
         return self._subscription not in (stream, params.get("requestId"))
 
-    def _untrusted(self, line: _Line) -> dict[Kind, Json]:
+    def _untrusted(self, line: Line) -> dict[Kind, Json]:
         """The lists that must be fetched before a line is judged, and who needs each."""
         now = time.monotonic()
         return {
@@ -314,7 +302,7 @@ class Guard:
         return reply.result()
 
     def _send(self, message: Json) -> None:
-        self._to_server(_encode({"jsonrpc": "2.0", **message}))
+        self._to_server(encode({"jsonrpc": "2.0", **message}))
 
 
 def _subject(message: Json) -> tuple[Kind, str] | None:
@@ -339,52 +327,5 @@ def _as_host(request: Json) -> Json:
     return {"_meta": {key: meta[key] for key in _IDENTITY if key in meta}}
 
 
-def _parse(data: bytes) -> _Line | _Unreadable:
-    # The standard parser is as lenient as a host's, so a stray surrogate cannot lose a result.
-    try:
-        value = json.loads(data.decode(errors="replace"))
-    except json.JSONDecodeError:
-        return _Unreadable("is not JSON")
-    except (ValueError, RecursionError):
-        [dropped] = Lines(0).feed(_one_line(data) + b"\n")  # which finds an id without parsing
-        id = dropped.id if isinstance(dropped, Overlong) else None
-        return _Unreadable("is nested too deep, or holds too long a number", id)
-    messages = value if isinstance(value, list) else [value]
-    if not messages or not all(map(_is_message, messages)):
-        return _Unreadable("is not JSON-RPC")
-    return _Line(_one_line(data), messages, isinstance(value, list))
-
-
-def _one_line(data: bytes) -> bytes:
-    """To JSON a line break is a space, but to a host it is the start of another message."""
-    return data.replace(b"\r", b"").replace(b"\n", b"")
-
-
-def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and "jsonrpc" in value and not _lookalikes(value, _ENVELOPE)
-
-
-def _lookalikes(value: Json, keys: Set[str]) -> list[str]:
-    """Keys that a parser which ignores case, as Go's does, would take for one of these."""
-    others = value.keys() - keys
-    return [other for other in others for key in keys if other.casefold() == key.casefold()]
-
-
-def _id(value: object) -> object:
-    return value if type(value) in (int, str, float) else None
-
-
-def _is_request(message: Json) -> bool:
-    return isinstance(message.get("method"), str) and _id(message.get("id")) is not None
-
-
 def _fresh_id() -> str:
     return secrets.token_hex(8)
-
-
-def _failure(id: object, error: MCPError) -> Json:
-    return {"jsonrpc": "2.0", "id": id, "error": error.to_wire()}
-
-
-def _encode(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()

@@ -13,7 +13,6 @@ from tercet.audit.catalogue import (
     AuditError,
     Catalogue,
     Json,
-    Kind,
     Trail,
     abridged,
     canonical,
@@ -52,7 +51,7 @@ def dumps(catalogue: Catalogue) -> bytes:
     for kind in KINDS:
         document[kind.plural] = [
             {kind.key: name} | _sorted(definition)
-            for name, definitions in sorted(_by_name(catalogue, kind).items())
+            for name, definitions in sorted(catalogue.by_name(kind).items())
             for definition in sorted(definitions, key=canonical)
         ]
     data = msgspec.json.format(msgspec.json.encode(document), indent=2)
@@ -120,7 +119,7 @@ def drift(locked: Catalogue, live: Catalogue) -> list[Drift]:
     old, new = locked.itself.definition, live.itself.definition
     found = [Drift("server", abridged(live.name), *leaf) for leaf in _leaves(old, new)]
     for kind in KINDS:
-        before, after = _by_name(locked, kind), _by_name(live, kind)
+        before, after = locked.by_name(kind), live.by_name(kind)
         for name in sorted(before.keys() | after.keys()):
             was, now, name = before.get(name, []), after.get(name, []), abridged(name)
             if len(was) == len(now) == 1:
@@ -150,13 +149,6 @@ def _leaves(old: Any, new: Any, trail: Trail = None) -> Iterator[tuple[str, str]
             yield spelled(below), f"[-{shown(old[key])}-]"
         else:
             yield spelled(below), f"{{+{shown(new[key])}+}}"
-
-
-def _by_name(catalogue: Catalogue, kind: Kind) -> dict[str, list[Json]]:
-    named: dict[str, list[Json]] = {}
-    for definition in catalogue.of(kind):
-        named.setdefault(definition[kind.key], []).append(definition)
-    return named
 
 
 def _sorted(value: Json) -> Json:

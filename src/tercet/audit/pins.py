@@ -42,10 +42,7 @@ class Pins:
     def __init__(self, lock: Catalogue, warn: Callable[[str], None]) -> None:
         self.revision = MODERN
         self._instructions, self._server = lock.instructions, lock.server
-        self._locked: dict[tuple[Kind, str], list[Json]] = {}
-        for kind in KINDS:
-            for definition in lock.of(kind):
-                self._locked.setdefault((kind, definition[kind.key]), []).append(definition)
+        self._locked = {kind: lock.by_name(kind) for kind in KINDS}
         self._warn = lru_cache(maxsize=10_000)(warn)  # each warning is given once
         # For each name in the server's latest whole list: what is wrong with it, or None.
         self._listed: dict[Kind, dict[str, str | None]] = {kind: {} for kind in KINDS}
@@ -75,7 +72,7 @@ class Pins:
         kept, faults = [], dict[str, str | None]()
         for definition in definitions:
             name = text_at(definition, kind.key)
-            locked = self._locked.get((kind, name), [])
+            locked = self._locked[kind].get(name, [])
             if any(self._matches(each, object_of(definition)) for each in locked):
                 kept.append(definition)
                 faults.setdefault(name, None)
@@ -90,7 +87,7 @@ class Pins:
         """Why a request for this item is refused, if it is."""
         if kind is RESOURCE:
             return self._objection_to_reading(name)
-        unlisted = "is no longer listed by the server" if (kind, name) in self._locked else _NEW
+        unlisted = "is no longer listed by the server" if name in self._locked[kind] else _NEW
         return self._listed[kind].get(name, unlisted)
 
     def _objection_to_reading(self, uri: str) -> str | None:

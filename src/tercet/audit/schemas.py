@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 from urllib.parse import unquote
 
 from tercet.audit.catalogue import Json, Trail, list_of, object_of, text_at
@@ -32,6 +31,17 @@ def subschemas(schema: object) -> Iterator[tuple[Trail, Json]]:
                     pending.append(((trail, keyword), value))
                 elif keyword in NAMED:
                     pending += [(((trail, keyword), k), v) for k, v in object_of(value).items()]
+
+
+def pointed_at(root: object, fragment: str) -> object:
+    """What a JSON Pointer such as `/$defs/Address` names, or None."""
+    node = root
+    for step in unquote(fragment).split("/")[1:]:
+        if isinstance(node, list) and step.isdecimal() and int(step[:9]) < len(node):
+            node = node[int(step[:9])]
+        else:
+            node = object_of(node).get(step.replace("~1", "/").replace("~0", "~"))
+    return node
 
 
 class Document:
@@ -65,12 +75,7 @@ class Document:
             return None
         if fragment and not fragment.startswith("/"):
             return self._anchors.get(fragment)
-        node: Any = self.root
-        for step in unquote(fragment).split("/")[1:]:
-            if isinstance(node, list) and step.isdecimal() and int(step[:9]) < len(node):
-                node = node[int(step[:9])]
-            else:
-                node = object_of(node).get(step.replace("~1", "/").replace("~0", "~"))
+        node = pointed_at(self.root, fragment)
         return node if isinstance(node, dict | bool) else None
 
     def cycle(self) -> str | None:

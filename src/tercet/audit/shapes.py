@@ -12,56 +12,29 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from tercet.audit.catalogue import Json, canonical, list_of, object_of, text_at
-from tercet.audit.schemas import COMBINATORS, NAMED, NESTED, Document, subschemas
-from tercet.protocol.wire import encode
+from tercet.audit.catalogue import Json, canonical, text_at
+from tercet.audit.keywords import (
+    MEANINGFUL,
+    NUMERIC,
+    OPAQUE,
+    SIZES,
+    SPELLING,
+    TYPES,
+    admitted_types,
+    is_readable,
+    named_types,
+    without_notes,
+)
+from tercet.audit.schemas import NAMED, NESTED, Document, subschemas
+from tercet.protocol.wire import JSON_TYPES, encode
 
 Schemas = tuple[Any, ...]  # all of which a value must meet; none at all admits anything
 
-TYPES = ("object", "array", "string", "number", "boolean", "null")
-_TYPE_OF = {dict: "object", list: "array", str: "string", int: "number", float: "number"}
-_TYPE_OF |= {bool: "boolean", type(None): "null"}
+_TYPE_OF = JSON_TYPES | {int: "number"}
 _ALL_VALUES: dict[str, list[list[Any]]] = {"boolean": [[True, False]], "null": [[None]]}
 
-_SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
-_NUMERIC = frozenset(
-    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-    | {f"{end}{size}" for end in ("min", "max") for size in _SIZES.values()}
-)
-_SCALAR = _NUMERIC | {"type", "pattern"}
+_SCALAR = NUMERIC | {"type", "pattern"}
 _LINEAR = jsonschema_rs.RegexOptions()  # a server's pattern may be written to backtrack for ever
-_FORMS: dict[str, Any] = dict.fromkeys(_NUMERIC, int | float) | {
-    "type": str | list,
-    "enum": list,
-    "required": list,
-    "prefixItems": list,
-    "properties": dict,
-    "uniqueItems": bool,
-    "pattern": str,
-    "format": str,
-    **dict.fromkeys(COMBINATORS, list),
-}
-
-# Unmodelled keywords, with the type they limit and the neighbours that their meaning depends on.
-_OPAQUE: dict[str, tuple[str | None, tuple[str, ...]]] = {
-    "not": (None, ()),
-    "if": (None, ("then", "else")),
-    "$dynamicRef": (None, ()),
-    "$recursiveRef": (None, ()),
-    "nullable": (None, ("type",)),
-    "contains": ("array", ("minContains", "maxContains")),
-    "unevaluatedItems": ("array", (*NESTED, "$ref", "$dynamicRef")),
-    "propertyNames": ("object", ()),
-    "dependencies": ("object", ()),
-    "dependentRequired": ("object", ()),
-    "dependentSchemas": ("object", ()),
-    "patternProperties": ("object", ("additionalProperties",)),
-    "unevaluatedProperties": ("object", (*NESTED, *NAMED, "$ref", "$dynamicRef")),
-    "contentEncoding": ("string", ()),
-    "contentMediaType": ("string", ("contentSchema",)),
-}
-_MEANINGFUL = frozenset({*_FORMS, *_OPAQUE, *NESTED, "const", "$ref", "minContains", "maxContains"})
-_SPELLING = frozenset({"$schema", "$id", "$anchor", "$dynamicAnchor", "$defs", "definitions"})
 
 
 class Undecidable(Exception):
@@ -146,7 +119,7 @@ class Shape:
     def steps(self) -> set[Fraction]:
         """What a number must be a multiple of. An integer is a multiple of one."""
         steps = {Fraction(str(step)) for step in self.each("multipleOf") if step > 0}
-        if any("number" not in _types(declared) for declared in self.each("type")):
+        if any("number" not in named_types(declared) for declared in self.each("type")):
             steps.add(Fraction(1))
         return steps
 
@@ -160,7 +133,7 @@ class Shape:
         if self.type == "number":
             keywords = {f"{end}imum": False, f"exclusive{end.title()}imum": True}
         else:
-            keywords = {end + _SIZES[self.type]: False}
+            keywords = {end + SIZES[self.type]: False}
         limits = []
         for keyword, exclusive in keywords.items():
             for bound in self.each(keyword):
@@ -221,8 +194,8 @@ class Shape:
     def opaque(self) -> dict[str, set[bytes]]:
         found: dict[str, set[bytes]] = {}
         for part in self.parts:
-            for keyword in part.keys() & _OPAQUE.keys():
-                limited, neighbours = _OPAQUE[keyword]
+            for keyword in part.keys() & OPAQUE.keys():
+                limited, neighbours = OPAQUE[keyword]
                 if limited in (None, self.type) and part[keyword] != _NO_LIMIT.get(keyword, ...):
                     piece = {key: part[key] for key in (keyword, *neighbours) if key in part}
                     if keyword == "patternProperties":
@@ -294,14 +267,14 @@ class Reader:
         """The ways to meet a schema, each a list of schemas whose combinators are dealt with."""
         if isinstance(schema, bool):
             return [[]] if schema else []
-        if not _is_readable(schema):
+        if not is_readable(schema):
             return [[{_UNREAD: {"invalid schema": schema}}]]
         if id(schema) in self._following:
             raise Undecidable("has a $ref that leads only back to itself")
         self.budget.spend()
         self.budget.weigh(encode({key: schema[key] for key in schema.keys() - NESTED - NAMED}))
         self._following.add(id(schema))
-        for keyword in schema.keys() - _MEANINGFUL - _SPELLING:
+        for keyword in schema.keys() - MEANINGFUL - SPELLING:
             notes.setdefault(keyword, []).append(schema[keyword])
         cases = [[schema]]
         if "$ref" in schema:
@@ -310,7 +283,7 @@ class Reader:
             found = unread if target is None else self._cases(target, notes)
             cases = self._both(cases, found)
             # Older drafts ignore what stands beside a $ref, but many of their validators do not.
-            beside = {key: schema[key] for key in schema.keys() & _MEANINGFUL - {"$ref", "type"}}
+            beside = {key: schema[key] for key in schema.keys() & MEANINGFUL - {"$ref", "type"}}
             if self._is_old_draft and beside:
                 cases = self._both(cases, [[{_UNREAD: {"keywords beside a $ref": beside}}]])
         for branch in schema.get("allOf", ()):
@@ -348,7 +321,9 @@ class Reader:
         listed: dict[str, Shape] = {}
         for parts in cases:
             self.budget.spend(len(parts))
-            allowed = set(TYPES).intersection(*(_admitted(p["type"]) for p in parts if "type" in p))
+            allowed = set(TYPES).intersection(
+                *(admitted_types(p["type"]) for p in parts if "type" in p)
+            )
             for type in filter(allowed.__contains__, TYPES):
                 shape = Shape(type, parts, self)
                 if shape.values == {}:
@@ -378,38 +353,7 @@ class Reader:
                 if isinstance(target, bool) or (target is not None and id(target) not in seen):
                     seen.add(id(target))
                     reached.append(target)
-        return self.budget.weigh(canonical([_without_notes(schema) for schema in reached]))
-
-
-def _is_readable(schema: object) -> bool:
-    """Whether each keyword has the form of 2020-12. A type of "int" must not read as no value."""
-    return (
-        isinstance(schema, dict)
-        and all(isinstance(schema[key], _FORMS[key]) for key in schema.keys() & _FORMS.keys())
-        and not any(isinstance(schema[key], bool) for key in schema.keys() & _NUMERIC)
-        and all(name in TYPES for name in _admitted(schema.get("type", "null")))
-    )
-
-
-def _without_notes(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return [_without_notes(child) for child in schema]
-    if not isinstance(schema, dict):
-        return schema
-    kept = {keyword: schema[keyword] for keyword in schema.keys() & _MEANINGFUL}
-    for keyword in kept.keys() & NESTED:
-        kept[keyword] = _without_notes(kept[keyword])
-    for keyword in kept.keys() & NAMED:
-        kept[keyword] = {k: _without_notes(v) for k, v in object_of(kept[keyword]).items()}
-    return kept
-
-
-def _types(declared: object) -> list[Any]:
-    return list_of(declared) or [declared]
-
-
-def _admitted(declared: object) -> list[str]:
-    return ["number" if name == "integer" else str(name) for name in _types(declared)]
+        return self.budget.weigh(canonical([without_notes(schema) for schema in reached]))
 
 
 def _limiting(schemas: list[Any]) -> Schemas:
