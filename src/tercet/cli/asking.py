@@ -9,9 +9,10 @@ import click
 
 from tercet.audit.catalogue import Json, list_of, object_of, text_at
 from tercet.cli.terminal import echo, one_line, plain
+from tercet.client.client import EVERY_QUESTION
 from tercet.protocol.errors import METHOD_NOT_FOUND, MCPError
 
-CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}}
+CAPABILITIES: Json = {"elicitation": EVERY_QUESTION["elicitation"]}
 
 _YES_OR_NO = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 

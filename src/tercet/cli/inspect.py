@@ -4,12 +4,10 @@ import shutil
 from collections.abc import Iterator
 
 import click
-import msgspec
 
 from tercet.audit import cost, lock
 from tercet.audit.catalogue import (
     KINDS,
-    AuditError,
     Catalogue,
     Item,
     Json,
@@ -18,9 +16,11 @@ from tercet.audit.catalogue import (
     object_of,
     text_at,
 )
+from tercet.audit.changes import shown
 from tercet.cli.pairs import types_of
+from tercet.cli.reviewing import explained, tally
 from tercet.cli.targets import CannotRun, Target, json_option, target_command
-from tercet.cli.terminal import counted, echo, one_line, plain, print_json
+from tercet.cli.terminal import echo, one_line, plain, print_json
 from tercet.protocol.errors import quoted
 
 _HINTS = {
@@ -50,12 +50,12 @@ async def command(target: Target, name: str | None, full: bool, as_json: bool) -
         estimates = {"total": sum(each["tokens"] for each in costs), "items": costs}
         print_json(connection | vars(catalogue) | {"estimatedTokens": estimates})
     elif full:
-        show(catalogue)
+        _show_everything(catalogue)
     else:
         echo("\n".join(_overview(catalogue, connection)))
 
 
-def show(catalogue: Catalogue) -> None:
+def _show_everything(catalogue: Catalogue) -> None:
     """Print the instructions and every item, with no description cut short."""
     if catalogue.instructions:
         echo(f"{click.style('Instructions', bold=True)}\n{_indented(catalogue.instructions, 2)}\n")
@@ -64,7 +64,7 @@ def show(catalogue: Catalogue) -> None:
 
 
 async def _load(target: Target) -> tuple[Catalogue, Json]:
-    try:
+    with explained():
         if target.kind == "lock":
             return lock.read(target.path), {}
         async with target.client() as client:
@@ -73,8 +73,6 @@ async def _load(target: Target) -> tuple[Catalogue, Json]:
                 "capabilities": client.capabilities,
             }
             return await fetch(client), facts
-    except AuditError as error:
-        raise CannotRun(str(error)) from None
 
 
 def _overview(catalogue: Catalogue, connection: Json) -> Iterator[str]:
@@ -96,8 +94,7 @@ def _overview(catalogue: Catalogue, connection: Json) -> Iterator[str]:
                 yield f"    {_shortened(description, width - 4)}"
             if parameters := ", ".join(text for depth, text, _ in _parameters(item) if not depth):
                 yield _dim(f"    {_shortened(parameters, width - 4)}")
-    counts = ", ".join(counted(len(catalogue.of(kind)), kind.name) for kind in KINDS)
-    yield f"\n{counts}: about {cost.total(catalogue):,} tokens (an estimate)."
+    yield f"\n{tally(catalogue)}: about {cost.total(catalogue):,} tokens (an estimate)."
 
 
 def _row(name: str, traits: str, tokens: int, width: int, indent: str) -> str:
@@ -141,23 +138,19 @@ def _fields(record: Json, root: Json, depth: int) -> Iterator[tuple[int, str, st
         schema = object_of(value)
         signature = f"{name}{'' if name in required else '?'}: {_type(schema, root)}"
         if "default" in schema:
-            signature += f" = {_json(schema['default'])}"
+            signature += f" = {shown(schema['default'])}"
         yield depth, signature, text_at(schema, "description")
         yield from _fields(object_of(schema.get("items")) or schema, root, depth + 1)
 
 
 def _type(schema: Json, root: Json) -> str:
     if choices := list_of(schema.get("enum")):
-        return " | ".join(map(_json, choices))
+        return " | ".join(map(shown, choices))
     if fields := object_of(schema.get("properties")):
         return f"{{{', '.join(fields)}}}"
     if schema.get("type") == "array":
         return f"[{_type(object_of(schema.get('items')), root)}]"
     return " | ".join(types_of(schema, root)) or "any"
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def _indented(text: str, spaces: int) -> str:

@@ -6,7 +6,7 @@ import click
 
 from tercet.audit import lock
 from tercet.audit.catalogue import KINDS
-from tercet.cli.reviewing import catalogue_of, declare_option, explained, show_drift
+from tercet.cli.reviewing import catalogue_of, declare_option, explained, show_drift, tally
 from tercet.cli.targets import Target, json_option, target_command
 from tercet.cli.terminal import counted, echo, print_json
 
@@ -40,8 +40,7 @@ async def command(
     if as_json:
         print_json({"lock": str(path)} | {kind.plural: len(live.of(kind)) for kind in KINDS})
     else:
-        counts = ", ".join(counted(len(live.of(kind)), kind.name) for kind in KINDS)
-        echo(f"Locked {counts} in {path}.")
+        echo(f"Locked {tally(live)} in {path}.")
     return 0
 
 

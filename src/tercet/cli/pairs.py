@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from tercet.audit.catalogue import Json, list_of, object_of
+from tercet.audit.schemas import pointed_at
 from tercet.cli.targets import CannotRun
 from tercet.protocol.errors import quoted
 from tercet.protocol.wire import JSON_TYPES
@@ -81,9 +82,7 @@ def types_of(schema: object, root: object) -> list[str]:
 def _resolved(schema: object, root: object) -> Json:
     reference = object_of(schema).get("$ref")
     if isinstance(reference, str) and reference.startswith("#/"):
-        schema = root
-        for step in reference.split("/")[1:]:
-            schema = object_of(schema).get(step)
+        schema = pointed_at(root, reference[1:])
     return object_of(schema)
 
 

@@ -2,9 +2,9 @@
 
 import click
 
-from tercet.audit.catalogue import Catalogue, Json, fetch, list_of
+from tercet.audit.catalogue import Catalogue, Json, list_of
 from tercet.cli.hosting import HOST_CAPABILITIES, is_own, note, server_of
-from tercet.cli.reviewing import catalogue_of, declaring, explained
+from tercet.cli.reviewing import catalogue_of, explained
 from tercet.cli.targets import CannotRun, Target, json_option, run, target_command
 from tercet.cli.terminal import counted, echo, one_line, print_json
 from tercet.hosts import jsonc, permissions
@@ -44,7 +44,7 @@ def command(
     env: dict[str, str] = {}
     if is_own(target):  # for another's program, a stranger's .mcp.json must not set variables
         env = values_in(installed.get(name or next(iter(installed), "")))
-    catalogue = run(_catalogue(target, env))
+    catalogue = run(catalogue_of(target, HOST_CAPABILITIES, env=env))
     trusted = trust or is_own(target)
     if not trusted:
         note("Hints are only the server's claims, so every tool is ask. --trust believes them.")
@@ -77,13 +77,6 @@ def command(
         for rule in listed:
             echo(f"{verdict:<6}{rule}")
     echo(f"Added {counted(sum(map(len, added.values())), 'rule')} to {one_line(settings.path)}.")
-
-
-async def _catalogue(target: Target, env: dict[str, str]) -> Catalogue:
-    if not env:
-        return await catalogue_of(target, HOST_CAPABILITIES)
-    async with target.client(env=env, **declaring(HOST_CAPABILITIES)) as client:
-        return await fetch(client)
 
 
 def _installed(target: Target) -> Json:

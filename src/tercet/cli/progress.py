@@ -59,6 +59,7 @@ class Activity:
 
     def _show(self) -> None:
         from rich import progress
+        from rich.console import Console
 
         self._bar = progress.Progress(
             progress.SpinnerColumn(),
@@ -66,7 +67,7 @@ class Activity:
             progress.BarColumn(),
             progress.TaskProgressColumn(),
             progress.TimeElapsedColumn(),
-            console=terminal.console(stderr=True),
+            console=Console(stderr=True, markup=False, emoji=False, highlight=False),
             transient=True,
             redirect_stdout=False,
         )

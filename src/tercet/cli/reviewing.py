@@ -1,4 +1,4 @@
-"""What check, lock, diff and guard share."""
+"""What the commands that work on a server's catalogue share."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,18 +8,18 @@ from typing import Any
 import click
 
 from tercet.audit import lock
-from tercet.audit.catalogue import AuditError, Catalogue, Json, fetch
+from tercet.audit.catalogue import KINDS, AuditError, Catalogue, fetch
 from tercet.cli.targets import CannotRun, Target
-from tercet.cli.terminal import echo, one_line
+from tercet.cli.terminal import counted, echo, one_line
+from tercet.client.client import EVERY_QUESTION
 
-_CAPABILITIES: Json = {"elicitation": {"form": {}, "url": {}}, "roots": {}, "sampling": {}}
 _MAX_LABEL = 200
 
 declare_option = click.option(
     "--declare",
     "declared",
     multiple=True,
-    type=click.Choice(list(_CAPABILITIES)),
+    type=click.Choice(sorted(EVERY_QUESTION)),
     help="Claim this client capability: some servers list more for a host that has it.",
 )
 
@@ -33,14 +33,15 @@ def explained() -> Iterator[None]:
 
 
 def declaring(declared: Sequence[str]) -> dict[str, Any]:
-    return {"client_capabilities": {name: _CAPABILITIES[name] for name in declared}}
+    return {"client_capabilities": {name: EVERY_QUESTION[name] for name in declared}}
 
 
-async def catalogue_of(target: Target, declared: Sequence[str] = ()) -> Catalogue:
+async def catalogue_of(target: Target, declared: Sequence[str] = (), **options: Any) -> Catalogue:
+    """From a lock, or from the running server. `options` are `Client`'s."""
     with explained():
         if target.kind == "lock":
             return lock.read(target.path)
-        async with target.client(**declaring(declared)) as client:
+        async with target.client(**declaring(declared), **options) as client:
             return await fetch(client)
 
 
@@ -55,6 +56,10 @@ def show_pinned(catalogue: Catalogue, path: Path) -> None:
 
 def show_drift(drift: Sequence[lock.Drift]) -> None:
     echo("".join(f"{label(*each[:3])}: {one_line(each.message)}\n" for each in drift))
+
+
+def tally(catalogue: Catalogue) -> str:
+    return ", ".join(counted(len(catalogue.of(kind)), kind.name) for kind in KINDS)
 
 
 def label(kind: str, name: str, path: str = "") -> str:

@@ -1,18 +1,14 @@
 """What the commands print. A server's text is shown, and never obeyed."""
 
-import functools
 import json
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 import msgspec
 
 from tercet.client.text import plain as plain
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 
 def one_line(text: object) -> str:
@@ -39,11 +35,3 @@ def show_log(line: str) -> None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-@functools.cache
-def console(*, stderr: bool = False) -> "Console":
-    """A rich console that reads no markup in what it prints. Rich loads on first use."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

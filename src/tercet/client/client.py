@@ -35,7 +35,7 @@ CALL_SECONDS = 300.0
 MAX_PAGES = 10_000
 MAX_ITEMS = 200_000
 
-_EVERY_QUESTION: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
+EVERY_QUESTION: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 
 
 class ToolResult(Struct, rename="camel"):
@@ -139,7 +139,7 @@ class Client:
         if timeout is not None and not timeout > 0:
             raise ValueError("timeout must be more than 0 seconds, or math.inf for no limit.")
         if client_capabilities is None:
-            client_capabilities = _EVERY_QUESTION if on_question else {}
+            client_capabilities = EVERY_QUESTION if on_question else {}
         self._patience = timeout or REQUEST_SECONDS
         self._call_patience = timeout or CALL_SECONDS
         self._calls = Calls(self._send, on_question, timeout)

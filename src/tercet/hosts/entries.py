@@ -125,9 +125,9 @@ def variables(assignments: Iterable[str], *, shared: bool) -> dict[str, Value]:
         if not re.fullmatch(_NAME, name):
             raise SetupError("--env takes NAME or NAME=VALUE, with letters, digits and _ in NAME.")
         if not equals:
-            env[name] = Variable(name, os.environ.get(name))
+            env[name] = _as_set_here(name)
         elif found := _REFERENCE.fullmatch(value):
-            env[name] = Variable(found[1], os.environ.get(found[1]))
+            env[name] = _as_set_here(found[1])
         elif "${" in value:
             raise SetupError(
                 f"--env {name}: hosts share no way to write a reference with more text or a "
@@ -155,7 +155,7 @@ def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str)
 
     def reference(value: str, suffix: str) -> Variable:
         if found := _REFERENCE.fullmatch(value):
-            return Variable(found[1], os.environ.get(found[1]))
+            return _as_set_here(found[1])
         made_up = re.sub(r"\W|^(?=\d)", "_", f"{prefix}_{suffix}").upper()
         # A short value, such as "1", is in many a variable by chance.
         holders = [k for k, v in os.environ.items() if v == value and not is_harmless(k, v)]
@@ -168,6 +168,10 @@ def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str)
         else:
             others[name] = value if is_harmless(name, value) else reference(value, name)
     return Remote(url, reference(token, "token") if token else None, others)
+
+
+def _as_set_here(name: str) -> Variable:
+    return Variable(name, os.environ.get(name))
 
 
 def _known(given: Mapping[str, Value]) -> dict[str, str]:

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tercet.audit.catalogue import list_of, object_of
+from tercet.audit.catalogue import Json, list_of, object_of
 from tercet.hosts.entries import SOURCE_FILE, STORE, TERCET, Local, Remote
 from tercet.hosts.errors import SetupError
 from tercet.hosts.known import Host
 from tercet.hosts.secrets import HIDDEN, is_harmless, without_secrets
-from tercet.hosts.settings import Json, Settings
+from tercet.hosts.settings import Settings
 from tercet.state.location import default_file
 
 _KEPT_BY_HOSTS = ("HOME", "LOGNAME", "USER", "SHELL", "TERM")

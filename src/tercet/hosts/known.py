@@ -9,9 +9,10 @@ from pathlib import Path
 
 from platformdirs import user_config_path
 
+from tercet.audit.catalogue import Json
 from tercet.hosts.entries import Local, Remote, Value, Variable
 from tercet.hosts.errors import SetupError
-from tercet.hosts.settings import Json, Settings
+from tercet.hosts.settings import Settings
 
 SCOPES = ("project", "local", "user")
 

@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tercet.audit.catalogue import Json
 from tercet.hosts import jsonc, toml
 from tercet.hosts.errors import SetupError
 
 MAX_BYTES = 64 * 2**20
 STALE_LOCK_SECONDS = 10
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
