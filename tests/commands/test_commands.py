@@ -62,6 +62,19 @@ def test_what_cannot_run_exits_with_2_and_names_the_cause(words, cause):
     assert cause in done.stderr and done.stdout == ""
 
 
+@pytest.mark.parametrize("name", ["check", "inspect"])
+def test_a_server_that_crashes_as_it_starts_has_its_log_shown_once(name):
+    crash = "import os, sys; print('starting as', os.getpid(), file=sys.stderr); sys.exit('no key')"
+    log = tercet(name, "--", sys.executable, "-c", crash, status=2).stderr
+    assert (log.count("starting as"), log.count("no key")) == (1, 1)
+
+
+def test_what_a_server_logs_only_on_its_second_try_is_shown():
+    crash = "import json, sys; sys.exit('starting\\nno ' + json.loads(input())['method'])"
+    log = tercet("check", "--", sys.executable, "-c", crash, status=2).stderr
+    assert log.splitlines()[:3] == ["starting", "no server/discover", "no initialize"]
+
+
 def test_a_number_is_sent_as_it_was_typed(tmp_path):
     (tmp_path / "a=b.json").write_text('{"amount": 12345678901234567.80, "note": null}')
     (tmp_path / "bank.py").write_text(

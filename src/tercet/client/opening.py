@@ -83,19 +83,19 @@ class Opening:
         return greeting
 
     async def _detect(self) -> Greeting:
-        if not isinstance(self._session.link, ProcessLink):
+        if not isinstance(link := self._session.link, ProcessLink):
             return await self._probe() or await self._shake_hands()
         probe = asyncio.ensure_future(self._probe())
         try:
             await asyncio.wait([probe], timeout=min(_PROBE_SECONDS, self._patience / 2))
             if probe.done():
-                return await self._after(probe)
+                return await self._after(probe, link)
             # Either it ignores what it does not know, or it is slow to start and answers both.
             greeting = None
             with contextlib.suppress(MCPError, Disconnected):
                 greeting = await self._shake_hands()
             if not greeting:
-                return await self._after(probe)
+                return await self._after(probe, link)
             if probe.done() and not probe.exception() and probe.result():
                 return await self._probe() or greeting  # unless the handshake has fixed its era
             return greeting
@@ -103,11 +103,12 @@ class Opening:
             if not probe.cancel():
                 probe.exception()  # seen, or asyncio would log it
 
-    async def _after(self, probe: asyncio.Future[Greeting | None]) -> Greeting:
+    async def _after(self, probe: asyncio.Future[Greeting | None], link: ProcessLink) -> Greeting:
         try:
             return await probe or await self._shake_hands()
         except Disconnected:  # some servers exit if the first message is not the handshake
             await self._session.close()
+            link.expect_repeats()  # or one that crashes whatever it is sent would say so twice
             await self._session.open()
             return await self._shake_hands()
 

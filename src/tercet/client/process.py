@@ -21,6 +21,7 @@ GRACE = 2.0
 """Seconds that a child gets to leave: once after its input ends, and again after SIGTERM."""
 
 _MAX_LOG_LINE = 2**20
+_MAX_REMEMBERED_LINES = 1_000
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 
 
@@ -54,11 +55,13 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
         self._env = env
         self._cwd = cwd
         self._on_stderr = on_stderr or _print_to_stderr
+        self._logged: list[int] = []
+        self._already_shown: list[int] = []
 
     async def open(self, receive: Receive, lose: Lose) -> None:
         self._receive, self._lose = receive, lose
         self._output, self._log = Lines(MAX_MESSAGE), Lines(_MAX_LOG_LINE)
-        self._last_logged = ""
+        self._last_logged, self._logged = "", []
         self._usable = True
         self._loop = asyncio.get_running_loop()
         self._gone = asyncio.Event()
@@ -92,6 +95,10 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
             if not self._gone.is_set():
                 self._finish()
                 await self._leaves()
+
+    def expect_repeats(self) -> None:
+        """Before another try: its log is passed on only from where it departs from this run's."""
+        self._already_shown = self._logged[::-1]
 
     def signal(self, number: int) -> None:
         """Signal the child and its own children. On Windows every signal ends them."""
@@ -148,7 +155,18 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
                 line = b"[a line too long to show]"
             text = line.decode(errors="replace").rstrip()
             self._last_logged = text or self._last_logged
-            self._on_stderr(text)
+            if not self._is_repeat(text):
+                self._on_stderr(text)
+
+    def _is_repeat(self, text: str) -> bool:
+        if len(self._logged) >= _MAX_REMEMBERED_LINES:
+            return False
+        mark = hash(re.sub(r"\d+", "", text))  # times and process ids differ between runs
+        self._logged.append(mark)
+        if self._already_shown and self._already_shown.pop() == mark:
+            return True
+        self._already_shown.clear()
+        return False
 
     def _fail(self, error: ClientError) -> None:
         self._usable = False
