@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import Service, free_port, program
+from tests.state.support import redis_service
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
@@ -27,12 +27,7 @@ def scratch_environment(tmp_path_factory):
 
 @pytest.fixture
 def redis_server(tmp_path_factory):
-    """A real Redis with the persistence that the docs prescribe, at `.url`."""
-    port = free_port()
-    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
-    command += ["--appendonly", "yes", "--appendfsync", "always"]
-    with Service(command, port, cwd=tmp_path_factory.mktemp("redis")) as service:
-        service.url = f"redis://127.0.0.1:{port}/0"
+    with redis_service(tmp_path_factory.mktemp("redis")) as service:
         yield service
 
 

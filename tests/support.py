@@ -1,7 +1,10 @@
-"""What tests share: outside programs, ports, and real server processes."""
+"""What tests share: outside programs, examples, waiting, ports, and real server processes."""
 
+import asyncio
 import contextlib
+import inspect
 import os
+import runpy
 import shutil
 import socket
 import subprocess
@@ -13,6 +16,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "docs" / "examples"
 NODE_MODULES = ROOT / "tests" / "node" / "node_modules"
 PATH = os.pathsep.join(
     [
@@ -41,6 +45,18 @@ def node_module(name):
     return path if path.exists() else missing(f"The npm package {name}")
 
 
+def output_of(*command, **options):
+    """Run a program that must succeed, and return what it printed."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, encoding="utf-8", **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def example(name):
+    """The globals of a fresh run of one of the manual's examples."""
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -54,6 +70,17 @@ def eventually(condition, timeout=60):
         assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
         time.sleep(0.02)
     return value
+
+
+async def until(condition, despite=()):
+    """`eventually` on the event loop. `condition` may be async, and may raise `despite`."""
+    async with asyncio.timeout(60):
+        while True:
+            with contextlib.suppress(despite):
+                value = condition()
+                if value := await value if inspect.isawaitable(value) else value:
+                    return value
+            await asyncio.sleep(0.02)
 
 
 def is_listening(port):

@@ -1,7 +1,6 @@
 """The manual's Python is real code that other tests run, and its links lead somewhere."""
 
 import re
-import runpy
 import textwrap
 
 import httpx2
@@ -10,7 +9,7 @@ import pytest
 import tercet
 from tercet import Client
 from tests import wire
-from tests.support import ROOT
+from tests.support import ROOT, example
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "benchmarks/README.md"]
 EXAMPLES = sorted((ROOT / "docs" / "examples").glob("*.py"))
@@ -18,10 +17,6 @@ EXAMPLES = sorted((ROOT / "docs" / "examples").glob("*.py"))
 
 def prose(page):
     return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-
-
-def example(name):
-    return runpy.run_path(str(ROOT / "docs" / "examples" / f"{name}.py"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,20 +1,16 @@
 import json
-import subprocess
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.support import ROOT, node_module, program
+from tests.support import ROOT, node_module, output_of, program
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The benchmarks pin cores.")
 
 
 def run(module, *arguments):
-    command = [sys.executable, "-m", module, *map(str, arguments)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return output_of(sys.executable, "-m", module, *arguments, cwd=ROOT)
 
 
 def test_every_contender_serves_the_same_tools_and_the_results_become_a_chart(tmp_path):

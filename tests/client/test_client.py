@@ -10,7 +10,7 @@ import uuid
 import pytest
 
 from tercet import Caller, Client, ClientError, MCPError
-from tests.support import ROOT, TERCET, serving
+from tests.support import ROOT, TERCET, serving, until
 
 SERVER = str(ROOT / "tests" / "client" / "server.py")
 YES = {"action": "accept", "content": {"confirm": True}}
@@ -39,9 +39,10 @@ def connect(request, target):
 
 
 async def until_it_happens(client, event):
-    async with asyncio.timeout(60):
-        while event not in (await client.call_tool("history")).structured_content["result"]:
-            await asyncio.sleep(0.02)
+    async def has_happened():
+        return event in (await client.call_tool("history")).structured_content["result"]
+
+    await until(has_happened)
 
 
 async def test_everything_on_offer_can_be_listed_and_used(connect):

@@ -1,21 +1,13 @@
 import os
-import subprocess
 import sys
 import sysconfig
 
-from tests.support import ROOT
-
-EXAMPLES = ROOT / "docs" / "examples"
+from tests.support import EXAMPLES, output_of
 
 
 def python(*words):
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    env = {**os.environ, "PATH": path}
-    done = subprocess.run(
-        [sys.executable, *words], cwd=EXAMPLES, env=env, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return output_of(sys.executable, *words, cwd=EXAMPLES, env={**os.environ, "PATH": path})
 
 
 def test_the_usage_example_runs():

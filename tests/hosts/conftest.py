@@ -1,12 +1,10 @@
-import os
-import subprocess
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from tercet.cli.commands import tercet as group
-from tests.support import ROOT, TERCET
+from tests.support import ROOT, TERCET, output_of
 
 DESK = ROOT / "examples" / "support_desk" / "server.py"
 
@@ -58,14 +56,5 @@ def tercet(*words, status=0, input=None):
     return result
 
 
-def run(*command, **options):
-    """Runs a program, and returns what it printed."""
-    done = subprocess.run(
-        list(map(os.fspath, command)), capture_output=True, encoding="utf-8", **options
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 def tercet_process(*words):
-    return run(*TERCET, *words)
+    return output_of(*TERCET, *words)

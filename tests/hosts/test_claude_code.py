@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.hosts.conftest import DESK, run, tercet
+from tests.hosts.conftest import DESK, tercet
 from tests.hosts.messages_api import MessagesAPI
-from tests.support import NODE_MODULES, missing, program, serving
+from tests.support import NODE_MODULES, missing, output_of, program, serving
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the environment and hook are POSIX's")
 
@@ -36,7 +36,7 @@ def claude(home):
                 "ENABLE_TOOL_SEARCH": "false",
             } | (env or {})
             command = [executable, "-p", "go", "--output-format", "json", *options]
-            report = json.loads(run(*command, env=env, stdin=subprocess.DEVNULL))
+            report = json.loads(output_of(*command, env=env, stdin=subprocess.DEVNULL))
         api.refused = [denial["tool_name"] for denial in report["permission_denials"]]
         return api
 
@@ -125,9 +125,9 @@ def test_without_a_rule_or_an_answer_nothing_runs(claude, tmp_path):
 def test_every_scope_is_found_and_a_reference_is_filled_in(claude, server, home, monkeypatch):
     project = Path.cwd()
     git = [program("git"), "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
-    run(*git, "init")
-    run(*git, "commit", "--allow-empty", "-m", "Start")
-    run(*git, "worktree", "add", "../branch")
+    output_of(*git, "init")
+    output_of(*git, "commit", "--allow-empty", "-m", "Start")
+    output_of(*git, "worktree", "add", "../branch")
     Path("../branch/deep").mkdir()
     monkeypatch.chdir("../branch/deep")
     trusted = {str(project): {"hasTrustDialogAccepted": True}}  # for the project's allow rule

@@ -7,20 +7,20 @@ from pathlib import Path
 import pytest
 
 from tercet.hosts.installation import sparse_environment
-from tests.hosts.conftest import run, tercet, tercet_process
-from tests.support import TERCET
+from tests.hosts.conftest import tercet, tercet_process
+from tests.support import TERCET, output_of
 
 
 def test_a_new_project_passes_its_test_installs_and_answers(monkeypatch, home):
     tercet_process("new", "Mon Café")
     monkeypatch.chdir("Mon Café")
-    assert "1 passed" in run(sys.executable, "-m", "pytest", "--disable-plugin-autoload")
+    assert "1 passed" in output_of(sys.executable, "-m", "pytest", "--disable-plugin-autoload")
     tercet_process("check", "server.py", "--strict")
     tercet_process("install", "claude-code", "server.py")
     entry = json.loads(Path(".mcp.json").read_bytes())["mcpServers"]["mon-cafe"]
     call = [*TERCET, "call", "count_words", "text=un deux trois", "--json", "--"]
     env = sparse_environment() | entry["env"]
-    answer = run(*call, entry["command"], *entry["args"], env=env, cwd=home)
+    answer = output_of(*call, entry["command"], *entry["args"], env=env, cwd=home)
     assert json.loads(answer)["structuredContent"] == {"result": 3}
 
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 import sysconfig
 import venv
@@ -12,7 +11,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.support import ROOT, Service, free_port, program
+from tests.support import ROOT, Service, free_port, output_of, program
 
 SERVER = '''
 import tercet
@@ -37,12 +36,6 @@ if __name__ == "__main__":
 '''
 
 
-def run(*command, cwd=None):
-    done = subprocess.run([str(part) for part in command], cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """A git repository of the files that a release is built from, as they are now."""
@@ -51,9 +44,9 @@ def repository(tmp_path_factory):
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     git = [program("git"), "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    run(*git, "init", cwd=folder)
-    run(*git, "add", ".", cwd=folder)
-    run(*git, "commit", "--no-gpg-sign", "--message", "Release", cwd=folder)
+    output_of(*git, "init", cwd=folder)
+    output_of(*git, "add", ".", cwd=folder)
+    output_of(*git, "commit", "--no-gpg-sign", "--message", "Release", cwd=folder)
     return folder
 
 
@@ -61,7 +54,7 @@ def repository(tmp_path_factory):
 def wheel(repository, tmp_path_factory):
     """The wheel, built by way of the source distribution."""
     folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, repository)
+    output_of(sys.executable, "-m", "build", "--outdir", folder, repository)
     return next(folder.glob("*.whl"))
 
 
@@ -86,7 +79,7 @@ async def test_a_new_installation_serves_a_one_file_server(source, request, repo
     scripts = Path(sysconfig.get_path("scripts", "venv", {"base": home}))
     python, tercet = shutil.which("python", path=scripts), scripts / "tercet"
     wanted = request.getfixturevalue("wheel") if source == "wheel" else f"git+{repository.as_uri()}"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", wanted)
+    output_of(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", wanted)
     (tmp_path / "server.py").write_text(SERVER)
 
     port = free_port()
@@ -102,6 +95,6 @@ async def test_a_new_installation_serves_a_one_file_server(source, request, repo
             assert Path(imported).resolve().is_relative_to(home.resolve())
 
     # With only the declared dependencies, every command loads, and a reporting one works.
-    run(tercet, "--help", cwd=tmp_path)
-    catalogue = json.loads(run(tercet, "inspect", "server.py", "--json", cwd=tmp_path))
+    output_of(tercet, "--help", cwd=tmp_path)
+    catalogue = json.loads(output_of(tercet, "inspect", "server.py", "--json", cwd=tmp_path))
     assert [tool["name"] for tool in catalogue["tools"]] == ["add"]

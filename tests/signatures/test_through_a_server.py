@@ -1,7 +1,6 @@
 """What a client sees of types, repair and result checks."""
 
 import math
-import runpy
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +10,7 @@ import pytest
 from tercet import Client, MCPServer
 from tests.signatures.records import PlaceData, PlaceModel, Tree
 from tests.signatures.support import validate
+from tests.support import example
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -21,7 +21,7 @@ def era(request):
 
 
 async def test_the_manuals_example_does_what_the_manual_says(era):
-    library = runpy.run_path(str(DOCS / "examples" / "types_library.py"))["mcp"]
+    library = example("types_library")["mcp"]
     async with Client(library, era=era) as client:
         tools = {tool["name"]: tool for tool in await client.list_tools()}
         found = await client.call_tool("find_books", {"where": '{"since":"1850-01-01"}'})

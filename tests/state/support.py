@@ -1,6 +1,6 @@
 import asyncio
 import contextlib
-import inspect
+import functools
 import itertools
 import sys
 import textwrap
@@ -8,21 +8,13 @@ from pathlib import Path
 
 from tercet import Client
 from tercet.state.errors import StoreError
+from tests import support
 from tests.support import Service, free_port, program, serving
 
 DESK = Path(__file__).with_name("desk.py")
 ANN, BOB = "ann-0123456789abcdef", "bob-0123456789abcdef"
 
-
-async def until(condition):
-    """Wait for `condition()`, which may be async, to be true, and return its value."""
-    async with asyncio.timeout(60):
-        while True:
-            with contextlib.suppress(StoreError):
-                value = condition()
-                if value := await value if inspect.isawaitable(value) else value:
-                    return value
-            await asyncio.sleep(0.02)
+until = functools.partial(support.until, despite=StoreError)
 
 
 @contextlib.asynccontextmanager
@@ -49,6 +41,7 @@ async def worker_process(url, body):
 
 
 def redis_service(folder, durable=True):
+    """A real Redis at `.url`, by default with the persistence that the docs prescribe."""
     port = free_port()
     command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", ""]
     command += ["--appendonly", "yes" if durable else "no", "--appendfsync", "always"]

@@ -1,20 +1,15 @@
 """The examples in the pages on state, asking, subscriptions and tasks."""
 
 import asyncio
-import runpy
 from types import SimpleNamespace
 
 from tercet import Client
 from tests.state.support import agree, until
-from tests.support import ROOT
-
-
-def example(name):
-    return SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "examples" / f"{name}.py")))
+from tests.support import example
 
 
 async def test_the_shop_pays_once_and_keeps_a_cart():
-    shop = example("state")
+    shop = SimpleNamespace(**example("state"))
     async with Client(shop.mcp) as client:
         for _ in range(2):
             await client.call_tool("pay", {"account": "a", "cents": 5, "idempotency_key": "k"})
@@ -26,7 +21,7 @@ async def test_the_shop_pays_once_and_keeps_a_cart():
 
 
 async def test_the_travel_agent_asks_and_takes_one_quote():
-    travel = example("asking")
+    travel = SimpleNamespace(**example("asking"))
     content = {"confirm": True, "cabin": "economy", "value": 2}
     async with Client(
         travel.mcp, on_question=lambda *_: {"action": "accept", "content": content}
@@ -38,7 +33,7 @@ async def test_the_travel_agent_asks_and_takes_one_quote():
 
 
 async def test_a_watcher_hears_that_a_build_has_finished():
-    builds, received = example("subscriptions"), []
+    builds, received = SimpleNamespace(**example("subscriptions")), []
     async with Client(builds.mcp, on_wire=lambda _, data: received.append(data)) as client:
         await client.call_tool("rebuild", {"branch": "main"})
         watcher = asyncio.create_task(builds.wait_until_passing(client, "builds://branches/main"))
@@ -50,7 +45,7 @@ async def test_a_watcher_hears_that_a_build_has_finished():
 
 async def test_the_archive_runs_its_jobs_as_tasks():
     states = []
-    async with Client(example("tasks").mcp, on_question=agree) as client:
+    async with Client(example("tasks")["mcp"], on_question=agree) as client:
         results = await asyncio.gather(
             client.call_tool("reindex", {"shelves": 2}, on_task=states.append),
             client.call_tool("import_shelf", {"shelf": 3}, on_task=states.append),
