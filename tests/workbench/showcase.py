@@ -4,6 +4,7 @@ import asyncio
 import base64
 import sys
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 from tercet import (
@@ -54,6 +55,19 @@ def plan(
 ) -> str:
     """Repeat a travel plan just as it arrived."""
     return repr((traveller, stops, budget, pace, insured, account, extras))
+
+
+@mcp.tool(read_only=True)
+def pay(amount: Decimal, bank: Literal[9007199254740993, 1] = 1, memo: str = "none") -> str:
+    """Repeat numbers that a float would change."""
+    return f"{amount} {bank} {memo!r}"
+
+
+@mcp.tool(read_only=True)
+def figures() -> CallToolResult:
+    """Return numbers that JavaScript writes in its own way."""
+    numbers = [2**63 - 1, -(2**53), 10**25, 2.0, -0.0, 1e16, 1e-5, 1.5e-7]
+    return CallToolResult([], {"numbers": numbers, "text": '"2.0'})
 
 
 @mcp.tool

@@ -4,10 +4,13 @@ import os
 import signal
 import socket
 import sys
+from pathlib import Path
+from urllib.request import url2pathname
 
 import httpx2
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from tests.support import eventually, free_port
 from tests.workbench.conftest import SHOWCASE, Dev
@@ -88,18 +91,46 @@ def test_it_listens_on_loopback_and_the_childs_port_needs_a_token_too(workbench)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="signals and the stand-in browser are POSIX's")
-def test_it_opens_the_printed_url_and_ctrl_c_leaves_nothing_running(dev, tmp_path):
-    browser, opened, port = tmp_path / "browser", tmp_path / "opened", free_port()
-    browser.write_text(f'#!/bin/sh\necho "$1" > "{opened}"\n')
-    browser.chmod(0o700)
-    workbench = dev(SHOWCASE, "--port", port, env={"BROWSER": str(browser)})
+def test_a_private_file_opens_the_page_and_ctrl_c_leaves_nothing(dev, browser, tmp_path):
+    opener, opened, port = tmp_path / "browser", tmp_path / "opened", free_port()
+    opener.write_text(f'#!/bin/sh\necho "$@" > "{opened}"\n')
+    opener.chmod(0o700)
+    workbench = dev(SHOWCASE, "--port", port, env={"BROWSER": str(opener)})
     assert workbench.url.startswith(f"http://127.0.0.1:{port}/?token=")
-    assert eventually(lambda: opened.exists() and opened.read_text()).strip() == workbench.url
+    argument = eventually(lambda: opened.exists() and opened.read_text()).strip()
+    assert workbench.url.partition("token=")[2] not in argument
+    file = Path(url2pathname(argument.removeprefix("file://")))
+    assert file.parent.stat().st_mode & 0o077 == 0
+    with browser.new_page() as page:
+        page.goto(argument, wait_until="commit")
+        expect(page.locator("#server-name")).to_contain_text("show.case")
+        assert page.url == workbench.url
     children = psutil.Process(workbench.process.pid).children()
     workbench.process.send_signal(signal.SIGINT)
     assert workbench.process.wait(60) == 0
     assert children and not any(child.is_running() for child in children)
     assert "Traceback" not in workbench.log
+    assert not file.exists()
+
+
+def test_a_source_that_runs_itself_on_import_is_told_so(dev, tmp_path):
+    (tmp_path / "eager.py").write_text("from tercet import MCPServer\nmcp = MCPServer('eager')\n#")
+    workbench = dev("eager.py")
+    workbench.edit("eager.py", "#", "mcp.run()")
+    assert '__name__ == "__main__"' in workbench.log
+    workbench.edit("eager.py", "mcp.run()", "")
+    assert workbench.log.count("Ready") == 2
+
+
+@pytest.mark.skipif(os.name == "nt", reason="#! is POSIX's")
+def test_a_script_that_is_itself_the_command_is_watched(dev, tmp_path):
+    source = f"#!{sys.executable}\nfrom tercet import MCPServer\nMCPServer('first').run()"
+    (script := tmp_path / "script.py").write_text(source)
+    script.chmod(0o700)
+    workbench = dev("--", "./script.py")
+    workbench.printed("Ready")
+    script.write_text(source.replace("first", "second"))
+    workbench.printed("second, 0 tools")
 
 
 def test_a_command_is_started_again_when_its_script_is_saved(dev, tmp_path):

@@ -110,6 +110,17 @@ async def test_a_local_only_server_is_never_offered(desk, dev):
     assert "For hosts" not in again.log
 
 
+async def test_mounting_a_local_only_server_withdraws_the_url(dev, tmp_path):
+    (tmp_path / "late.py").write_text(
+        "from tercet import MCPServer\nmcp = MCPServer('late', dynamic=True)\n"
+        "mcp.tool(name='mount')(lambda: mcp.mount(MCPServer('private', local_only=True)))"
+    )
+    async with Client(dev("late.py").host_url) as host:
+        assert not (await host.call_tool("mount")).is_error
+        with pytest.raises(ClientError, match="404"):
+            await host.list_tools()
+
+
 async def test_the_store_is_the_workbenchs_own_and_goes_with_it(desk, dev, tmp_path):
     state, scratch = tmp_path / "state", tmp_path / "scratch"
     scratch.mkdir()
@@ -129,6 +140,7 @@ async def test_the_models_view_is_what_claude_code_really_sends(dev, tmp_path):
     url = dev(SHOWCASE).host_url
     calls = [("both", {}), ("media", {}), ("nothing", {}), ("refuse", {"size": 6_000})]
     calls += [("long", {"size": 50_000}), ("long", {"size": 50_001}), ("break_protocol", {})]
+    calls.append(("figures", {}))
     config = json.dumps({"mcpServers": {"show.case": {"type": "http", "url": url}}})
     options = ["--mcp-config", config, "--strict-mcp-config", "--allowedTools", "mcp__show_case"]
     (home := Path(tmp_path, "home")).mkdir()

@@ -1,9 +1,12 @@
 """Forms, results, questions and failures, in real Chromium."""
 
+import subprocess
+import sys
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.workbench.browsing import call, field, model, pick, press, result, tab, visit
+from tests.workbench.browsing import call, copied, field, model, pick, press, result, tab, visit
 from tests.workbench.conftest import SHOWCASE, Dev
 
 
@@ -46,6 +49,42 @@ def test_the_form_and_the_json_send_exactly_what_was_typed(page):
     expect(page.locator(".problem")).to_contain_text("must be a JSON object")
     tab(page, "Form")
     expect(source).to_have_value('{"traveller": ')
+
+
+def test_no_digit_is_lost_in_a_call_or_in_what_is_copied(page, tmp_path):
+    amount = "12345678901234567890.10"
+    pick(page, "pay")
+    tab(page, "JSON")
+    field(page, "Arguments as JSON").fill(f'{{"amount": {amount}}}')
+    tab(page, "Form")
+    field(page, "bank").select_option("9007199254740993")
+    press(page, "Call")
+    expect(result(page)).to_contain_text(f"{amount} 9007199254740993 'none'")
+    assert f'"amount":{amount},' in copied(page, "Copy as command")
+    (tmp_path / "test_pay.py").write_text(copied(page, "Copy as test"))
+    subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, check=True)
+
+    call(page, "figures")
+    expect(result(page)).to_contain_text("9223372036854775807")
+    expect(model(page, "result")).to_contain_text("9223372036854775807 as 9223372036854776000")
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "lost"),
+    [
+        ("pay", '{"amount": 1, "memo": ""}', "memo"),
+        ("pay", '{"amount": 1, "memo": "a\\rb"}', "memo"),
+        ("plan", '{"stops": [{"city": "Oslo", "hotel": null}]}', "stops.0.hotel"),
+    ],
+)
+def test_json_that_the_form_would_change_stays_json(page, name, source, lost):
+    pick(page, name)
+    tab(page, "JSON")
+    field(page, "Arguments as JSON").fill(source)
+    tab(page, "Form")
+    expect(page.locator(".problem")).to_contain_text(f"The form cannot hold {lost} as it is")
+    page.reload()
+    expect(field(page, "Arguments as JSON")).to_have_value(source)
 
 
 def test_the_models_view_has_the_hosts_name_cut_and_channel(page):

@@ -87,8 +87,15 @@ async def _serve(subject: Subject, listener: socket.socket, no_browser: bool) ->
             await bench.settled()
             # A save can mend a source, but not an address or a command that is wrong.
             if not bench.problem or (bench.is_watching and subject.kind != "lock"):
-                if not no_browser:  # some browsers do not return until they are closed
-                    threading.Thread(target=webbrowser.open, args=[app.url], daemon=True).start()
+                if not no_browser:
+                    _open(app.url, subject.scratch / "open.html")
                 await running
             running.cancel()
     raise CannotRun("There is no server to work on.")
+
+
+def _open(url: str, private: Path) -> None:
+    """By way of a file, because other users can read a browser's arguments."""
+    private.write_text(f'<!doctype html><meta http-equiv="refresh" content="0; url={url}">')
+    # Some browsers do not return until they are closed.
+    threading.Thread(target=webbrowser.open, args=[private.as_uri()], daemon=True).start()

@@ -15,7 +15,7 @@ from tercet.audit.catalogue import AuditError, Catalogue, fetch, object_of
 from tercet.audit.changes import bump
 from tercet.audit.check import Seen, check
 from tercet.audit.diff import diff
-from tercet.client.client import Client
+from tercet.client.client import EVERY_QUESTION, Client
 from tercet.client.errors import ClientError, Disconnected
 from tercet.client.opening import ERAS
 from tercet.protocol.errors import MCPError
@@ -104,6 +104,7 @@ class Bench:
         """One run of the server, until it fails or is cancelled."""
         self._client, self.problem = None, None
         self.notes = Notes(self.notes.imported)
+        self.subject.notes.unlink(missing_ok=True)
         self._logged.clear()
         seen, started = Seen(), time.monotonic()
         cause = ", ".join(file.name for file in saved) or "Reloaded"
@@ -115,7 +116,7 @@ class Bench:
                 if self.subject.command:
                     seen.start_seconds = time.monotonic() - started
                 if self.subject.kind == "source":
-                    self.notes = msgspec.json.decode(self.subject.notes.read_bytes(), type=Notes)
+                    self.notes = self._read_notes()
                 await self._show(await fetch(client), seen, cause)
                 self._client = client
                 self._settle("ready")
@@ -123,6 +124,14 @@ class Bench:
                 await asyncio.Future()
         except (ClientError, MCPError, AuditError) as error:
             self._fail(error.summary if isinstance(error, Disconnected) else str(error))
+
+    def _read_notes(self) -> Notes:
+        try:
+            return msgspec.json.decode(self.subject.notes.read_bytes(), type=Notes)
+        except FileNotFoundError:
+            raise ClientError(
+                'The source serves as it is imported. Put run() under if __name__ == "__main__".'
+            ) from None
 
     def _options(self, seen: Seen) -> dict[str, Any]:
         tap = Tap(self.feed, "page")
@@ -132,9 +141,9 @@ class Bench:
             tap(direction, data)
 
         options: dict[str, Any] = {"on_wire": on_wire, "on_question": self.questions.ask}
-        options["client_capabilities"] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
-        if self.subject.kind == "source":  # others' servers may take a root as a grant of access
-            options["client_capabilities"]["roots"] = {}
+        options["client_capabilities"] = dict(EVERY_QUESTION)
+        if self.subject.kind != "source":  # others' servers may take a root as a grant of access
+            del options["client_capabilities"]["roots"]
         options["era"] = (
             "modern" if (self.subject.kind, self.era) == ("source", "auto") else self.era
         )

@@ -23,6 +23,8 @@ from tercet.transports.process import run_to_end
 from tercet.transports.stdio import Stdio
 from tercet.workbench import asgi
 
+NOT_OFFERED = "Hosts are offered only a Tercet source that is not local_only."
+
 
 class Notes(Struct):
     """What the child tells the workbench, in a private file, before it answers anything."""
@@ -48,6 +50,8 @@ async def _serve(server: MCPServer, path: Path) -> None:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         if not asgi.holds_token(scope, token):
             return await asgi.respond(send, 403, (), b"")
+        if server.local_only:  # one has been mounted since the start
+            return await asgi.respond(send, 404, (), NOT_OFFERED.encode())
         return await app(scope, receive, send)
 
     listener = asgi.listen()

@@ -3,7 +3,10 @@
 The markers in the text are the host's own. It saves some content to a file, shown here as <file>.
 """
 
+import math
+import re
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 
 import jsonschema_rs
 from msgspec import Struct
@@ -20,6 +23,7 @@ PREVIEW = 2_000
 
 _DROPPED = frozenset({"name-dropped", "name-collision", "schema-dropped"})
 _KEPT_BACK = ("title", "annotations", "outputSchema", "icons", "_meta")
+_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(-?\d[\d.e+-]*)')
 
 
 class Definition(Struct):
@@ -57,10 +61,11 @@ def of_tool(server: str, tool: Item, findings: Sequence[Finding]) -> Definition:
         notes.append("The host also flattens the union at the root of this schema.")
     if kept_back := [field for field in _KEPT_BACK if field in tool.definition]:
         notes.append(f"Not passed on: {', '.join(kept_back)}.")
+    schema = _as_javascript(shown(tool.definition.get("inputSchema")), notes)
     return Definition(
         portability.qualified(server, tool.name),
         cut(description, portability.MAX_DESCRIPTION),
-        shown(tool.definition.get("inputSchema")),
+        schema,
         next((each.reason for each in findings if _drops(each)), None),
         notes,
     )
@@ -80,7 +85,7 @@ def of_result(server: str, tool: Item, result: Json, *, is_modern: bool) -> Read
         if any(text != compact for text in texts):
             notes.append("The host drops the text blocks when there is structuredContent.")
         blocks = [block for block in blocks if block.get("type") != "text"]
-        blocks.append({"type": "text", "text": compact})
+        blocks.append({"type": "text", "text": _as_javascript(compact, notes)})
     parts = [part for block in blocks for part in _parts(server, block)]
     text = "\n".join(part for part in parts if isinstance(part, str))
     limit = _inline_limit(tool)
@@ -106,6 +111,27 @@ def of_error(text: str, channel: str) -> Reading:
 def _reading(channel: str, parts: list[str | Json], is_error: bool, notes: list[str]) -> Reading:
     tokens = sum(estimate(part) for part in parts if isinstance(part, str))
     return Reading(channel, parts, tokens, is_error, notes)
+
+
+def _as_javascript(source: str, notes: list[str]) -> str:
+    """JSON as the host writes it again, having read every number as a float."""
+    rounded = []
+
+    def rewrite(token: re.Match[str]) -> str:
+        if not token[1]:
+            return token[0]
+        number = float(token[1]) or 0.0
+        if not math.isfinite(number):
+            return "null"
+        exact = Decimal(repr(number)).normalize()
+        text = format(exact, "f" if -7 < exact.adjusted() < 21 else "e")
+        if exact != Decimal(token[1]):
+            rounded.append(f"The host reads {token[1]} as {text}. Send such a number as a string.")
+        return text
+
+    source = _STRING_OR_NUMBER.sub(rewrite, source)
+    notes += rounded[:1]
+    return source
 
 
 def _drops(finding: Finding) -> bool:

@@ -12,6 +12,7 @@ from tercet.protocol.errors import INTERNAL_ERROR, MCPError, Refusal
 from tercet.transports.exchange import Scope, Send
 from tercet.workbench import asgi
 from tercet.workbench.bench import Bench
+from tercet.workbench.child import NOT_OFFERED
 from tercet.workbench.traffic import Tap
 
 _ASKED = (b"mcp-", b"accept", b"content-type", b"last-event-id")
@@ -25,7 +26,7 @@ async def relay(bench: Bench, scope: Scope, body: bytes, send: Send) -> None:
         problem = f"{bench.problem} See the workbench for why. It starts again on the next save."
         return await asgi.respond(send, 503, _JSON, _error(body, problem))
     if not bench.notes.url:
-        raise Refusal(404, "Hosts are offered only a Tercet source that is not local_only.")
+        raise Refusal(404, NOT_OFFERED)
     tap, endpoint, events = Tap(bench.feed, "host"), Endpoint(bench.notes.url), None
     if body:
         tap("sent", body)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from tercet.audit.catalogue import Item, Json
+from tercet.audit.catalogue import Item, Json, list_of, object_of, text_at
 from tercet.audit.changes import shown
 from tercet.client.client import Client
 from tercet.client.errors import ClientError, Disconnected
@@ -19,6 +19,15 @@ from tercet.workbench import model
 from tercet.workbench.bench import Bench
 
 MAX_KEPT = 100
+
+
+def read_as_typed(source: str | bytes, shape: Any) -> Any:
+    """A number that a float would change, such as an amount of money, is kept as `Raw`."""
+
+    def number(typed: str) -> float | msgspec.Raw:
+        return float(typed) if shown(float(typed)) == typed else msgspec.Raw(typed.encode())
+
+    return msgspec.json.Decoder(shape, float_hook=number).decode(source)
 
 
 class Ask(Struct, frozen=True):
@@ -32,7 +41,7 @@ class Ask(Struct, frozen=True):
     @property
     def values(self) -> Json:
         try:
-            values = msgspec.json.decode(self.arguments, type=Json)
+            values: Json = read_as_typed(self.arguments, Json)
         except (ValueError, RecursionError) as error:
             raise ValueError(f"The arguments must be a JSON object: {error}.") from None
         if self.kind == "tool":
@@ -154,7 +163,8 @@ class Runs:
             self._tell(run, progress={"done": done, "total": total, "message": message})
 
         def on_task(task: Json) -> None:
-            self._tell(run, task={k: task.get(k) for k in ("taskId", "status", "statusMessage")})
+            fields = "taskId", "status", "statusMessage"
+            self._tell(run, task={field: text_at(task, field) for field in fields})
 
         ask = run.ask
         if ask.kind == "tool":
@@ -178,7 +188,7 @@ class Runs:
         try:
             client = await self._bench.client()
             async with client.listen([uri]) as events:
-                if uri not in events.granted.get("resourceSubscriptions", ()):
+                if uri not in list_of(object_of(events.granted).get("resourceSubscriptions")):
                     raise ClientError(f"The server will not report changes to {quoted(uri)}.")
                 self._tell(run, state="live", problem=None, outcome=await self._attempt(run))
                 async for _ in events:

@@ -6,7 +6,11 @@ import shlex
 from pprint import pformat
 from textwrap import indent
 
-from tercet.audit.catalogue import Item, list_of, object_of, text_at
+import msgspec
+
+from tercet.audit.catalogue import Item, object_of
+from tercet.audit.changes import shown
+from tercet.client.client import ToolResult
 from tercet.workbench.runs import Ask, Run
 from tercet.workbench.subject import Subject
 
@@ -19,11 +23,9 @@ def command(subject: Subject, era: str, ask: Ask) -> str:
     if words[0].startswith("-") or not words[0].isprintable():
         raise ValueError("This name is not safe to paste into a terminal. Copy it as a test.")
     if verb != "read" and (values := ask.values):
-        readable = json.dumps(values, ensure_ascii=False)
-        words.append(readable if readable.isprintable() else json.dumps(values))
-    words += ["--era", era] * (era != "auto") + ["--token", "env:TERCET_TOKEN"] * bool(
-        subject.token
-    )
+        words.append("".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in shown(values)))
+    words += ["--era", era] * (era != "auto")
+    words += ["--token", "env:TERCET_TOKEN"] * bool(subject.token)
     words += [word for name in subject.headers for word in ("-H", f"{name}: ...")]
     if subject.kind == "command":
         return shlex.join(["tercet", verb, *words, "--", *subject.command])
@@ -60,9 +62,11 @@ def test(subject: Subject, era: str, ask: Ask, item: Item, last: Run | None) -> 
     else:
         lines += [indent(f"result = await client.{call}", "    "), *_expectations(ask, item, last)]
     imports = "".join(f"import {module}\n\n" for module in modules)
+    exact = "from msgspec import Raw\n" * any("Raw(b'" in line for line in lines)
     name = re.sub(r"[^a-z0-9]+", "_", ask.uri.lower()).strip("_")[:60] or ask.kind
     return (
-        f"{imports}import pytest\n\nfrom tercet import Client{', MCPError' if error else ''}\n\n\n"
+        f"{imports}import pytest\n{exact}\n"
+        f"from tercet import Client{', MCPError' if error else ''}\n\n\n"
         f"@pytest.mark.asyncio\nasync def test_{name}({fixture}):\n"
         + indent("\n".join(lines), "    ")
         + "\n"
@@ -85,11 +89,23 @@ def _expectations(ask: Ask, item: Item, last: Run | None) -> list[str]:
         return [*lines, f"assert sorted(result.structured_content) == {sorted(structured)}"]
     if structured is not None:
         return [*lines, f"assert result.structured_content == {_literal(structured)}"]
-    blocks = list_of(result.get("content"))
-    text = "\n".join(text_at(block, "text") for block in blocks if block.get("type") == "text")
+    text = ToolResult(result.get("content", [])).text
     return [*lines, f"assert result.text == {_literal(text)}"]
 
 
+class _Digits(bytes):
+    def __repr__(self) -> str:
+        return f"Raw({bytes(self)!r})"
+
+
+def _printable(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _printable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_printable, value))
+    return _Digits(value) if isinstance(value, msgspec.Raw) else value
+
+
 def _literal(value: object) -> str:
-    text = pformat(value, width=88, sort_dicts=False)
+    text = pformat(_printable(value), width=88, sort_dicts=False)
     return f"(\n{indent(text, '    ')}\n)" if "\n" in text else text

@@ -31,7 +31,7 @@ class Subject:
         """The files that the target names."""
         if self.kind == "url":
             return []
-        words = self.command[1:] if self.kind == "command" else [self.text]
+        words = list(self.command) if self.kind == "command" else [self.text]
         if self.kind == "source":
             words.append(self.text.rpartition(":")[0])
         return [Path(os.path.realpath(word)) for word in words if os.path.isfile(word)]

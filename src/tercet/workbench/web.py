@@ -6,7 +6,6 @@ from collections.abc import Coroutine
 from importlib.resources import files
 from pathlib import PurePath
 
-import msgspec
 from msgspec import Struct
 
 from tercet.audit.catalogue import Json
@@ -18,7 +17,7 @@ from tercet.transports.exchange import Headers, Receive, Scope, Send
 from tercet.workbench import asgi, snippets
 from tercet.workbench.bench import Bench
 from tercet.workbench.relay import relay
-from tercet.workbench.runs import Ask, Runs
+from tercet.workbench.runs import Ask, Runs, read_as_typed
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -117,7 +116,7 @@ class Workbench:
                     await asgi.write(send, lines)
             case "POST", "/actions":
                 try:
-                    result = await self._act(msgspec.json.decode(body, type=Action))
+                    result = await self._act(read_as_typed(body, Action))
                 except (ValueError, RecursionError, ClientError, MCPError) as error:
                     raise Refusal(400, str(error)) from None
                 await asgi.respond(send, 200, _headers("application/json"), wire.encode(result))

@@ -1,6 +1,6 @@
 // Drawing what a server sends: text, JSON, media, findings, and the model's reading of them.
 
-import { bytes, chip, counted, fill, h, list, number, object, text } from "./dom.js";
+import { bytes, chip, counted, fill, h, list, number, object, parse, text } from "./dom.js";
 
 const MAX_SHOWN = 60_000;
 const MAX_INDENT = 16;
@@ -88,10 +88,10 @@ function media(mimeType, data) {
 /** The outcome of a call, a read or a prompt. */
 export function outcome({ status, raw, structured, message }) {
   if (status === "failed") return notice("failed", "No answer", prose(message));
-  const result = JSON.parse(raw);
+  const result = parse(raw);
   if (status === "protocol_error") {
     const data = result.data !== undefined && json(JSON.stringify(result.data));
-    return notice(status, `Protocol error ${result.code}`, prose(result.message), data);
+    return notice(status, `Protocol error ${text(result.code)}`, prose(result.message), data);
   }
   const blocks = list(result.content).filter((each) => !structured || each?.text !== structured);
   const parts = [

@@ -13,10 +13,11 @@ import {
   isObject,
   number,
   object,
+  parse,
   tabs,
   text,
 } from "./dom.js";
-import { form, parse } from "./form.js";
+import { firstLost, form } from "./form.js";
 import { act } from "./link.js";
 
 const VERBS = { tool: "Call", resource: "Read", template: "Read", prompt: "Expand" };
@@ -140,7 +141,7 @@ function drawRequest() {
   const editor = h("div.body");
   const openIn = (mode) => {
     try {
-      fill(editor, (mode === "Form" ? formEditor : jsonEditor)(loadDraft().source));
+      fill(editor, (mode === "Form" ? formEditor : jsonEditor)(loadDraft()));
     } catch (error) {
       fill(problem, error.message);
       return false;
@@ -179,12 +180,14 @@ function drawRequest() {
   );
 }
 
-function formEditor(source) {
+function formEditor({ source, mode }) {
   const values = parse(source.trim() || "{}");
   if (!isObject(values)) throw new Error("The arguments must be a JSON object.");
   const canComplete = item.kind !== "tool" && "completions" in server.capabilities;
   const complete = canComplete && (async (argument) => act("complete", { ask: ask(), argument }));
   const { element, read } = form(item.schema, values, { complete });
+  const lost = mode === "JSON" && firstLost(values, read());
+  if (lost) throw new Error(`The form cannot hold ${lost.join(".")} as it is. Send it as JSON.`);
   readArguments = () => JSON.stringify(read(), null, 2);
   const isOpen = ["anyOf", "oneOf", "allOf", "additionalProperties"].some(
     (key) => item.schema[key],
@@ -194,7 +197,7 @@ function formEditor(source) {
     : h("p.note", isOpen ? "Write these as JSON." : "There are none to fill in.");
 }
 
-function jsonEditor(source) {
+function jsonEditor({ source }) {
   const area = h("textarea.code.tall", { "aria-label": "Arguments as JSON", spellcheck: "false" });
   area.value = source;
   readArguments = () => area.value.trim() || "{}";
@@ -261,12 +264,13 @@ function drawResult() {
 }
 
 function activity(progress, task) {
-  const { done, total, message } = progress ?? {};
+  const { message } = progress ?? {};
+  const [done, total] = [progress?.done, progress?.total].map((each) => Number(text(each)) || 0);
   const steps = progress && number(done) + (total ? ` of ${number(total)}` : "");
   return h(
     "div.activity",
     task && h("p", chip(`task ${task.status}`, "changed"), h("code.place", task.taskId)),
-    h("progress", { "aria-label": "Progress", value: total && done, max: total }),
+    h("progress", { "aria-label": "Progress", value: total > 0 && done, max: total > 0 && total }),
     h(
       "p",
       h("span", message || task?.statusMessage || "Waiting for the server"),

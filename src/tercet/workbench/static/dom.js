@@ -41,6 +41,14 @@ export const isObject = (value) =>
   value != null && Object.getPrototypeOf(value) === Object.prototype;
 export const object = (value) => (isObject(value) ? value : {});
 
+/** `JSON.parse`, except that a number which JavaScript would change keeps its digits. */
+export const parse = (source, isAtRisk = () => true) =>
+  JSON.parse(source, (key, value, context) =>
+    typeof value === "number" && context && isAtRisk(value) && String(value) !== context.source
+      ? JSON.rawJSON(context.source)
+      : value,
+  );
+
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const clock = (seconds) => new Date(seconds * 1000).toTimeString().slice(0, 8);

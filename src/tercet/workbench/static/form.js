@@ -2,7 +2,7 @@
 //
 // Each control is { element, read }, and `read` gives undefined for a value that is left out.
 
-import { fill, h, isObject, list, object, text } from "./dom.js";
+import { fill, h, isObject, list, object, parse, text } from "./dom.js";
 
 const MAX_DEPTH = 4;
 const MAX_FIELDS = 400;
@@ -10,14 +10,6 @@ const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
 const LONG_TEXT = /(^|_)(body|content|message|code|sql|prompt)$/;
 
 let ids = 0;
-
-/** `JSON.parse`, except that a number which JavaScript would round keeps its digits. */
-export const parse = (source) =>
-  JSON.parse(source, (key, value, context) =>
-    typeof value === "number" && context && String(value) !== context.source
-      ? JSON.rawJSON(context.source)
-      : value,
-  );
 
 /** `complete(name)` fetches suggestions. With `isStrict`, the browser enforces what it can. */
 export function form(schema, values, { complete, isStrict } = {}) {
@@ -54,6 +46,16 @@ function choices(schema) {
 }
 
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+
+/** The path of the first value in `given` that `kept` lacks, or holds in another way. */
+export function firstLost(given, kept, path = []) {
+  const isContainer = isObject(given) || Array.isArray(given);
+  if (!isContainer || kept === undefined) return same(given, kept) ? undefined : path;
+  const within = (key) => (Object.hasOwn(kept, key) ? kept[key] : undefined);
+  return Object.keys(given)
+    .map((key) => firstLost(given[key], within(key), [...path, key]))
+    .find(Boolean);
+}
 
 // A value that its own kind of control could not hold is edited as JSON, so nothing is lost.
 function control(schema, value, place) {
@@ -142,9 +144,10 @@ function numeric(schema, value, { context }) {
     });
   }
   const read = () => {
-    const typed = input.value.trim();
-    if (NUMBER.test(typed)) return parse(typed);
-    return typed ? (context.isStrict ? Number(typed) : typed) : undefined;
+    let typed = input.value.trim();
+    // A box for numbers also takes "007" and ".5", which JSON does not.
+    if (context.isStrict) typed = typed.replace(/^(-?)0*(?=\d)/, "$1").replace(/(?<!\d)\./, "0.");
+    return NUMBER.test(typed) ? parse(typed) : typed || undefined;
   };
   return { element: input, read };
 }
@@ -211,7 +214,7 @@ function array(schema, values, place) {
   values?.forEach(add);
   const read = () => {
     const given = [...entries].map((entry) => entry.read()).filter((value) => value !== undefined);
-    return given.length || place.required || values ? given : undefined;
+    return given.length || place.required ? given : undefined;
   };
   return { element, read };
 }

@@ -1,6 +1,11 @@
 // The page's line to `tercet dev`: actions go up, and events come down one stream.
 
+import { parse } from "./dom.js";
+
 const RETRY_MS = 1000;
+
+// A schema may offer an id as a choice, and the form must send that very id back.
+const isHuge = (number) => Math.abs(number) > Number.MAX_SAFE_INTEGER;
 
 export async function act(action, fields) {
   const body = JSON.stringify({ do: action, ...fields });
@@ -16,7 +21,7 @@ export async function follow({ onConnect, onEvents, onLoss }) {
     if (response?.ok) {
       onConnect();
       for await (const lines of batches(response.body)) {
-        onEvents(lines.map((line) => JSON.parse(line)));
+        onEvents(lines.map((line) => parse(line, isHuge)));
       }
     }
     onLoss();
