@@ -157,6 +157,12 @@ def _notes(
         if (allow is None or tool["name"] in allow) and tool["name"] not in deny
     ]
     uris = [item.name for item in known.items() if item.kind in ("resource", "template")]
+    approval = "These require a person's approval, and will run without it: {}."
+    if allow is None:
+        approval = (
+            "Disabled, since they require a person's approval: {}. Allow one by name to run it "
+            "unattended."
+        )
     named = {
         "Prompts out of reach: {}.": [prompt["name"] for prompt in known.prompts],
         "Resources out of reach: {}. On a Tercet server, resources_as_tools=True offers them "
@@ -164,12 +170,7 @@ def _notes(
         "Confirmations out of reach, so these tools will not run: {}.": [
             tool["name"] for tool in offered if object_of(tool.get("_meta")).get(CONFIRM_KEY)
         ],
-        "Disabled, since they require a person's approval: {}. Allow one by name to run it "
-        "unattended."
-        if allow is None
-        else "These require a person's approval, and will run without it: {}.": [
-            tool["name"] for tool in offered if needs_a_person(tool)
-        ],
+        approval: [tool["name"] for tool in offered if needs_a_person(tool)],
     }
     for note, names in named.items():
         if names:

@@ -119,9 +119,6 @@ class Task:
         return stored, record
 
 
-# What clients ask of a task
-
-
 def has_tasks(ctx: Context) -> bool:
     extensions = ctx.client_capabilities.get("extensions")
     return isinstance(extensions, dict) and TASKS_EXTENSION in extensions
