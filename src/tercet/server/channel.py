@@ -17,6 +17,8 @@ class Channel:
     """Whom the per-caller limits count this request against. None is the local user."""
     headers: Mapping[bytes, bytes] | None = None
     cancelled = False
+    is_alone = False
+    """Whether the transport had nothing else in hand when this request came."""
     progress = float("-inf")
     """The last progress sent. It is kept here because it must also rise across input rounds."""
 

@@ -123,14 +123,6 @@ class Context:
         return self._channel.transport
 
     @property
-    def traceparent(self) -> object:
-        return self.meta.get("traceparent")
-
-    @property
-    def tracestate(self) -> object:
-        return self.meta.get("tracestate")
-
-    @property
     def cancelled(self) -> bool:
         """Whether nobody wants the result any more. A long sync handler should look."""
         return self._work.cancelled or self._runtime.is_abandoning

@@ -61,7 +61,10 @@ class Handler:
                     arguments[name] = ctx
                 ctx._began = True
                 if self._in_thread:
-                    value = await ctx._runtime.threads.run(partial(self._call_now, ctx, arguments))
+                    # One that takes the context may need the loop before it can finish.
+                    is_alone = not self.takes_context and ctx._channel.is_alone
+                    job = partial(self._call_now, ctx, arguments)
+                    value = await ctx._runtime.threads.run(job, is_alone=is_alone)
                 else:
                     value = self._fn(**arguments)
                 # Also true of an async function behind a sync decorator.

@@ -67,6 +67,8 @@ async def check_may_follow(ctx: Context, uri: str) -> None:
     found = len(uri) <= MAX_URI_LENGTH and ctx._runtime.registry.find_resource(uri)
     if not found:
         raise not_found(uri)
+    if ctx.name == uri:  # a request for this one resource, which the call log then names
+        ctx._item = found[0]
     if ctx._channel.account is not None:
         ctx._runtime.pace.spend(ctx._channel.account)
         try:

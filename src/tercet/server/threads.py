@@ -6,9 +6,11 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
+from queue import Empty, SimpleQueue
 from typing import Any
 
 IDLE_SECONDS = 60
+MOMENT_SECONDS = 0.0002
 
 _Job = tuple[asyncio.Future[Any], Context, Callable[[], Any]]
 
@@ -30,15 +32,28 @@ class Threads:
         self._idle: list[threading.Lock] = []
         self._waking = False
         self._delivering = False
+        self._is_waiting = False
+        self._nudges: SimpleQueue[None] = SimpleQueue()
         self._closed = False
 
-    async def run(self, function: Callable[[], Any]) -> Any:
-        """A thread cannot be interrupted, so a first cancel waits for it. A second does not."""
+    async def run(self, function: Callable[[], Any], *, is_alone: bool = False) -> Any:
+        """A thread cannot be interrupted, so a first cancel waits for it. A second does not.
+
+        With nothing else to do, the loop waits a moment on the spot: a quick function is done
+        in less time than it takes to put the loop to sleep and wake it.
+        """
         done = _Uninterrupted(loop=self._loop)
+        if is_alone:
+            self._is_waiting = True
         self._jobs.append((done, copy_context(), function))
         if not self._waking:
             with self._lock:
                 self._wake_one()
+        if is_alone:
+            with contextlib.suppress(Empty):
+                self._nudges.get(timeout=MOMENT_SECONDS)
+            self._is_waiting = False
+            self._deliver()
         value, error = await done
         if error is not None:
             raise error
@@ -94,7 +109,9 @@ class Threads:
             self._results.append((done, (None, RuntimeError(repr(error)))))
         except BaseException as error:
             self._results.append((done, (None, error)))
-        if not self._delivering:
+        if self._is_waiting:
+            self._nudges.put(None)
+        elif not self._delivering:
             self._delivering = True
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._deliver)

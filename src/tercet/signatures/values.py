@@ -11,6 +11,8 @@ from tercet.signatures.adapters import Adapter, adapter_for
 from tercet.signatures.describe import Schema
 from tercet.signatures.faults import UNWRITABLE, ResultError
 
+_LF, _CR = b"\n\r"  # as integers, which `in` looks for several times faster
+
 
 class Codec:
     """The JSON form of one declared type. A hand-written `schema` is enforced on top of it."""
@@ -44,7 +46,7 @@ class Codec:
             data = self._fit(value, data)
         if self._judge:
             self._judge.check(data)
-        if b"\n" in data or b"\r" in data:  # inside a `msgspec.Raw`, and it would end the message
+        if _LF in data or _CR in data:  # inside a `msgspec.Raw`, and it would end the message
             return msgspec.json.format(data, indent=-1)
         return data
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from tercet.protocol.errors import Refusal
@@ -140,11 +141,7 @@ class Exchange(Channel):
 
     @property
     def can_stream(self) -> bool:
-        accept = self.headers.get(b"accept", b"*/*").lower()
-        for kind in (b"text/event-stream", b"text/*", b"*/*"):  # the most specific decides
-            if kind in accept:
-                return not re.match(rb"\s*;\s*q=0\.?0*\s*(,|$)", accept.partition(kind)[2])
-        return False
+        return _admits_streams(self.headers.get(b"accept", b"*/*"))
 
     @property
     def backlog(self) -> int:
@@ -217,6 +214,15 @@ class Exchange(Channel):
             if self.cancels_on_disconnect:
                 self.cancel()
         self._flusher = None
+
+
+@lru_cache(maxsize=32)
+def _admits_streams(accept: bytes) -> bool:
+    for kind in (b"text/event-stream", b"text/*", b"*/*"):  # the most specific decides
+        _, found, rest = accept.lower().partition(kind)
+        if found:
+            return not re.match(rb"\s*;\s*q=0\.?0*\s*(,|$)", rest)
+    return False
 
 
 class Sweeper:

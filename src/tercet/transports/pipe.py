@@ -19,6 +19,7 @@ from tercet.server.context import Context
 from tercet.server.dispatch import LISTEN, dispatcher
 from tercet.server.runtime import Runtime
 from tercet.transports.messages import answer_batch, batch, cancelled_id, too_large
+from tercet.transports.starter import Work
 
 if TYPE_CHECKING:
     from tercet.legacy.adapter import Adapter
@@ -60,6 +61,7 @@ class Pipe:
         self.caller = caller or LOCAL_USER
         self.account = caller.owner if caller else None
         self.requests: set[_Request] = set()
+        self.start: Callable[[Work], asyncio.Task[None]] = asyncio.create_task
         self.on_finished: Callable[[], None] | None = None
         self._runtime = runtime
         self._limits = runtime.settings.limits
@@ -82,8 +84,9 @@ class Pipe:
         except MCPError as error:
             return self.outlet.write(wire.error_response(message.id, error))
         request = _Request(self, message.id)
-        request.task = self._runtime.loop.create_task(self._answer(request, session, message, line))
+        request.is_alone = not self.requests
         self.requests.add(request)
+        request.task = self.start(self._answer(request, session, message, line))
         return None
 
     def tasks(self) -> set[asyncio.Task[None]]:
@@ -219,11 +222,7 @@ async def connect(
         pipe = Pipe(runtime, _Callback(receive), caller)
 
         def send(line: bytes) -> None:
-            if len(line) <= limit:
-                return pipe.feed(line)
-            from tercet.protocol.lines import Lines
-
-            return pipe.feed(Lines(limit).feed(line + b"\n")[0])
+            pipe.feed(line if len(line) <= limit else Overlong(wire.id_at_either_end(line)))
 
         try:
             yield send

@@ -12,6 +12,7 @@ from tercet.server.runtime import Runtime
 from tercet.transports import descriptors
 from tercet.transports.pipe import Pipe
 from tercet.transports.process import exit_within, run_to_end
+from tercet.transports.starter import Starter
 from tercet.transports.streams import Reader, Writer
 
 STALL_SECONDS = 0.5
@@ -60,6 +61,7 @@ class Stdio:
     async def _serve(self) -> None:
         runtime = self._runtime
         await runtime.start()
+        self._pipe.start = Starter(runtime.loop).start
         self._reader.resume()
         await self._ended.wait()
         await asyncio.sleep(0)  # the last requests begin before the streams are told to end
