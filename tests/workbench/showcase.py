@@ -70,6 +70,30 @@ def figures() -> CallToolResult:
     return CallToolResult([], {"numbers": numbers, "text": '"2.0'})
 
 
+PETS = [
+    {"type": "object", "properties": {"kind": {"const": kind}, field: {"type": "integer"}}}
+    for kind, field in (("cat", "lives"), ("dog", "tricks"))
+]
+
+
+@mcp.tool(
+    read_only=True,
+    input_schema={
+        "type": "object",
+        "properties": {"pet": {"oneOf": PETS}, "age": {"type": ["integer", "null"]}},
+    },
+)
+def board(**arguments) -> str:
+    """Repeat one of several kinds of record."""
+    return repr(arguments)
+
+
+@mcp.tool(read_only=True)
+def divide() -> float:
+    """Fail by accident."""
+    return 1 / 0
+
+
 @mcp.tool
 def note(text: str, region: Annotated[str, Header("Region")] = "") -> list[str]:
     """Keep a note in memory, and list all of them."""

@@ -52,3 +52,15 @@ def test_whatever_the_blocks_hold_the_model_reads_something(blocks, is_error):
     reading = model.of_result("s", Item("tool", "t", {}), result, is_modern=True)
     assert reading.parts
     assert reading.is_error == bool(is_error)
+
+
+def test_references_are_followed_but_not_for_ever():
+    def reading(depth, value):
+        levels = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(depth)}
+        schema = {"$ref": "#/$defs/d0", "$defs": levels | {f"d{depth}": {"type": "object"}}}
+        tool = Item("tool", "deep", {"outputSchema": schema})
+        result = {"content": [], "structuredContent": value}
+        return model.of_result("server", tool, result, is_modern=True)
+
+    assert "is not of type" in reading(2, 7).notes[0]
+    assert reading(60, {}).parts == ["{}"]

@@ -87,6 +87,23 @@ def test_json_that_the_form_would_change_stays_json(page, name, source, lost):
     expect(field(page, "Arguments as JSON")).to_have_value(source)
 
 
+def test_a_union_of_records_is_chosen_and_filled_in(page):
+    pick(page, "board", age="null")
+    expect(page.locator(".field", has_text="age")).to_contain_text("integer or null")
+    field(page, "pet").select_option("dog")
+    field(page, "tricks").fill("3")
+    page.reload()
+    expect(field(page, "tricks")).to_have_value("3")
+    press(page, "Call")
+    expect(result(page)).to_contain_text("{'pet': {'kind': 'dog', 'tricks': 3}, 'age': None}")
+
+
+def test_an_accident_leads_to_its_traceback(page):
+    call(page, "divide")
+    press(page, "Show the traceback")
+    expect(page.locator("#stderr .line", has_text="ZeroDivisionError")).to_be_in_viewport()
+
+
 def test_the_models_view_has_the_hosts_name_cut_and_channel(page):
     call(page, "long", size=50_001)
     definition = model(page, "definition")
@@ -103,6 +120,7 @@ def test_the_models_view_has_the_hosts_name_cut_and_channel(page):
 
     call(page, "media")
     expect(result(page).locator("img")).to_have_js_property("naturalWidth", 1)
+    expect(model(page, "result")).to_contain_text("not in this count")
 
 
 def test_tool_errors_and_protocol_errors_look_different(page):

@@ -65,6 +65,24 @@ def test_a_ticket_is_read_followed_answered_and_escalated(page, desk, era, versi
     expect(reply).to_contain_text('"role": "user"')
 
 
+def test_a_retry_keeps_its_key_and_another_reply_gets_its_own(page, desk):
+    visit(page, desk)
+    field(page, "Search").fill("tickets/{")
+    page.keyboard.press("Enter")
+    expect(page.locator("#detail h1")).to_have_text(TICKET)
+    pick(page, "reply_to_ticket", ticket_id=2, body="First.")
+    expect(model(page, "definition").locator(".qualified")).to_be_in_viewport()
+    key = field(page, "idempotency_key")
+    first = key.input_value()
+    press(page, "Call")
+    expect(result(page)).to_contain_text('"First."')
+    expect(key).to_have_value(first)
+    call(page, "reply_to_ticket", body="Second.")
+    expect(result(page)).to_contain_text('"Second."')
+    pick(page, "reply_to_ticket", idempotency_key="my own", body="Third.")
+    expect(key).to_have_value("my own")
+
+
 def test_a_save_reloads_keeps_the_inputs_and_shows_what_changed(page, desk):
     visit(page, desk)
     pick(page, TICKET, ticket_id=1)

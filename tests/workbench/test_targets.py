@@ -43,7 +43,7 @@ def test_markup_from_a_server_is_only_ever_text(page, dev):
     expect(page.locator(".description")).to_contain_text("\\u{202e}\\u{e0041}")
     expect(model(page, "definition")).to_contain_text("Nothing")
     field(page, "__proto__").first.fill("kept")
-    assert '{"__proto__": "kept"}' in copied(page, "Copy as command")
+    assert '{"__proto__":"kept"}' in copied(page, "Copy as command")
     for name in ("odd", "circular", "fail"):
         call(page, name)
         assert_inert(result(page))

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-import jsonschema_rs
 from msgspec import Struct
 
 from tercet.audit.catalogue import Item, Json, list_of, object_of, text_at
@@ -18,6 +17,7 @@ from tercet.audit.findings import Finding
 from tercet.audit.schemas import Document
 from tercet.protocol import portability
 from tercet.protocol.portability import ERROR_TEXT_KEPT, MAX_ERROR_TEXT, MAX_INLINE_RESULT
+from tercet.workbench.mismatch import mismatch
 
 PREVIEW = 2_000
 
@@ -110,6 +110,8 @@ def of_error(text: str, channel: str) -> Reading:
 
 def _reading(channel: str, parts: list[str | Json], is_error: bool, notes: list[str]) -> Reading:
     tokens = sum(estimate(part) for part in parts if isinstance(part, str))
+    if any(isinstance(part, dict) for part in parts):
+        notes.append("Images cost tokens too, and are not in this count.")
     return Reading(channel, parts, tokens, is_error, notes)
 
 
@@ -155,18 +157,10 @@ def _refusal(tool: Item, result: Json, is_modern: bool) -> str | None:
 
 
 def _mismatch(schema: Json, value: object) -> str | None:
-    def refuse(uri: str) -> Json:
-        raise LookupError("no host fetches a $ref")
-
     if (document := Document(schema)).has_scopes or document.cycle():
         return None  # validation might never end
-    try:
-        jsonschema_rs.validator_for(schema, validate_formats=True, retriever=refuse).validate(value)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        return (
-            f"structuredContent does not meet the outputSchema ({str(error).splitlines()[0][:300]})"
-        )
-    return None
+    fault = mismatch(schema, value)
+    return f"structuredContent does not meet the outputSchema ({fault})" if fault else None
 
 
 def _inline_limit(tool: Item) -> int:

@@ -65,6 +65,7 @@ class Run(Struct):
     story: Json
     answers: list[Json] = []
     result: Json | None = None
+    answered_at: float | None = None
     error: MCPError | None = None
     task: asyncio.Task[None] | None = None
 
@@ -118,7 +119,8 @@ class Runs:
         work = asyncio.create_task(self._attempt(run))
         outcome = await self._until_reload(work)
         outcome = outcome or {"status": "failed", "message": "A reload cut this call short."}
-        self._tell(run, state="done", outcome=outcome, ms=(time.perf_counter() - started) * 1000)
+        ms = ((run.answered_at or time.perf_counter()) - started) * 1000
+        self._tell(run, state="done", outcome=outcome, ms=ms)
 
     async def _until_reload(self, work: asyncio.Task[Json | None]) -> Json | None:
         """Work that waits for a person, or sleeps between polls, would not notice a reload."""
@@ -136,6 +138,7 @@ class Runs:
         try:
             client = await bench.client()
             run.result = await self._send(client, run)
+            run.answered_at = time.perf_counter()
         except MCPError as error:
             run.error = error
             reading = model.of_error(error.message, "message") if run.ask.kind == "tool" else None
@@ -151,7 +154,9 @@ class Runs:
         if run.ask.kind == "tool":
             is_modern = client.protocol_version == MODERN
             tool, server = self.item(run.ask), bench.catalogue.name
-            outcome["model"] = model.of_result(server, tool, run.result, is_modern=is_modern)
+            outcome["model"] = await asyncio.to_thread(
+                model.of_result, server, tool, run.result, is_modern=is_modern
+            )
             if run.result.get("isError"):
                 outcome["status"] = "tool_error"
             if "structuredContent" in run.result:
@@ -192,8 +197,8 @@ class Runs:
                     raise ClientError(f"The server will not report changes to {quoted(uri)}.")
                 self._tell(run, state="live", problem=None, outcome=await self._attempt(run))
                 async for _ in events:
-                    outcome = await self._attempt(run)
-                    self._tell(run, outcome=outcome, updates=run.story["updates"] + 1)
+                    news = {"updates": run.story["updates"] + 1, "updated": time.time()}
+                    self._tell(run, outcome=await self._attempt(run), **news)
             problem = "The server ended the subscription."
         except (ClientError, MCPError) as error:
             problem = str(error)

@@ -108,4 +108,4 @@ def _printable(value: object) -> object:
 
 def _literal(value: object) -> str:
     text = pformat(_printable(value), width=88, sort_dicts=False)
-    return f"(\n{indent(text, '    ')}\n)" if "\n" in text else text
+    return f"{text[0]}\n{indent(' ' + text[1:-1], '   ')}\n{text[-1]}" if "\n" in text else text

@@ -45,7 +45,7 @@ function showStatus(event) {
   const ready = kind === "lock" ? "Lock file" : `Connected · ${version}`;
   const starting = items ? "Reloading" : "Starting";
   setStatus(status, { starting, ready, failed: "Stopped" }[status]);
-  hostUrl = event.hostUrl;
+  if (status === "ready") hostUrl = event.hostUrl; // it outlasts a failed start
   $("host-url").hidden = !hostUrl;
   $("era-switch").hidden = kind === "lock";
   if (!$("era").length) {
@@ -56,7 +56,7 @@ function showStatus(event) {
   }
   $("era").value = event.era;
   detail.setServer(event);
-  const next = event.isWatching ? "It starts again when you save." : "Press Reload to try again.";
+  const next = `${event.isWatching ? "Save, or press Reload," : "Press Reload"} to try again.`;
   if (status === "failed") showFailure(event.problem, next, event.log);
   if (status === "ready") $("failure").hidden = true;
   fill(

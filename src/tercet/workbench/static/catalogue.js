@@ -154,6 +154,20 @@ function search() {
   moveCursor($("columns").querySelector(".row"));
 }
 
+function openBestMatch() {
+  const query = $("search").value.trim().toLowerCase();
+  const items = groups.flatMap((group) => group.items);
+  const best =
+    items.find((item) => item.name.toLowerCase() === query) ??
+    items.find((item) => item.name.toLowerCase().includes(query));
+  const link = best ? row(best) : cursor;
+  if (!link) return;
+  $("search").value = "";
+  search();
+  select(selected);
+  location.hash = link.hash;
+}
+
 function moveCursor(row) {
   if (cursor) cursor.tabIndex = -1;
   cursor = row;
@@ -164,7 +178,7 @@ $("search").oninput = search;
 
 $("search").onkeydown = (event) => {
   if (event.key === "ArrowDown") focus();
-  else if (event.key === "Enter" && !event.ctrlKey && !event.metaKey) cursor?.click();
+  else if (event.key === "Enter" && !event.ctrlKey && !event.metaKey) openBestMatch();
   else return;
   event.preventDefault();
 };

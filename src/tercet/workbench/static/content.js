@@ -141,7 +141,7 @@ export function modelOfDefinition({ name, description, schema, dropped, notes: r
 
 export function modelOfResult({ channel, parts, tokens, isError, notes: remarks }) {
   const marks = [
-    isError && chip("is_error", "error"),
+    isError && chip("is_error"),
     h("span.aside", `~${counted(tokens, "token")}`),
   ];
   const drawn = parts.map((part) => (typeof part === "string" ? prose(part, "code") : block(part)));

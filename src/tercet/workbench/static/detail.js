@@ -1,6 +1,7 @@
 // One item: its arguments and its result, each above the model's view of the same thing.
 
 import * as content from "./content.js";
+import { showStderr } from "./dock.js";
 import {
   $,
   chip,
@@ -46,6 +47,7 @@ const definitionView = h("div");
 const resultView = h("div");
 const problem = h("p.problem", { role: "alert" });
 const cancel = h("button.small", { onclick: () => act("cancel", { key: item.key }) }, "Cancel");
+const traceback = h("button.small", { onclick: showStderr }, "Show the traceback");
 const resultHeader = { marks: h("span.marks", { role: "status" }), tabs: h("span") };
 const resultBody = h("div.body");
 const sides = [h("div.side", request, definitionView), h("div.side", result, resultView)];
@@ -180,9 +182,19 @@ function drawRequest() {
   );
 }
 
-function formEditor({ source, mode }) {
-  const values = parse(source.trim() || "{}");
+function valuesOf(source) {
+  let values;
+  try {
+    values = parse(source.trim() || "{}");
+  } catch (error) {
+    throw new Error(`The arguments must be a JSON object: ${error.message}.`);
+  }
   if (!isObject(values)) throw new Error("The arguments must be a JSON object.");
+  return values;
+}
+
+function formEditor({ source, mode }) {
+  const values = valuesOf(source);
   const canComplete = item.kind !== "tool" && "completions" in server.capabilities;
   const complete = canComplete && (async (argument) => act("complete", { ask: ask(), argument }));
   const { element, read } = form(item.schema, values, { complete });
@@ -204,7 +216,11 @@ function jsonEditor({ source }) {
   return area;
 }
 
-const ask = () => ({ key: item.key, kind: item.kind, name: item.name, arguments: readArguments() });
+function ask() {
+  const source = readArguments();
+  valuesOf(source); // the browser can say where a mistake is
+  return { key: item.key, kind: item.kind, name: item.name, arguments: source };
+}
 
 const guarded = (action) => async (event) => {
   event.preventDefault();
@@ -231,7 +247,12 @@ function drawResult() {
   const { state, outcome, ms, task, progress, at } = runs.get(item.key) ?? {};
   const pickView = (name) => {
     isRawResult = name === "Raw";
-    fill(resultBody, isRawResult ? content.json(outcome.raw) : content.outcome(outcome));
+    const isLogged = outcome.status !== "ok" && /under incident/.test(outcome.raw);
+    fill(
+      resultBody,
+      isRawResult ? content.json(outcome.raw) : content.outcome(outcome),
+      isLogged && server.kind !== "url" && h("p", traceback),
+    );
   };
   const status = outcome
     ? chip(...VERDICTS[outcome.status])
@@ -242,6 +263,10 @@ function drawResult() {
     task && outcome && chip("task"),
     outcome && h("span.aside", at < server.at ? "before the reload" : duration(ms)),
   );
+  // Until there is a result, the model's view of the definition has the room for it.
+  const side = sides[state ? 0 : 1];
+  if (definitionView.parentNode !== side) side.append(definitionView);
+  result.classList.toggle("idle", !state);
   cancel.hidden = state !== "running";
   const view = isRawResult && outcome?.raw ? "Raw" : "Rendered";
   fill(resultHeader.tabs, outcome?.raw && tabs("View", ["Rendered", "Raw"], view, pickView));
@@ -273,7 +298,7 @@ function activity(progress, task) {
     h("progress", { "aria-label": "Progress", value: total > 0 && done, max: total > 0 && total }),
     h(
       "p",
-      h("span", message || task?.statusMessage || "Waiting for the server"),
+      h("span", message || task?.statusMessage || "In progress"),
       h("span.aside", steps),
     ),
   );

@@ -41,6 +41,8 @@ open("Wire");
 
 const tab = (name) => tabList.children[names.indexOf(name)];
 
+export const showStderr = () => tab("Stderr").click();
+
 function open(name) {
   current = name;
   isAtEnd = true;
@@ -136,7 +138,7 @@ const marked = (message) =>
     .map((part, at) => (at % 2 ? h(part[0] === "[" ? "del" : "ins", part.slice(2, -2)) : part));
 
 export function showLive(run) {
-  const { key, uri, state, updates, problem, at } = run;
+  const { key, uri, state, updates, updated, problem } = run;
   if (state === "cancelled") {
     cards.get(key)?.element.remove();
     cards.delete(key);
@@ -144,7 +146,7 @@ export function showLive(run) {
     const card = cards.get(key) ?? addCard(key, uri);
     const tally = h(
       "span.aside",
-      updates ? `${counted(updates, "update")} · ${clock(at)}` : "No updates yet",
+      updates ? `${counted(updates, "update")} · ${clock(updated)}` : "No updates yet",
     );
     fill(card.marks, state === "live" ? [chip("live", "good"), tally] : chip("paused"));
     if (problem) fill(card.body, h("p.note", problem));

@@ -14,7 +14,9 @@ let ids = 0;
 /** `complete(name)` fetches suggestions. With `isStrict`, the browser enforces what it can. */
 export function form(schema, values, { complete, isStrict } = {}) {
   const context = { root: schema, fields: 0, complete, isStrict };
-  return record(resolved(schema, schema), values, { required: true, depth: 0, context });
+  const whole = record(resolved(schema, schema), values, { required: true, depth: 0, context });
+  whole.element.oninput = ({ target }) => context.onEdit?.(target);
+  return whole;
 }
 
 function resolved(given, root) {
@@ -30,6 +32,17 @@ function resolved(given, root) {
   }
   const types = [schema.type].flat().filter((type) => type !== "null");
   return { ...schema, type: types.length === 1 ? types[0] : undefined };
+}
+
+const alternatives = (schema, root) =>
+  list(schema.anyOf ?? schema.oneOf).map((option) => resolved(option, root));
+
+function typeName(given, schema, root) {
+  const written = [given, ...list(given?.anyOf ?? given?.oneOf)].flatMap((each) => each?.type);
+  const others = alternatives(schema, root).map((each) => each.type);
+  const rest = [...others, ...written].filter((name) => name !== schema.type);
+  const names = [schema.format ?? schema.type, ...rest].map(text).filter(Boolean);
+  return [...new Set(names)].join(" or ");
 }
 
 function choices(schema) {
@@ -69,6 +82,8 @@ function control(schema, value, place) {
   else if (["integer", "number"].includes(schema.type) && fits(isNumber)) make = numeric;
   else if (schema.type === "array" && hasRoom && fits(Array.isArray(value))) make = array;
   else if (isObject(schema.properties) && hasRoom && fits(isObject(value))) make = record;
+  else if (hasRoom && variants(schema, place).some((each) => fits(isVariant(each, value))))
+    make = union;
   return make(schema, value, place);
 }
 
@@ -98,6 +113,44 @@ function record(schema, values, { required, depth, context }) {
   };
 }
 
+/** The records of a union that holds nothing else, each with the fields that mark it out. */
+function variants(schema, { context }) {
+  const all = alternatives(schema, context.root);
+  if (!all.every((each) => isObject(each.properties))) return [];
+  return all.map((each) => {
+    const fixed = Object.entries(each.properties).filter(([, its]) => its?.const !== undefined);
+    return { schema: each, marks: fixed.map(([name, its]) => [name, its.const]) };
+  });
+}
+
+const isVariant = ({ schema, marks }, value) =>
+  isObject(value) &&
+  marks.every(([name, mark]) => same(value[name], mark)) &&
+  Object.keys(value).every((name) => Object.hasOwn(schema.properties, name));
+
+function union(schema, value, place) {
+  const all = variants(schema, place);
+  const label = ({ schema, marks }) =>
+    text(schema.title ?? marks[0]?.[1]) || Object.keys(schema.properties).join(", ");
+  const input = h(
+    "select",
+    h("option", { value: "" }, place.required ? "Choose…" : "Not set"),
+    all.map((each) => h("option", label(each))),
+  );
+  const fields = h("div.variant");
+  let chosen;
+  const draw = (values) => {
+    const variant = all[input.selectedIndex - 1];
+    values ??= Object.fromEntries(variant?.marks ?? []);
+    chosen = variant && record(variant.schema, values, { ...place, required: true });
+    fill(fields, chosen?.element);
+  };
+  input.selectedIndex = all.findIndex((each) => isVariant(each, value)) + 1;
+  input.oninput = () => draw();
+  draw(value);
+  return { input, element: h("div", input, fields), read: () => chosen?.read() };
+}
+
 function field(given, value, place) {
   const { name, required, context } = place;
   const schema = resolved(given, context.root);
@@ -108,7 +161,8 @@ function field(given, value, place) {
   input.setAttribute("aria-describedby", `${id}-help`);
   if (input.matches("div")) Object.assign(input, { role: "group", ariaLabel: name });
   const label = h("label", { for: id }, (context.isStrict && text(schema.title)) || name);
-  const facts = h("span.aside", text(schema.format ?? schema.type), required && h("i", "required"));
+  const type = typeName(given, schema, context.root);
+  const facts = h("span.aside", type, required && h("i", "required"));
   const help = h("p.help", { id: `${id}-help` }, text(schema.description));
   return { name, read, element: h("div.field", h("div.caption", label, facts), help, element) };
 }
@@ -124,7 +178,7 @@ function string(schema, value, { name, required, context }) {
   const isLong = schema.maxLength > 255 || LONG_TEXT.test(name) || value?.includes("\n");
   const input = textBox(isLong ? "textarea" : "input", schema, value ?? "");
   const read = () => (input.value || required ? input.value : undefined);
-  if (name === "idempotency_key") return { input, read, element: keyed(input) };
+  if (name === "idempotency_key") return { input, read, element: keyed(input, context) };
   return {
     input,
     read,
@@ -147,7 +201,7 @@ function numeric(schema, value, { context }) {
     let typed = input.value.trim();
     // A box for numbers also takes "007" and ".5", which JSON does not.
     if (context.isStrict) typed = typed.replace(/^(-?)0*(?=\d)/, "$1").replace(/(?<!\d)\./, "0.");
-    return NUMBER.test(typed) ? parse(typed) : typed || undefined;
+    return NUMBER.test(typed) || typed === "null" ? parse(typed) : typed || undefined;
   };
   return { element: input, read };
 }
@@ -219,8 +273,15 @@ function array(schema, values, place) {
   return { element, read };
 }
 
-function keyed(input) {
-  const fresh = () => (input.value = crypto.randomUUID());
+// Other arguments are another operation, and get another key unless the user wrote this one.
+function keyed(input, context) {
+  const receipt = () => `made:${input.value}`;
+  const fresh = () => {
+    sessionStorage.removeItem(receipt());
+    input.value = crypto.randomUUID();
+    sessionStorage.setItem(receipt(), "here");
+  };
+  context.onEdit = (edited) => edited !== input && sessionStorage.getItem(receipt()) && fresh();
   const onclick = () => {
     fresh();
     changed(input);

@@ -9,7 +9,9 @@ const isHuge = (number) => Math.abs(number) > Number.MAX_SAFE_INTEGER;
 
 export async function act(action, fields) {
   const body = JSON.stringify({ do: action, ...fields });
-  const response = await fetch(`/actions${location.search}`, { method: "POST", body });
+  const request = fetch(`/actions${location.search}`, { method: "POST", body });
+  const response = await request.catch(() => null);
+  if (!response) throw new Error("The workbench has stopped.");
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
