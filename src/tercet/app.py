@@ -343,7 +343,8 @@ def _enter(lifespan: Callable[..., Any], server: MCPServer) -> AbstractAsyncCont
 
 
 def _caller_state() -> tuple[State, str]:
-    ctx = CURRENT.get(None)
-    if ctx is None:
+    current = CURRENT.get(None)
+    if current is None:
         raise RuntimeError("A handle belongs to a caller, so use handles inside a handler.")
-    return ctx._runtime.state, ctx.caller.owner
+    runtime, caller = current
+    return runtime.state, caller.owner

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import httpx2
+import psutil
 import pytest
 from fastapi import FastAPI
 from mangum import Mangum
@@ -379,3 +380,21 @@ def test_mounted_with_no_wiring_it_still_cleans_up_on_sigterm():
         server.process.terminate()
         server.process.wait(60)
         assert "<cleaned up>" in server.log
+
+
+async def test_a_local_only_server_cannot_be_mounted_into_one_that_is_on_http():
+    mcp, message = MCPServer("x", dynamic=True), wire.request("tools/list")
+    transport = httpx2.ASGITransport(mcp.asgi_app())
+    async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
+        await http.post("/mcp", json=message, headers=wire.headers(message))
+    with pytest.raises(DefinitionError, match="local_only"):
+        mcp.mount(MCPServer("private", local_only=True))
+
+
+@pytest.mark.parametrize("name", ["text", "misspelt"])
+def test_large_requests_leave_no_memory_behind_whether_they_succeed_or_fail(name):
+    body = json.dumps(message := wire.call("echo", {name: "x" * 8_000_000}))
+    with serving(SERVER) as server, httpx2.Client(timeout=60) as http:
+        for _ in range(100):
+            assert http.post(server.url, content=body, headers=wire.headers(message)).is_success
+            assert psutil.Process(server.process.pid).memory_info().rss < 450_000_000

@@ -110,15 +110,15 @@ async def test_a_local_only_server_is_never_offered(desk, dev):
     assert "For hosts" not in again.log
 
 
-async def test_mounting_a_local_only_server_withdraws_the_url(dev, tmp_path):
+async def test_a_local_only_server_cannot_be_mounted_behind_the_url(dev, tmp_path):
     (tmp_path / "late.py").write_text(
         "from tercet import MCPServer\nmcp = MCPServer('late', dynamic=True)\n"
-        "mcp.tool(name='mount')(lambda: mcp.mount(MCPServer('private', local_only=True)))"
+        "private = MCPServer('private', local_only=True)\nprivate.tool(name='secret')(lambda: 1)\n"
+        "mcp.tool(name='mount')(lambda: mcp.mount(private))"
     )
     async with Client(dev("late.py").host_url) as host:
-        assert not (await host.call_tool("mount")).is_error
-        with pytest.raises(ClientError, match="404"):
-            await host.list_tools()
+        assert (await host.call_tool("mount")).is_error
+        assert [tool["name"] for tool in await host.list_tools()] == ["mount"]
 
 
 async def test_the_store_is_the_workbenchs_own_and_goes_with_it(desk, dev, tmp_path):

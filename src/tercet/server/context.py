@@ -20,6 +20,7 @@ from tercet.server.channel import BACKLOG_LIMIT, Channel
 from tercet.server.failures import sendable
 
 if TYPE_CHECKING:
+    from tercet.auth.caller import Caller
     from tercet.server.dispatch import Route
     from tercet.server.items import Item
     from tercet.server.jobs import Job
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-CURRENT: ContextVar[Context] = ContextVar("tercet.context")
+CURRENT: ContextVar[tuple[Runtime, Caller]] = ContextVar("tercet.current")
+"""Not the context itself, which would then hold its own task in a cycle, large request and all."""
 
 
 class Cancellable(Protocol):

@@ -94,7 +94,7 @@ def dispatcher(runtime: Runtime, *, log_calls: bool = False) -> Route:
             pace.spend(account)
         slots = streams if ctx.method in _NOT_CALLS else calls
         slots.take(account)
-        CURRENT.set(ctx)
+        CURRENT.set((runtime, ctx.caller))
         try:
             return await route(ctx)
         except BaseException as error:

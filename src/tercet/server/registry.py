@@ -27,6 +27,7 @@ class Registry:
         }
         self.completers: dict[tuple[str, str] | None, Completer] = {}
         self.declares_handles = False
+        self.is_on_http = False
         self.derived: dict[object, Any] = {}
         """Whatever is worked out from the catalogue, such as encoded lists. A change clears it."""
         self.on_change: Callable[[str], None] | None = None
@@ -62,6 +63,12 @@ class Registry:
         if any(registry.on_change for registry in self.roots()) and other.lifespan:
             raise DefinitionError(
                 f'Server "{other.name}" has a lifespan, so mount it before "{own.name}" starts.'
+            )
+        if any(member.settings.local_only for member in child.family()) and any(
+            registry.is_on_http for registry in self.roots()
+        ):
+            raise DefinitionError(
+                f'Server "{other.name}" is local_only, and "{own.name}" is being served over HTTP.'
             )
         moved = (item.moved_to(item.home.mounted(child, self, prefix)) for item in child)
         self._commit([place for item in moved for place in self._placements(item)])

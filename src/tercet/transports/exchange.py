@@ -9,7 +9,8 @@ from typing import Any
 from tercet.protocol.errors import Refusal
 from tercet.server.channel import Channel
 from tercet.server.runtime import Runtime
-from tercet.transports.messages import expect_large_messages, too_large
+from tercet.transports.memory import LARGE_BYTES, note_large
+from tercet.transports.messages import too_large
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -20,7 +21,6 @@ FIRST_BYTE_SECONDS = 2.0
 KEEP_ALIVE_SECONDS = 15.0
 SWEEP_SECONDS = 0.04
 
-_LARGE_BYTES = 64 * 1024
 _JSON = (b"content-type", b"application/json")
 _EVENT_STREAM = (
     (b"content-type", b"text/event-stream"),
@@ -76,7 +76,6 @@ class Exchange(Channel):
     async def read_on(self, event: Mapping[str, Any]) -> bytes:
         """Read a body that is large or slow, from its first event. It counts against the limits."""
         runtime, parts = self._runtime, []
-        expect_large_messages()
         runtime.calls.take(self.account)
         try:
             while event["type"] == "http.request":
@@ -85,6 +84,7 @@ class Exchange(Channel):
                         raise too_large(runtime.settings.limits)
                     runtime.buffers.take(self.account, len(part))
                     self.buffered += len(part)
+                    note_large(len(part))
                     parts.append(part)
                 if not event.get("more_body"):
                     return b"".join(parts)
@@ -158,8 +158,8 @@ class Exchange(Channel):
         self._is_over = True
         if self._timer is not None:
             self.stop_watching()
-        if len(body) > _LARGE_BYTES:  # it is held until the client has taken it
-            expect_large_messages()
+        if len(body) > LARGE_BYTES:  # it is held until the client has taken it
+            note_large(len(body))
             self._runtime.buffers.keep(self.account, len(body))
             self.buffered += len(body)
         if not self._is_streaming:

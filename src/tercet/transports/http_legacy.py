@@ -55,6 +55,7 @@ class LegacyEndpoint:
             return await self._adapter.serve(session, exchange, id, method, params, data)
         finally:
             self._in_flight.pop(topic, None)
+            exchange.until_cancelled = None  # which refers back to it
 
     async def note(self, exchange: Exchange, message: wire.Message, data: bytes) -> None:
         """Take a notification, or the answer to one of our questions."""

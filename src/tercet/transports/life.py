@@ -58,6 +58,7 @@ class Life:
         if not self._runtime.is_running:
             self._exposure.check()
         await self._runtime.start()
+        self._runtime.registry.is_on_http = True
         self._watch_signals()
 
     async def _stop(self) -> None:

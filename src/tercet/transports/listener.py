@@ -171,9 +171,7 @@ def _stop_if_orphaned() -> None:
 
 
 def _allow_many_connections() -> None:
-    # Requests in flight are short-lived objects by the thousand, and hardly any is a cycle.
-    gc.set_threshold(max(10_000, gc.get_threshold()[0]))
-    # The usual soft limit of 1,024 descriptors would come long before the limit on streams.
+    """The usual soft limit of 1,024 descriptors would come long before the limit on streams."""
     if sys.platform != "win32":
         import resource
 

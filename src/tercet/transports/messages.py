@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import cache
 
 import msgspec
 from msgspec import UNSET, Raw, Struct
@@ -27,16 +26,6 @@ def cancelled_id(message: wire.Message, data: bytes) -> wire.RequestId | None:
     except MCPError:
         return None
     return cancellation.request_id
-
-
-@cache
-def expect_large_messages() -> None:
-    """Keep glibc from giving large buffers back to the system between one message and the next.
-
-    Faulting their pages in again costs three times what decoding does. It keeps up to twice the
-    size of the largest block ever freed (see mallopt(3)), and this block is never touched.
-    """
-    bytes(31 * 1024 * 1024)
 
 
 def too_large(limits: Limits) -> Refusal:

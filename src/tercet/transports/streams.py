@@ -14,7 +14,7 @@ from collections.abc import Callable
 from functools import cache
 from queue import SimpleQueue
 
-from tercet.transports.messages import expect_large_messages
+from tercet.transports.memory import note_large
 
 CHUNK_BYTES = 64 * 1024
 _WIDE_BYTES = 1024 * 1024
@@ -34,7 +34,6 @@ def _can_poll(loop: asyncio.AbstractEventLoop, descriptor: int) -> bool:
 @cache
 def _widen(descriptor: int) -> None:
     """A pipe holds 64 KiB, so a large message would cost a wake-up for each of those."""
-    expect_large_messages()
     if sys.platform == "linux":
         import fcntl
 
@@ -77,6 +76,7 @@ class Reader:
             chunk = b""
         self._wanted = CHUNK_BYTES
         if len(chunk) >= CHUNK_BYTES:
+            note_large(len(chunk))
             _widen(self._descriptor)
             self._wanted = _WIDE_BYTES
         self._on_chunk(chunk)
@@ -116,6 +116,7 @@ class Writer:
     def write(self, message: bytes) -> None:
         if len(message) < CHUNK_BYTES:
             return self._write(message + b"\n")
+        note_large(len(message))
         _widen(self._descriptor)
         self._write(message)  # without the copy that joining would make
         return self._write(b"\n")
