@@ -1,5 +1,6 @@
 """Build, ship and vet Model Context Protocol servers."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -118,10 +119,20 @@ _HOMES = {
 }
 
 
+def _load(module: str) -> object:
+    was_collecting = gc.isenabled()
+    gc.disable()  # an import makes no garbage, and looking for some is a twentieth of start-up
+    try:
+        return import_module(module)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def _export(name: str) -> object:
     for home, names in _HOMES.items():
         if name in names.split():
-            globals()[name] = value = getattr(import_module(f"tercet.{home}"), name)
+            globals()[name] = value = getattr(_load(f"tercet.{home}"), name)
             return value
     raise AttributeError(f"module 'tercet' has no attribute {name!r}")
 

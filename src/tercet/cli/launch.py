@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -44,6 +45,7 @@ def _app(target: str, dev: bool, no_auth: bool) -> HttpApp:
 
 
 def server_at(target: str) -> MCPServer:
+    gc.disable()  # nearly all that starting makes is kept, so collecting only slows it down
     from tercet.cli.loading import LoadError, load
 
     try:
@@ -52,6 +54,9 @@ def server_at(target: str) -> MCPServer:
         if error.__cause__ is not None:
             _print_authors_frames(error.__cause__)
         _fail(str(error))
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _print_authors_frames(error: BaseException) -> None:

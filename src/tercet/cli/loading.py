@@ -1,6 +1,5 @@
 """Finds the server in `file.py[:name]` or `module:name`."""
 
-import gc
 import os
 import sys
 from importlib import import_module
@@ -23,7 +22,6 @@ def load(target: str) -> MCPServer:
     is_file = source.endswith(".py") or os.sep in source or "/" in source
     if is_file and not os.path.isfile(source):
         raise LoadError(f"There is no file {source}.")
-    gc.disable()  # nearly all that an import makes is kept, so collecting only slows it down
     try:
         module = _import_file(source) if is_file else _import_module(source)
     except LoadError:
@@ -33,8 +31,6 @@ def load(target: str) -> MCPServer:
             str(error) if isinstance(error, DefinitionError) else f"Importing {source} failed."
         )
         raise LoadError(summary) from error
-    finally:
-        gc.enable()
     return _named(module, source, name) if name else _only(module, source)
 
 

@@ -15,8 +15,20 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.argument("target")
 @click.option("--http", is_flag=True, help="Serve Streamable HTTP at /mcp, in place of stdio.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", default=8000, show_default=True, type=click.IntRange(0, 65535))
-@click.option("--workers", default=1, type=click.IntRange(1), help="How many processes to run.")
+@click.option(
+    "--port",
+    default=8000,
+    show_default=True,
+    type=click.IntRange(0, 65535),
+    help="0 picks a free one.",
+)
+@click.option(
+    "--workers",
+    default=1,
+    show_default=True,
+    type=click.IntRange(1),
+    help="How many processes to run.",
+)
 @click.option("--dev", is_flag=True, help="Loopback only, with no tokens and every scope.")
 @click.option("--no-auth", is_flag=True, help="Serve anyone who can reach the address.")
 @click.option("--public-url", metavar="URL", help="The endpoint's URL as clients see it.")

@@ -171,7 +171,8 @@ def target_command(name: str, **settings: Any) -> Callable[[Callable[..., Any]],
                     terminal.print_json({"error": known or {"message": str(cause or failure)}})
                 raise
 
-        settings.setdefault("epilog", f"TARGET is {FORMS}")
+        note = "A lock file does for commands that need no running server."
+        settings.setdefault("epilog", f"TARGET is {FORMS}\n\n{note}")
         command = click.command(name, cls=_TargetCommand, **settings)(invoke)
         command.params.insert(0, click.Argument(["target"], callback=_require_text))
         return connection_options(command)

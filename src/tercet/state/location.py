@@ -55,9 +55,7 @@ def open_store(place: Path | str | None, name: str, origin: str) -> Store:
     try:
         from tercet.state.redis import RedisStore
     except ModuleNotFoundError as error:
-        raise StoreError(
-            'A Redis store needs the redis package. Run: pip install "tercet[redis]"'
-        ) from error
+        raise StoreError("A Redis store needs the redis package. Run: pip install redis") from error
     return RedisStore(place, namespace)
 
 
