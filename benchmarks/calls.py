@@ -12,12 +12,15 @@ Work = Callable[[Link], object]
 
 
 def tool(name: str, arguments: Json, expected: Json | str) -> Call:
-    """A call whose result is this text, or this structured content with some text beside it."""
+    """A call whose result is this text, or this structured content and the same as text."""
 
     def check(result: Json) -> bool:
-        text = result["content"][0]["text"]
-        found = text if isinstance(expected, str) else result["structuredContent"]
-        return found == expected and not result.get("isError")
+        texts = [block["text"] for block in result["content"]]
+        if result.get("isError") or isinstance(expected, str):
+            return texts == [expected] and not result.get("isError")
+        # The frameworks differ on wrapping the text, and on a block for each item of a list.
+        bare, shown = expected.get("result", expected), list(map(json.decode, texts))
+        return result["structuredContent"] == expected and shown in ([expected], [bare], bare)
 
     return Call("tools/call", {"name": name, "arguments": arguments}, check)
 

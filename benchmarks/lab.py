@@ -47,6 +47,7 @@ class Setup:
     log: str = ""
     legacy: bool = False
     by_command: bool = False
+    is_starting: bool = False
     replica: int = 0
 
 
@@ -130,6 +131,7 @@ class Lab:
             "BENCH_SIZE": str(setup.size),
             "BENCH_WORKERS": str(setup.workers),
             "BENCH_LOG": setup.log,
+            "BENCH_STARTING": "yes" if setup.is_starting else "",
             "BENCH_ISSUER": self._issuer[0] if setup.feature == "jwt" else "",
             "TERCET_STORE": self._redis if on_redis else f"sqlite:///{self.scratch}/store.db",
         }

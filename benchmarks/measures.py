@@ -133,6 +133,7 @@ def finish(lab: Lab, owner: str, command: list[str]) -> str:
 
 
 def started(lab: Lab, contender: str, work: Work, setup: Setup) -> tuple[Pipe, float]:
+    setup = replace(setup, is_starting=True)
     if lab.is_first(contender, setup.by_command):
         # A run to the end writes the bytecode. Node writes its own only on the way out.
         small = Setup(by_command=setup.by_command)

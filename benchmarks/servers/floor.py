@@ -1,4 +1,4 @@
-"""The least a Python server can cost: the same event loop and HTTP server, answering a constant."""
+"""The least that a server costs on asyncio, or on uvicorn as it comes: it answers a constant."""
 
 import asyncio
 import os

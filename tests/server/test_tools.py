@@ -448,3 +448,12 @@ async def test_a_whole_result_is_held_to_the_record_it_is_annotated_with(record)
         {"name": "Ada"},
     )
     assert (await run(returning(whole, CallToolResult([], {"name": 5}))))[1].is_error
+
+
+async def test_a_handler_that_cancels_its_own_task_still_gets_a_reply():
+    async def fn() -> None:
+        asyncio.current_task().cancel()
+        await asyncio.sleep(30)
+
+    with pytest.raises(MCPError, match="cancelled inside the server"):
+        await run(fn)

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import json
 import random
 import socket
@@ -398,3 +399,39 @@ def test_large_requests_leave_no_memory_behind_whether_they_succeed_or_fail(name
         for _ in range(100):
             assert http.post(server.url, content=body, headers=wire.headers(message)).is_success
             assert psutil.Process(server.process.pid).memory_info().rss < 450_000_000
+
+
+async def test_a_slow_calls_stream_is_sent_in_its_own_context_not_an_earlier_callers():
+    mcp, who, seen = MCPServer("x"), contextvars.ContextVar("who"), {}
+
+    @mcp.tool
+    async def wait(seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    inner = mcp.asgi_app()
+
+    async def app(scope, receive, send):
+        who.set(name := dict(scope["headers"])[b"x-who"])
+
+        async def spy(event):
+            seen.setdefault(name, set()).add(who.get(None))
+            await send(event)
+
+        await inner(scope, receive, spy)
+
+    transport = httpx2.ASGITransport(app)
+    async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
+        for name, seconds in (("alice", 0), ("bob", 2.5)):
+            message = wire.call("wait", {"seconds": seconds})
+            await http.post("/mcp", json=message, headers=wire.headers(message, x_who=name))
+    assert seen == {b"alice": {b"alice"}, b"bob": {b"bob"}}
+
+
+def test_progress_leaves_before_an_async_handler_blocks(server, tmp_path):
+    message = wire.call("block", {"until": str(tmp_path / "seen")}, progressToken=1)
+    with raw(server, message) as connection:
+        received = b""
+        while b"notifications/progress" not in received:
+            received += connection.recv(4096)
+        assert b'"result"' not in received
+        (tmp_path / "seen").touch()

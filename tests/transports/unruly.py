@@ -81,6 +81,14 @@ async def count(ctx: Context) -> str:
 
 
 @mcp.tool
+async def block(until: str, ctx: Context) -> None:
+    await ctx.report_progress(1)
+    deadline = time.monotonic() + 20
+    while not os.path.exists(until) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+@mcp.tool
 async def routed(shard: Annotated[int | None, Header("Shard")] = None) -> str:
     return str(shard)
 

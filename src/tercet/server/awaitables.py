@@ -38,6 +38,17 @@ class _Finished:
         yield from ()
 
 
+class _Breath:
+    def __await__(self) -> Generator[Any, None, None]:
+        yield  # a turn of the loop for the stream's writer,
+        yield  # and one for uvloop to pass that to the socket
+
+
+def breath() -> Pending[None]:
+    """Lets what was just sent leave, and a cancel arrive, before a busy handler goes on."""
+    return Pending(_Breath())
+
+
 def finished() -> Pending[None]:
     """The result of work that is already done, and so need not be awaited."""
     return Pending(_Finished())

@@ -15,7 +15,7 @@ from msgspec import Raw
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError
 from tercet.protocol.revisions import LOG_LEVELS, MODERN
-from tercet.server.awaitables import Pending, finished, on_loop
+from tercet.server.awaitables import Pending, breath, finished, on_loop
 from tercet.server.channel import BACKLOG_LIMIT, Channel
 from tercet.server.failures import sendable
 
@@ -151,8 +151,8 @@ class Context:
             report = (_finite(progress), _finite(total), text)
             if asyncio._get_running_loop() is self._runtime.loop:
                 self._send_progress(*report)
-            else:
-                self._runtime.loop.call_soon_threadsafe(self._send_progress, *report)
+                return breath()
+            self._runtime.loop.call_soon_threadsafe(self._send_progress, *report)
         return finished()
 
     def notify_resource_updated(self, uri: str) -> Pending[None]:

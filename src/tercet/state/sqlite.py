@@ -107,7 +107,9 @@ class Database:
             with suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
             self._inode = os.stat(self.path).st_ino
-            db = self._connection = sqlite3.connect(self.path, LOCK_WAIT, isolation_level=None)
+            db = self._connection = sqlite3.connect(
+                self.path, timeout=LOCK_WAIT, isolation_level=None
+            )
         deadline = time.monotonic() + LOCK_WAIT
         while True:
             try:

@@ -188,7 +188,7 @@ class Connection(asyncio.Protocol):
 
     def _start(self, cycle: "_Cycle") -> None:
         # Not the current context, which may be that of the request before, and another caller's.
-        cycle.task = self.loop.create_task(cycle.run(), context=self._context.copy())
+        cycle.task = asyncio.Task(cycle.run(), loop=self.loop, context=self._context.copy())
         self.server.tasks.add(cycle.task)
 
     def _linger(self) -> None:

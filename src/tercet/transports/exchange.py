@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping, Sequence
+from contextvars import copy_context
 from functools import lru_cache
 from typing import Any
 
@@ -57,6 +58,7 @@ class Exchange(Channel):
         self.is_reading = True
         self.cancelled = self.is_swept = self._is_over = self._is_streaming = False
         self._timer: asyncio.TimerHandle | None = None
+        self._context = copy_context()
         self._receive = receive
         self._send = send
         self._runtime = runtime
@@ -101,16 +103,22 @@ class Exchange(Channel):
 
     def watch(self) -> None:
         """Called once the request has lasted a while. A quick one never pays for any of this."""
-        loop = asyncio.get_running_loop()
         if self.is_reading:
-            self._timer = loop.call_later(
-                self._runtime.settings.limits.body_seconds, self._give_up_reading
-            )
+            self._after(self._runtime.settings.limits.body_seconds, self._give_up_reading)
             return
-        self._timer = loop.call_later(FIRST_BYTE_SECONDS, self._keep_alive)
-        self._watchers = [loop.create_task(self._watch_for_disconnect())]
+        self._after(FIRST_BYTE_SECONDS, self._keep_alive)
+        self._watchers = [self._spawn(self._watch_for_disconnect())]
         if self.until_cancelled is not None:
-            self._watchers = [*self._watchers, loop.create_task(self._watch_for_cancel())]
+            self._watchers = [*self._watchers, self._spawn(self._watch_for_cancel())]
+
+    # These are called on behalf of other requests too, whose context variables must not reach
+    # the ASGI middleware around this one.
+
+    def _after(self, delay: float, callback: Callable[[], None]) -> None:
+        self._timer = self._runtime.loop.call_later(delay, callback, context=self._context.copy())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return asyncio.Task(work, context=self._context.copy())  # never eager, whatever the factory
 
     def cancel(self) -> None:
         if not self.cancelled and not self._is_over and self.task is not None:
@@ -189,14 +197,14 @@ class Exchange(Channel):
     def _keep_alive(self) -> None:
         if not self._unsent:
             self.open_stream()
-        self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._keep_alive)
+        self._after(KEEP_ALIVE_SECONDS, self._keep_alive)
 
     def _push(self, data: bytes) -> None:
         if self._is_over or self.cancelled or not (self._is_streaming or self.can_stream):
             return
         if self._flusher is None:
             self._outbox: list[bytes] = []
-            self._flusher = asyncio.create_task(self._flush(begin=not self._is_streaming))
+            self._flusher = self._spawn(self._flush(begin=not self._is_streaming))
             self._is_streaming = True
         self._outbox.append(data)
         self._unsent += len(data)

@@ -5,6 +5,7 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -46,7 +47,8 @@ class Life:
         # A Lambda adapter plays a whole lifespan around every request, in one warm process.
         self._is_serverless = "aws.event" in scope
         try:
-            await self._start()  # a mounted app is sent no lifespan events
+            # A mounted app is sent no lifespan events. Its lifespan is nobody's request.
+            await asyncio.Task(self._start(), context=Context())
         except Exception:
             logger.exception("The server could not start.")
             message = "The server could not start. Its log has the details."

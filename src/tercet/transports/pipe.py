@@ -11,7 +11,7 @@ from msgspec import UNSET
 
 from tercet.auth.caller import LOCAL_USER, Caller
 from tercet.protocol import wire
-from tercet.protocol.errors import MCPError
+from tercet.protocol.errors import INTERNAL_ERROR, MCPError
 from tercet.protocol.lines import Overlong
 from tercet.protocol.revisions import LEGACY, SUBSCRIPTION_KEY
 from tercet.server.channel import Channel
@@ -125,6 +125,11 @@ class Pipe:
                 request.send(wire.notification("notifications/cancelled", ending))
         except MCPError as error:
             request.send(wire.error_response(id, error))
+        except asyncio.CancelledError:
+            if not self._runtime.is_abandoning:  # the handler's own doing, unless this is closed
+                failure = MCPError(INTERNAL_ERROR, "The call was cancelled inside the server.")
+                request.send(wire.error_response(id, failure))
+            raise
         finally:
             self._finish(request)
 
@@ -154,8 +159,8 @@ class Pipe:
                 error = problem
         if members is not None:
             request = _Request(self, None)
-            request.task = self._runtime.loop.create_task(self._answer_batch(request, members))
             self.requests.add(request)
+            request.task = self.start(self._answer_batch(request, members))
         elif error.answerable:
             self.outlet.write(wire.error_response(error.id, error))
         return None
