@@ -36,7 +36,8 @@ Measure = Callable[[Lab, str, float], Sample]
 def repeat(timed: Callable[[], float], seconds: float) -> Sample:
     times: list[float] = []
     end = perf_counter() + seconds
-    while not times or perf_counter() < end:
+    # A median of two or three would be that of the first calls, which are the slowest.
+    while perf_counter() < end or (len(times) < 7 and sum(times) < 0.4):
         times.append(timed())
     return Sample(median(times), times)
 
