@@ -435,3 +435,15 @@ def test_progress_leaves_before_an_async_handler_blocks(server, tmp_path):
             received += connection.recv(4096)
         assert b'"result"' not in received
         (tmp_path / "seen").touch()
+
+
+async def test_nor_can_the_lifespan_mount_a_local_only_server(caplog):
+    async def lifespan(server):
+        server.mount(MCPServer("private", local_only=True))
+        yield
+
+    message = wire.request("tools/list")
+    transport = httpx2.ASGITransport(MCPServer("x", lifespan=lifespan).asgi_app())
+    async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
+        response = await http.post("/mcp", json=message, headers=wire.headers(message))
+    assert response.status_code == 503 and "local_only" in caplog.text

@@ -213,3 +213,11 @@ def test_a_batch_right_behind_the_handshake_is_served(start):
     host = start()
     host.write(line(wire.initialize("2025-03-26")) + line([wire.legacy("ping", id="p")]))
     assert host.finish()[1] == [{"jsonrpc": "2.0", "id": "p", "result": {}}]
+
+
+def test_a_run_of_byte_order_marks_costs_no_request(start):
+    host = start()
+    host.write(
+        b"\xef\xbb\xbf" * 2000 + line(wire.call("echo", id=1)) + line(wire.call("echo", id=2))
+    )
+    assert [reply["id"] for reply in host.finish() if "result" in reply] == [1, 2]

@@ -174,3 +174,16 @@ async def test_the_models_view_is_what_claude_code_really_sends(dev, tmp_path):
             ]
             assert [p if isinstance(p, str) else "an image" for p in reading.parts] == texts
             assert reading.is_error == real.get("is_error", False)
+
+
+async def test_a_local_only_server_that_the_lifespan_mounts_is_not_offered(dev, tmp_path):
+    (tmp_path / "late.py").write_text(
+        "from tercet import MCPServer\n"
+        "async def lifespan(server):\n"
+        "    server.mount(MCPServer('private', local_only=True))\n"
+        "    yield\n"
+        "mcp = MCPServer('late', lifespan=lifespan)\n"
+    )
+    with pytest.raises(ClientError, match="404"):
+        async with Client(dev("late.py").host_url) as host:
+            await host.list_tools()

@@ -59,8 +59,8 @@ class Life:
     async def _start(self) -> None:
         if not self._runtime.is_running:
             self._exposure.check()
+        self._runtime.registry.is_on_http = True  # first, since a lifespan may mount servers
         await self._runtime.start()
-        self._runtime.registry.is_on_http = True
         self._watch_signals()
 
     async def _stop(self) -> None:

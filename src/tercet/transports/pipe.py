@@ -150,7 +150,7 @@ class Pipe:
 
     def _feed_unusual(self, line: bytes, error: wire.BadMessage) -> None:
         if line.startswith(codecs.BOM_UTF8):  # PowerShell begins what it pipes with one
-            return self.feed(line.removeprefix(codecs.BOM_UTF8))
+            return self.feed(line.lstrip(codecs.BOM_UTF8))
         members = None
         if self._session is not None and self._session.revision.has_batches:
             try:
