@@ -86,10 +86,3 @@ class Socket:
 
     def __exit__(self, *failure):
         self._socket.close()
-
-
-async def until(condition):
-    """Wait for an async condition."""
-    async with asyncio.timeout(60):
-        while not await condition():
-            await asyncio.sleep(0.02)

@@ -11,8 +11,7 @@ import pytest
 from tercet import Client, MCPError
 from tests.auth.issuer import Issuer
 from tests.auth.wire import ERAS, MODERN, YES, Peer
-from tests.operations.plants import until
-from tests.support import ROOT, Service, free_port, program, serving
+from tests.support import ROOT, Service, free_port, program, serving, until
 
 TICKET = "support://tickets/1"
 NGINX = """

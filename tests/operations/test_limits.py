@@ -9,7 +9,8 @@ import time
 import pytest
 
 from tests.auth.wire import ERAS, Peer, reply_in
-from tests.operations.plants import MIB, Socket, http_request, plant, until
+from tests.operations.plants import MIB, Socket, http_request, plant
+from tests.support import until
 
 CALL = {"name": "measure"}
 HOLD = {"name": "hold", "_meta": {"progressToken": 1}}

@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.auth.wire import Peer
-from tests.operations.plants import PLANT, plant, until
-from tests.support import TERCET, eventually, free_port, is_listening
+from tests.operations.plants import PLANT, plant
+from tests.support import TERCET, eventually, free_port, is_listening, until
 
 
 async def test_health_needs_no_token_no_store_and_no_free_slot(tmp_path):

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tercet.protocol.errors import HEADER_MISMATCH, MCPError
+
 NAME_FIELD = {
     "tools/call": "name",
     "prompts/get": "name",
@@ -61,6 +63,12 @@ def agrees(raw: bytes, value: object) -> bool:
         whole, _, fraction = text.partition(".")
         return value == (float(text) if fraction.strip("0") else int(whole))
     return text == value
+
+
+def mismatch(name: str, sent: bytes | None, source: str) -> MCPError:
+    """The error for a header that does not say what `source`, in the body, says."""
+    problem = "is missing. It must repeat" if sent is None else "does not match"
+    return MCPError(HEADER_MISMATCH, f"The {name} header {problem} {source}.")
 
 
 def value_at(arguments: object, path: tuple[str, ...]) -> Any:

@@ -13,9 +13,7 @@ import msgspec
 from tercet.protocol import portability, wire
 from tercet.protocol.content import ToolAnnotations
 from tercet.protocol.errors import (
-    HEADER_MISMATCH,
     DefinitionError,
-    MCPError,
     ResourceNotFoundError,
     ToolError,
 )
@@ -143,7 +141,7 @@ class Tool(Item):
 
     def check_mirrors(self, ctx: Context, headers: Mapping[bytes, bytes]) -> None:
         """A proxy may route by `Mcp-Param-*` headers, so they must say what the body says."""
-        from tercet.protocol.headers import agrees, value_at
+        from tercet.protocol.headers import agrees, mismatch, value_at
 
         arguments = ctx.arguments
         for name, path in self.mirrors.items():
@@ -152,9 +150,7 @@ class Tool(Item):
             if sent is None and (value is None or ctx.protocol_version != MODERN):
                 continue
             if sent is None or not agrees(sent, value):
-                problem = "is missing. It must repeat" if sent is None else "does not match"
-                message = f'The Mcp-Param-{name} header {problem} the argument "{".".join(path)}".'
-                raise MCPError(HEADER_MISMATCH, message)
+                raise mismatch(f"Mcp-Param-{name}", sent, f'the argument "{".".join(path)}"')
 
     async def _call_in_time(self, ctx: Context, arguments: dict[str, Any], limit: float) -> Any:
         # In a task of its own, so that the reply need not wait for a thread that ignores us.

@@ -99,9 +99,9 @@ class Exposure:
 
     def _cross_origin(self, headers: Mapping[bytes, bytes]) -> Headers:
         sent = headers[b"origin"]
-        origin, host = sent.decode("latin-1").lower(), headers.get(b"host")
+        origin, host = sent.decode("latin-1").lower(), headers.get(b"host", b"").decode("latin-1")
         # Another port is another program, and a name that is not loopback may have been rebound.
-        is_own = _is_local("::1", host) and _is_same_port(origin, (host or b"").decode())
+        is_own = _names_loopback(host) and _is_same_port(origin, host)
         if origin not in self._origins and not is_own:
             fix = "Serve the page from one that is" if origin == "null" else "List it"
             raise Refusal(
@@ -126,7 +126,7 @@ def _origin(url: str) -> str:
 
 def _is_same_port(origin: str, host: str) -> bool:
     scheme, _, authority = origin.partition("://")
-    is_local = scheme in ("http", "https") and _is_local("::1", authority.encode("latin-1"))
+    is_local = scheme in ("http", "https") and _names_loopback(authority)
     return is_local and _split(authority)[1] == _split(host)[1]
 
 
@@ -137,8 +137,11 @@ def _split(authority: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=64)
 def _is_local(peer: str, host: bytes | None) -> bool:
-    name = _split((host or b"").decode("latin-1"))[0]
-    return _is_loopback(peer) and _is_loopback(name.removeprefix("[").removesuffix("]"))
+    return _is_loopback(peer) and _names_loopback((host or b"").decode("latin-1"))
+
+
+def _names_loopback(authority: str) -> bool:
+    return _is_loopback(_split(authority)[0].removeprefix("[").removesuffix("]"))
 
 
 def _is_loopback(host: str) -> bool:

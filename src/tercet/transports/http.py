@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from msgspec import UNSET
 
 from tercet.protocol import wire
-from tercet.protocol.errors import HEADER_MISMATCH, MCPError, Refusal
-from tercet.protocol.headers import NAME_FIELD, agrees
+from tercet.protocol.errors import MCPError, Refusal
+from tercet.protocol.headers import NAME_FIELD, agrees, mismatch
 from tercet.protocol.revisions import LEGACY, MODERN
 from tercet.server.context import Context
 from tercet.server.dispatch import dispatcher
@@ -93,7 +93,9 @@ class HttpApp:
                 result = await self._legacy.serve(exchange, id, method, params, data)
             else:
                 if version is not None and headers.get(_VERSION) != version.encode():
-                    raise _mismatch(headers, "MCP-Protocol-Version", "the version in _meta")
+                    raise mismatch(
+                        "MCP-Protocol-Version", headers.get(_VERSION), "the version in _meta"
+                    )
                 if version == MODERN:
                     _check_mirrors(headers, method, params, data, required=True)
                 result = await self._handle(Context(runtime, exchange, id, method, params, data))
@@ -167,7 +169,7 @@ def _check_mirrors(
     """A proxy may route by these headers, so they must say what the body says."""
     sent = headers.get(b"mcp-method")
     if sent != method.encode() and (required or sent is not None):
-        raise _mismatch(headers, "Mcp-Method", "the method")
+        raise mismatch("Mcp-Method", sent, "the method")
     field = NAME_FIELD.get(method)
     if field is None:
         return
@@ -181,9 +183,4 @@ def _check_mirrors(
             return
     elif agrees(sent, name):
         return
-    raise _mismatch(headers, "Mcp-Name", f"params.{field}")
-
-
-def _mismatch(headers: Mapping[bytes, bytes], name: str, source: str) -> MCPError:
-    problem = "does not match" if name.lower().encode() in headers else "is missing. It must repeat"
-    return MCPError(HEADER_MISMATCH, f"The {name} header {problem} {source}.")
+    raise mismatch("Mcp-Name", sent, f"params.{field}")

@@ -35,10 +35,7 @@ class LegacyEndpoint:
     async def serve(
         self, exchange: Exchange, id: wire.RequestId, method: str, params: wire.Params, data: bytes
     ) -> bytes:
-        if method == "initialize":
-            session: Session | None = Session.begin(data)
-        else:
-            session = _session(exchange)
+        session = Session.begin(data) if method == "initialize" else _session(exchange)
         assert session is not None
         if method == "initialize":
             header = (b"mcp-session-id", session.id.encode())
