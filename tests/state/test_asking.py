@@ -40,6 +40,26 @@ async def test_one_handler_asks_on_every_transport_and_in_both_eras(anywhere, ta
         assert (await client.read_resource("desk://vault"))[0]["text"] == "open"
 
 
+async def test_a_sync_handler_deletes_nothing_until_the_user_has_answered(tmp_path):
+    mcp, file, seen = MCPServer("desk"), tmp_path / "draft", []
+
+    @mcp.tool
+    def tidy(ctx: Context) -> str:
+        if ctx.confirm("Keep it?"):
+            return "kept"
+        file.unlink()
+        return "deleted"
+
+    def answer(method, params):
+        seen.append(file.exists())
+        return agree(method, params)
+
+    file.touch()
+    async with Client(mcp, on_question=answer) as client:
+        assert (await client.call_tool("tidy")).text == "kept"
+    assert seen == [True] and file.exists()
+
+
 async def test_no_means_no_and_a_client_that_cannot_be_asked_is_told_so(anywhere, tag):
     refusals = [
         {"action": "decline"},

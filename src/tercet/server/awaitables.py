@@ -61,5 +61,8 @@ def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> Pe
         return Pending(work)
     future = asyncio.run_coroutine_threadsafe(work, loop)
     if current is None:
+        # `result()` alone raises only an exception that is true, and `RoundEnded` is false.
+        if (error := future.exception()) is not None:
+            raise error
         return future.result()  # type: ignore[return-value]
     return Pending(asyncio.wrap_future(future))
