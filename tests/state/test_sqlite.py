@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tercet.state import courier, sqlite
+from tercet.state import sqlite, store_thread
 from tercet.state.errors import StoreError
 from tests.state.support import until, worker_process
 
@@ -99,7 +99,7 @@ async def test_events_that_expired_unread_are_a_gap(state, path):
 
 
 async def test_expired_data_leaves_the_disk(state, path, monkeypatch):
-    monkeypatch.setattr(courier, "SWEEP_INTERVAL", 0.05)
+    monkeypatch.setattr(store_thread, "SWEEP_INTERVAL", 0.05)
     monkeypatch.setattr(sqlite, "EVENT_TTL", 0.1)
     await state.put("ann", "kept", b"still here", 600)
     await state.publish(b"private")

@@ -1,7 +1,5 @@
 """Values kept between calls, each under an id that only its owner can use."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os
@@ -9,15 +7,13 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from tercet.protocol.errors import DefinitionError, ToolError
 from tercet.state.errors import Unconfirmed
-from tercet.state.presence import ID_SIZE, is_held, pauses, signature
-
-if TYPE_CHECKING:
-    from tercet.state.state import State
+from tercet.state.presence import ID_SIZE, pauses
+from tercet.state.state import State
 
 logger = logging.getLogger("tercet")
 
@@ -26,7 +22,7 @@ T = TypeVar("T")
 PATIENCE = 30.0
 """How long an edit waits for any one edit ahead of it."""
 
-# The lock is the head of the stored value, so the swap that saves an edit also proves the lock.
+# The lock is stored in front of the value, so one swap checks the lock and saves the edit.
 FREE = b"-" * (2 * ID_SIZE)
 IMMUTABLE = (str, bytes, int, float, tuple, frozenset, type(None))
 
@@ -136,8 +132,8 @@ class Handles(Generic[T]):
         while True:
             stored = await self._fetch(state, owner, key)
             holder = stored[: len(FREE)]
-            if holder == FREE or not await is_held(state, holder):
-                locked = await signature(state) + stored[len(FREE) :]
+            if holder == FREE or not await state.presence.is_held(holder):
+                locked = await state.presence.signature() + stored[len(FREE) :]
                 try:
                     if await state.swap(owner, key, stored, locked, self._ttl):
                         return locked
@@ -166,7 +162,7 @@ class Handles(Generic[T]):
     async def _fetch(self, state: State, owner: str, key: str) -> bytes:
         stored = await state.get(owner, key)
         if stored is None:
-            # One message for all three, so that nobody learns which ids exist.
+            # Another caller's id gets the same message, so that nobody learns which ids exist.
             raise ToolError(f"This {self._kind} handle is unknown or has expired. Start a new one.")
         return stored
 
@@ -192,7 +188,7 @@ class Handles(Generic[T]):
 
 def _change(value: Any, restored: Any) -> str | None:
     """What JSON would flatten where no declared type brings it back, such as a date under `Any`."""
-    with suppress(Exception):  # an array has no one answer
+    with suppress(Exception):  # comparing NumPy arrays gives no single truth value
         if value == restored:
             return None
     parts: Iterable[tuple[Any, Any]]

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tercet.state.courier import RETRY_INTERVAL, settle
 from tercet.state.store import Feed
+from tercet.state.store_thread import RETRY_INTERVAL, settle
 
 logger = logging.getLogger("tercet")
 

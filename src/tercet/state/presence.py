@@ -1,25 +1,20 @@
 """Which workers are alive. Each renews a key from its store thread, however busy its loop is."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import random
 import secrets
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tercet.state.courier import Courier
-    from tercet.state.state import State
-    from tercet.state.store import Write
+from tercet.state.keyspace import Keyspace
+from tercet.state.store import Write
 
 LEASE = 10.0
 """A worker that was killed is known to be dead within this many seconds."""
 
-# Shares of the lease. The key lasts for several beats. Once it is missing the worker has a
-# grace of more than one beat to bring it back, as it will after a store outage or a laptop's sleep.
+# Fractions of the lease: how often a worker renews its key, how long the key lasts, and how long
+# others wait for a missing key to come back, as it does after a store outage or a laptop's sleep.
 BEAT, KEY_TTL, GRACE = 0.15, 0.6, 0.3
 
 ID_SIZE = 16
@@ -29,9 +24,9 @@ _serials = itertools.count()
 
 
 class Presence:
-    def __init__(self, state: State, courier: Courier) -> None:
-        self._state = state
-        self._courier = courier
+    def __init__(self, keys: Keyspace) -> None:
+        self.keys = keys
+        self.thread = keys.thread
         self._id = secrets.token_hex(ID_SIZE // 2)
         self._beating = False
         self._dead: dict[str, float] = {}
@@ -39,10 +34,10 @@ class Presence:
     async def worker(self) -> str:
         if not self._beating:
             beat = self._mark(ALIVE, LEASE * KEY_TTL)
-            await self._courier.send(beat)
+            await self.thread.send(beat)
             if not self._beating:
                 self._beating = True
-                self._courier.repeat(beat, LEASE * BEAT)
+                self.thread.repeat(beat, LEASE * BEAT)
         return self._id
 
     async def is_alive(self, worker: str) -> bool:
@@ -51,7 +46,7 @@ class Presence:
         deadline = time.monotonic() + LEASE * GRACE
         while True:
             now = time.monotonic()
-            if mark := await self._state.get("", f"worker/{worker}"):
+            if mark := await self.keys.get("", f"worker/{worker}"):
                 self._dead.pop(worker, None)
                 return mark == ALIVE
             if worker in self._dead:
@@ -62,21 +57,19 @@ class Presence:
                 return False
             await asyncio.sleep(0.1)
 
+    async def signature(self) -> bytes:
+        """Marks one claim or lock: the worker that holds it, then something unique."""
+        return f"{await self.worker()}{next(_serials):0{ID_SIZE}x}".encode()
+
+    async def is_held(self, signature: bytes) -> bool:
+        return await self.is_alive(signature[:ID_SIZE].decode())
+
     def farewell(self) -> Write | None:
-        """Tells the others at once, where a crash leaves them to wait out the lease."""
+        """Says that this worker has stopped, so that the others need not wait out the lease."""
         return self._mark(GONE, 3600) if self._beating else None
 
     def _mark(self, mark: bytes, ttl: float) -> Write:
-        return self._state.change("", f"worker/{self._id}", ..., mark, ttl)
-
-
-async def signature(state: State) -> bytes:
-    """Marks one claim or lock: the worker that holds it, then something unique."""
-    return f"{await state.worker()}{next(_serials):0{ID_SIZE}x}".encode()
-
-
-async def is_held(state: State, signature: bytes) -> bool:
-    return await state.is_alive(signature[:ID_SIZE].decode())
+        return self.keys.change("", f"worker/{self._id}", ..., mark, ttl)
 
 
 def pauses() -> Iterator[float]:

@@ -35,7 +35,7 @@ CAUSES: dict[type[Exception], str] = {
 }
 
 
-class Link:
+class RedisConnection:
     """One thread's connection. It is used bare, so that redis-py never resends on its own."""
 
     def __init__(self, url: str) -> None:
@@ -65,7 +65,7 @@ class Link:
 class RedisStore:
     def __init__(self, url: str, namespace: str) -> None:
         self._url = url
-        self._link = Link(url)
+        self._link = RedisConnection(url)
         self.place = self._link.place
         self._prefix = f"tercet:{namespace}:"
         # Channels, unlike keys, are shared by all of a server's numbered databases.
@@ -111,7 +111,7 @@ class RedisStore:
         return False  # every key has an expiry, which Redis enforces
 
     def feed(self) -> "RedisFeed":
-        return RedisFeed(Link(self._url), self._channel)
+        return RedisFeed(RedisConnection(self._url), self._channel)
 
     def close(self) -> None:
         self._vetted = False
@@ -166,7 +166,7 @@ class RedisStore:
 
 
 class RedisFeed:
-    def __init__(self, link: Link, channel: str) -> None:
+    def __init__(self, link: RedisConnection, channel: str) -> None:
         self._link = link
         self._channel = channel
         self._heard = 0.0
@@ -188,7 +188,7 @@ class RedisFeed:
                 self._heard, self._pinged = time.monotonic(), False
                 if kind == b"message":
                     events.append(body)
-            # A connection that the network dropped is as silent as an idle one, until it is asked.
+            # A dropped connection looks idle, so ping it to tell the two apart.
             if time.monotonic() - self._heard > PING_INTERVAL:
                 if self._pinged:
                     raise exceptions.TimeoutError

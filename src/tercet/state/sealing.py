@@ -5,8 +5,6 @@ process makes its own key and keeps it in the store. Nothing runs unless the key
 a store that has lost its records has lost the keys too, and an old confirmation cannot run again.
 """
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import hashlib
@@ -14,16 +12,13 @@ import logging
 import os
 import struct
 import time
-from typing import TYPE_CHECKING
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from tercet.state.errors import SealError
-
-if TYPE_CHECKING:
-    from tercet.state.state import State
+from tercet.state.keyspace import Keyspace
 
 logger = logging.getLogger("tercet")
 
@@ -36,8 +31,8 @@ RECHECK = 0.1
 
 
 class Sealer:
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, store: Keyspace) -> None:
+        self._store = store
         listed = os.environ.get("TERCET_SECRET", "").split(",")
         self._secrets = [secret.strip() for secret in listed if secret.strip()]
         self._derived: dict[bytes, AESGCM] = {}
@@ -77,7 +72,7 @@ class Sealer:
         if self._secrets:
             return (self._derived or await self._derived_keys()).get(key_id)
         if not (on_trust and key_id in self._known):
-            stored = await self._state.get("", _entry(key_id))
+            stored = await self._store.get("", _entry(key_id))
             if stored is None:
                 self._known.pop(key_id, None)
                 return None
@@ -96,7 +91,7 @@ class Sealer:
             return key_id, key
         key_id, made, expires = os.urandom(ID_SIZE), os.urandom(32), needed_until + KEY_LIFE
         # It is kept past its last token's expiry, so that a late answer is told "expired".
-        await self._state.put("", _entry(key_id), made, expires + KEY_LIFE - time.time())
+        await self._store.put("", _entry(key_id), made, expires + KEY_LIFE - time.time())
         self._own = (key_id, expires)
         return key_id, AESGCM(made)
 
@@ -107,7 +102,7 @@ class Sealer:
 
     def _derive(self) -> dict[bytes, AESGCM]:
         # A slow derivation, because people choose these secrets and any client holds a token.
-        salt = b"tercet/" + self._state.name.encode()
+        salt = b"tercet/" + self._store.name.encode()
         keys = [Scrypt(salt, 32, 2**14, 8, 1).derive(os.fsencode(s)) for s in self._secrets]
         return {hashlib.sha256(key).digest()[:ID_SIZE]: AESGCM(key) for key in keys}
 

@@ -116,7 +116,7 @@ class Database:
                 self._prepare(db)
                 return db
             except sqlite3.OperationalError as error:
-                # The switch to WAL does not wait its turn when several processes race to make it.
+                # SQLite ignores the busy timeout when several processes switch to WAL at once.
                 if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 db.rollback()

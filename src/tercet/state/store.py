@@ -1,6 +1,6 @@
 """The interface that SQLite and Redis implement: expiring keys, compare-and-set and events.
 
-Stores block. Each is driven by one thread (see `courier.py`), and each feed by another.
+Stores block. Each is driven by one thread (see `store_thread.py`), and each feed by another.
 """
 
 from collections.abc import Sequence

@@ -1,0 +1,96 @@
+"""One server's keys in its store, for the event loop to read and write."""
+
+import asyncio
+import os
+from types import EllipsisType
+
+from tercet.state.errors import QuotaError, SealError
+from tercet.state.location import digest, open_store, resolve
+from tercet.state.store import Increment, Outcome, Swap
+from tercet.state.store_thread import StoreThread
+
+
+class Keyspace:
+    """Everything is kept under the server's name and an owner, and everything expires.
+
+    `owner` tells callers apart; `""` is the server itself, which has no quota. Nothing is opened
+    before it is needed, and every failure of the store is a `StoreError`.
+    """
+
+    def __init__(self, name: str, *, url: str | None, origin: str, quota: int | None) -> None:
+        self.name = name
+        self._scope = digest(name)
+        self._place = resolve(url) if url else None
+        self._origin = origin
+        self._quota = quota
+        self._thread: StoreThread | None = None
+
+    async def get(self, owner: str, key: str) -> bytes | None:
+        value: bytes | None = await self.thread.send(self._key(owner, key))
+        return value
+
+    async def put(self, owner: str, key: str, value: bytes, ttl: float) -> None:
+        await self.swap(owner, key, ..., value, ttl)
+
+    async def swap(
+        self,
+        owner: str,
+        key: str,
+        old: bytes | EllipsisType | None,
+        new: bytes | None,
+        ttl: float,
+        *,
+        is_free: bool = False,
+        sealed_by: str = "",
+    ) -> bool:
+        """Replace `old` with `new`, if `old` is what is there. None is absence, `...` anything.
+
+        `is_free` ignores the quota. `sealed_by` is the entry of a sealing key, which must exist.
+        """
+        quota = self._quota if owner and not is_free else None
+        witness = sealed_by and self._key("", sealed_by)
+        change = self.change(owner, key, old, new, ttl, quota, witness)
+        outcome, _ = await self.thread.send(change)
+        if outcome == Outcome.OVER_QUOTA:
+            raise QuotaError(self._quota or 0)
+        if outcome == Outcome.NO_WITNESS:
+            raise SealError(SealError.UNKNOWN_KEY)
+        return bool(outcome)
+
+    def insist(
+        self, owner: str, key: str, old: bytes | EllipsisType | None, new: bytes | None, ttl: float
+    ) -> asyncio.Future[bool]:
+        """A swap that settles work already done, and so may be neither refused nor dropped.
+
+        It ignores the quota and is repeated until the store takes it, awaited or not.
+        """
+        return self.thread.send(self.change(owner, key, old, new, ttl), insist=True)
+
+    async def increment(self, owner: str, key: str, ttl: float) -> tuple[int, float]:
+        """The count so far in this window, and the seconds that the window has left."""
+        count, left = await self.thread.send(Increment(self._key(owner, key), ttl))
+        return count, left
+
+    def change(
+        self,
+        owner: str,
+        key: str,
+        old: bytes | EllipsisType | None,
+        new: bytes | None,
+        ttl: float,
+        quota: int | None = None,
+        witness: str = "",
+    ) -> Swap:
+        """A swap as the store takes it."""
+        account = digest(owner, self._scope)
+        return Swap(digest(key, account), account, old, new, ttl, quota, witness)
+
+    def _key(self, owner: str, key: str) -> str:
+        return digest(key, digest(owner, self._scope))
+
+    @property
+    def thread(self) -> StoreThread:
+        # Threads do not survive a fork, so a child starts its own.
+        if self._thread is None or self._thread.process != os.getpid():
+            self._thread = StoreThread(lambda: open_store(self._place, self.name, self._origin))
+        return self._thread
