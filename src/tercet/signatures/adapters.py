@@ -10,9 +10,9 @@ import msgspec
 
 from tercet.protocol.errors import DefinitionError
 from tercet.signatures import encoding, hints, portable
-from tercet.signatures.describe import Description, NeedsPydantic, Schema
 from tercet.signatures.faults import Fault, unreadable
 from tercet.signatures.shapes import Shape, Shapes
+from tercet.signatures.type_schema import Description, NeedsPydantic, Schema
 
 
 class Adapter:

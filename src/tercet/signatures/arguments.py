@@ -15,7 +15,6 @@ from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError
 from tercet.signatures import hints, portable
 from tercet.signatures.adapters import adapter_for, build_path
-from tercet.signatures.describe import Schema, default_of
 from tercet.signatures.encoding import encode
 from tercet.signatures.faults import (
     MAX_FAULTS,
@@ -27,6 +26,7 @@ from tercet.signatures.faults import (
 )
 from tercet.signatures.function import Parameter, Signature
 from tercet.signatures.shapes import Shape, Shapes
+from tercet.signatures.type_schema import Schema, default_of
 
 _LARGE_BYTES = 256 * 1024
 
@@ -99,12 +99,12 @@ class Arguments:
 
     def _may_be_left_blank(self, key: str) -> bool:
         """Hosts send "" for an untouched field. It means the default, unless it is a value."""
-        from tercet.signatures.fitting import ArgumentFitting
+        from tercet.signatures.repair import ArgumentRepair
 
-        fitting, shape = ArgumentFitting(), self._decoder.shape
+        repair, shape = ArgumentRepair(), self._decoder.shape
         if key in shape.properties and key not in shape.required:
-            fitting.fit("", shape.properties[key], ())
-        return bool(fitting.faults)
+            repair.fit("", shape.properties[key], ())
+        return bool(repair.faults)
 
 
 def _uncollected(decode: Callable[[Any], dict[str, Any]], raw: bytes | Raw) -> dict[str, Any]:
@@ -200,17 +200,17 @@ class _Typed:
         return self._repair(raw)
 
     def _repair(self, raw: bytes | Raw) -> dict[str, Any]:
-        from tercet.signatures.fitting import ArgumentFitting, write_exactly
+        from tercet.signatures.repair import ArgumentRepair, write_exactly
 
-        fitting = ArgumentFitting()
+        repair = ArgumentRepair()
         try:
             members = wire.members(raw)
             for key in set(self._ignore) - self._adapters.keys():
                 members.pop(key, None)
-            members = fitting.object(members, self.shape, ())
+            members = repair.object(members, self.shape, ())
         except UNREADABLE as error:
             raise ArgumentError(unreadable(error)) from None
-        faults, keywords = fitting.faults, {}
+        faults, keywords = repair.faults, {}
         if len(faults) > MAX_FAULTS:
             raise ArgumentError(faults)
         spoilt = {path[0] for path, _ in faults}

@@ -6,10 +6,10 @@ from tercet.protocol.errors import DefinitionError
 from tercet.protocol.wire import as_text
 from tercet.signatures import hints, portable
 from tercet.signatures.adapters import adapter_for
-from tercet.signatures.describe import DECIMAL, Schema
 from tercet.signatures.encoding import encode
 from tercet.signatures.faults import UNREADABLE, UNWRITABLE, ArgumentError, Fault, Path, unreadable
-from tercet.signatures.fitting import ArgumentFitting, read_exactly, write_exactly
+from tercet.signatures.repair import ArgumentRepair, read_exactly, write_exactly
+from tercet.signatures.type_schema import DECIMAL, Schema
 
 _ABOUT = {"type", "title", "description", "default"}
 _KEYWORDS = {
@@ -62,9 +62,9 @@ class Form:
         place: Path = ()
         if self._is_bare:
             value, place = value.get("value"), ("value",)
-        fitting = ArgumentFitting()
-        value = fitting.fit(value, self._adapter.shape, place)
-        faults: list[Fault] = fitting.faults
+        repair = ArgumentRepair()
+        value = repair.fit(value, self._adapter.shape, place)
+        faults: list[Fault] = repair.faults
         if not faults:
             try:
                 return self._adapter.read(write_exactly(value))

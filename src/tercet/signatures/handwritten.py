@@ -10,7 +10,6 @@ import msgspec
 from tercet.protocol.errors import DefinitionError
 from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import wording
-from tercet.signatures.describe import Schema
 from tercet.signatures.faults import (
     MAX_FAULTS,
     UNREADABLE,
@@ -20,8 +19,9 @@ from tercet.signatures.faults import (
     spell,
     unreadable,
 )
-from tercet.signatures.fitting import ArgumentFitting, ResultFitting, read_exactly, write_exactly
+from tercet.signatures.repair import ArgumentRepair, ResultRepair, read_exactly, write_exactly
 from tercet.signatures.shapes import Shapes
+from tercet.signatures.type_schema import Schema
 
 _VALUE = "the value"
 
@@ -52,10 +52,10 @@ class Handwritten:
             value = keep(msgspec.json.decode(raw, type=dict))
             if self._validator.is_valid(value):
                 return value
-            fitting = ArgumentFitting()
-            mended = fitting.fit(keep(read_exactly(raw)), self.shape, ())
+            repair = ArgumentRepair()
+            mended = repair.fit(keep(read_exactly(raw)), self.shape, ())
             value = msgspec.json.decode(write_exactly(mended))
-            faults = self._faults(value, fitting.faults)
+            faults = self._faults(value, repair.faults)
         except UNREADABLE as error:
             raise ArgumentError(unreadable(error)) from None
         if faults:
@@ -67,9 +67,9 @@ class Handwritten:
         value = msgspec.json.decode(data)
         if self._validator.is_valid(value):
             return
-        fitting = ResultFitting()
-        fitting.fit(value, self.shape, ())
-        raise ResultError(fitting.faults or list(self._broken_rules(value)))
+        repair = ResultRepair()
+        repair.fit(value, self.shape, ())
+        raise ResultError(repair.faults or list(self._broken_rules(value)))
 
     def _broken_rules(self, value: Any) -> Iterator[Fault]:
         # The validator's own paths and messages may quote the result's keys.

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tercet.protocol.wire import JSON_TYPES
-from tercet.signatures.describe import UNCHECKED, ZONED, Schema, unused
 from tercet.signatures.encoding import plain
+from tercet.signatures.type_schema import UNCHECKED, ZONED, Schema, unused
 
 _NULL = {"type": "null"}
 _ONE = ("items", "additionalProperties", "propertyNames", "contains", "not")

@@ -14,12 +14,12 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError
 
 from tercet.protocol.wire import JSON_TYPES
-from tercet.signatures import describe, encoding, hints, portable
+from tercet.signatures import encoding, hints, portable, type_schema
 from tercet.signatures.adapters import Adapter, shared_adapter
-from tercet.signatures.describe import UNCHECKED, ZONED, Schema
 from tercet.signatures.faults import Fault, Path, ResultError
-from tercet.signatures.fitting import ArgumentFitting, write_exactly
+from tercet.signatures.repair import ArgumentRepair, write_exactly
 from tercet.signatures.shapes import ANYTHING, Shape
+from tercet.signatures.type_schema import UNCHECKED, ZONED, Schema
 
 
 class PydanticAdapter(Adapter):
@@ -103,7 +103,7 @@ def _path(location: Path, shapes: list[Shape]) -> Path:
 
 
 class _Generator(GenerateJsonSchema):
-    """Says of each type what `describe` says, so that the two codecs publish alike."""
+    """Says of each type what `type_schema` says, so that the two codecs publish alike."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -113,8 +113,8 @@ class _Generator(GenerateJsonSchema):
 
     def decimal_schema(self, schema: Any) -> Schema:
         if self.mode == "validation" and schema.keys() & {"ge", "gt", "le", "lt", "multiple_of"}:
-            return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], describe.DECIMAL]}
-        return describe.decimal(output=self.mode == "serialization")
+            return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], type_schema.DECIMAL]}
+        return type_schema.decimal(output=self.mode == "serialization")
 
     def ser_schema(self, schema: Any) -> Schema | None:
         # An author's serialiser that names no return type may return anything.
@@ -129,7 +129,7 @@ class _Generator(GenerateJsonSchema):
         return {"type": described["type"]} if self.mode == "serialization" else described
 
     def enum_schema(self, schema: Any) -> Schema:
-        return describe.Description(schema["cls"], output=False).schema
+        return type_schema.Description(schema["cls"], output=False).schema
 
     def str_schema(self, schema: Any) -> Schema:
         is_enforced = self.mode == "validation" and "pattern" in schema
@@ -161,12 +161,14 @@ class _Generator(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> Schema:
         described = super().default_schema(schema)
-        return describe.admitting_default(described) if self.mode == "serialization" else described
+        return (
+            type_schema.admitting_default(described) if self.mode == "serialization" else described
+        )
 
     def dict_schema(self, schema: Any) -> Schema:
         described = super().dict_schema(schema)
         if schema.get("keys_schema", {}).get("type") == "int":
-            described["propertyNames"] = describe.INTEGER_KEY
+            described["propertyNames"] = type_schema.INTEGER_KEY
         return described
 
 
@@ -175,7 +177,7 @@ def _add_notes(schema: Any, annotation: Any) -> None:
     if not isinstance(schema, dict):
         return
     base, notes = hints.unwrap(annotation)
-    describe.annotate(schema, (note for note in notes if isinstance(note, str | msgspec.Meta)))
+    type_schema.annotate(schema, (note for note in notes if isinstance(note, str | msgspec.Meta)))
     members = [arg for arg in get_args(base) if arg not in (type(None), ...)]
     parts = schema.get("anyOf") or schema.get("prefixItems")
     if parts is None and (inner := schema.get("items") or schema.get("additionalProperties")):
@@ -226,7 +228,7 @@ def _translate_note(note: Any) -> list[Any]:
         field = pydantic.Field(discriminator=note.discriminator, json_schema_extra=extra)
         return [field, *note.metadata]
     if isinstance(note, msgspec.Meta):
-        names = {name for table in describe.LIMITS.values() for name in table}
+        names = {name for table in type_schema.LIMITS.values() for name in table}
         limits = {name: getattr(note, name) for name in names if getattr(note, name) is not None}
         return [pydantic.Field(**limits, json_schema_extra=remarks)]
     return [pydantic.Field(json_schema_extra=remarks)] if remarks else [note]
@@ -238,9 +240,9 @@ def _borrowed(record: Any, output: bool) -> Any:
     Pydantic knows no Struct or attrs class, and before Python 3.12 it refuses `typing.TypedDict`.
     """
     try:
-        describe.Description(record, output=output)
+        type_schema.Description(record, output=output)
         msgspec.json.Decoder(record)
-    except (describe.NeedsPydantic, TypeError):
+    except (type_schema.NeedsPydantic, TypeError):
         return _retyped(record, output) if hints.is_typed_dict(record) else record
     adapter = shared_adapter(record, output)
     schema = portable.publish(adapter.schema, output=output)
@@ -248,9 +250,9 @@ def _borrowed(record: Any, output: bool) -> Any:
         return _retyped(record, output) if hints.is_typed_dict(record) else record
 
     def read(value: Any) -> Any:
-        fitting = ArgumentFitting()
-        fitting.fit(value, adapter.shape, ())
-        if fitting.faults or fitting.changes:
+        repair = ArgumentRepair()
+        repair.fit(value, adapter.shape, ())
+        if repair.faults or repair.changes:
             raise ValueError(f"not a {hints.show(record)}")
         try:
             return adapter.read(write_exactly(value))

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from tercet.protocol.wire import JSON_TYPES
-from tercet.signatures.describe import DECIMAL, LIMITS, UNCHECKED, ZONED, Schema
+from tercet.signatures.type_schema import DECIMAL, LIMITS, UNCHECKED, ZONED, Schema
 
 _ALL_KINDS = frozenset(JSON_TYPES.values())
 _UUID = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\\Z"

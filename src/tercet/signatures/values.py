@@ -8,8 +8,8 @@ import msgspec
 
 from tercet.signatures import encoding
 from tercet.signatures.adapters import Adapter, adapter_for
-from tercet.signatures.describe import Schema
 from tercet.signatures.faults import UNWRITABLE, ResultError
+from tercet.signatures.type_schema import Schema
 
 _LF, _CR = b"\n\r"  # as integers, which `in` looks for several times faster
 
@@ -51,21 +51,21 @@ class Codec:
         return data
 
     def _fit(self, value: Any, data: bytes | None) -> bytes:
-        from tercet.signatures.fitting import ResultFitting
+        from tercet.signatures.repair import ResultRepair
 
-        fitting = ResultFitting()
+        repair = ResultRepair()
         is_pydantic = type(self._adapter) is not Adapter
         try:
             # Pydantic's serialisers may rename, mask or leave out, so only their output counts.
             written = msgspec.json.decode(data) if is_pydantic and data else value
-            fitted = fitting.fit(written, self._adapter.shape, ())
-            if not fitting.faults and (data or not is_pydantic):
+            fitted = repair.fit(written, self._adapter.shape, ())
+            if not repair.faults and (data or not is_pydantic):
                 return encoding.encode(fitted)
         except RecursionError:
             raise ResultError("contains itself, or is nested too deeply") from None
         except UNWRITABLE:
             pass
-        raise ResultError(fitting.faults or "could not be written as JSON") from None
+        raise ResultError(repair.faults or "could not be written as JSON") from None
 
     def store(self, value: Any) -> bytes:
         """As `encode`, but raises `ResultError` rather than lose a field that Pydantic hides."""

@@ -4,9 +4,9 @@ from decimal import Decimal
 from typing import Any
 
 from tercet.protocol.errors import listed, quoted
-from tercet.signatures.describe import ZONED
 from tercet.signatures.encoding import encode
 from tercet.signatures.shapes import Shape
+from tercet.signatures.type_schema import ZONED
 
 KINDS = {
     "string": "a string",

@@ -13,7 +13,6 @@ import msgspec
 from tercet.protocol.errors import listed, nearest
 from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import encoding, wording
-from tercet.signatures.describe import LIMITS
 from tercet.signatures.faults import (
     MAX_FAULTS,
     UNREADABLE,
@@ -25,6 +24,7 @@ from tercet.signatures.faults import (
 )
 from tercet.signatures.hints import is_record
 from tercet.signatures.shapes import ANYTHING, Shape
+from tercet.signatures.type_schema import LIMITS
 
 # Numbers stay as they were written, so that 5.0000000000000000001 is not mistaken for 5.
 read_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -49,7 +49,7 @@ def kind_of(value: Any) -> str | None:
     return JSON_TYPES.get(type(value))
 
 
-class Fitting:
+class Repair:
     """One walk of a value beside its shape. `fit` returns the mended value and fills `faults`."""
 
     def __init__(self) -> None:
@@ -61,7 +61,7 @@ class Fitting:
     def fit(self, value: Any, shape: Shape, path: Path) -> Any:
         return self.fit_plain(value, shape, path)
 
-    def repair(self, value: Any, shape: Shape) -> Any:
+    def convert(self, value: Any, shape: Shape) -> Any:
         """The same value in a JSON type that the shape takes, if there is one."""
         is_whole = kind_of(value) == "number" and value == int(value)
         return int(value) if is_whole and "integer" in shape.kinds else value
@@ -83,7 +83,7 @@ class Fitting:
 
     def fit_plain(self, value: Any, shape: Shape, path: Path, *, declared: bool = False) -> Any:
         if (kind := kind_of(value)) not in shape.kinds:
-            mended = self.repair(value, shape)
+            mended = self.convert(value, shape)
             if (kind := kind_of(mended)) not in shape.kinds:
                 return self.refuse(value, shape, path)
             value = mended
@@ -197,7 +197,7 @@ def _within_limits(value: Any, kind: str, shape: Shape) -> bool:
         return False
 
 
-class ArgumentFitting(Fitting):
+class ArgumentRepair(Repair):
     """Values come as `read_exactly` gives them, or as `Raw` bytes that are read only if need be."""
 
     def fit(self, value: Any, shape: Shape, path: Path) -> Any:
@@ -214,13 +214,13 @@ class ArgumentFitting(Fitting):
                 return value
         return self.fit_plain(value, shape, path)
 
-    def repair(self, value: Any, shape: Shape) -> Any:
+    def convert(self, value: Any, shape: Shape) -> Any:
         if type(value) is str:
             try:
                 value = read_exactly(value)
             except UNREADABLE:
                 return value
-        return value if kind_of(value) in shape.kinds else super().repair(value, shape)
+        return value if kind_of(value) in shape.kinds else super().convert(value, shape)
 
     def means_absent(self, value: Any, shape: Shape) -> bool:
         if type(value) is msgspec.Raw and len(value) <= len('"null"'):
@@ -236,7 +236,7 @@ class ArgumentFitting(Fitting):
         return True
 
 
-class ResultFitting(Fitting):
+class ResultRepair(Repair):
     """Values are any Python objects, opened a level at a time: what stays behind is never read."""
 
     def __init__(self) -> None:
@@ -256,12 +256,12 @@ class ResultFitting(Fitting):
             return self.refuse(value, shape, path)  # as what it is, not as the string it would be
         return self.fit_plain(opened, shape, path, declared=is_record(type(value)))
 
-    def repair(self, value: Any, shape: Shape) -> Any:
+    def convert(self, value: Any, shape: Shape) -> Any:
         if type(value) is float and not math.isfinite(value):
             return None
         if type(value) is int and shape.is_decimal:  # such as the sum of no decimals
             return str(value)
-        return super().repair(value, shape)
+        return super().convert(value, shape)
 
     def got(self, value: Any) -> str:
         if type(value) is not Decimal and (kind := kind_of(value)):
