@@ -1,84 +1,19 @@
-"""One type's schema, reader and writer, whichever library provides them."""
+"""Chooses the library that reads and writes a type, and imports it only then."""
 
+import contextlib
 import functools
-import os
-import re
-from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from tercet.protocol.errors import DefinitionError
-from tercet.signatures import encoding, hints, portable
-from tercet.signatures.faults import Fault, unreadable
-from tercet.signatures.shapes import Shape, Shapes
+from tercet.signatures import hints
+from tercet.signatures.msgspec_adapter import MsgspecAdapter
 from tercet.signatures.type_schema import Description, NeedsPydantic, Schema
 
 
-class Adapter:
-    """The msgspec codec, and the interface that the Pydantic one shares."""
-
-    trusted = False
-    """Whether msgspec, given the annotation, takes exactly what the schema allows."""
-    write: Callable[[Any], bytes] = staticmethod(encoding.encode)
-
-    def __init__(self, annotation: Any, schema: Schema) -> None:
-        self.annotation = annotation
-        self.schema = schema
-
-    @functools.cached_property
-    def shape(self) -> Shape:
-        return Shapes(self.schema, generated=True).of(self.schema)
-
-    @functools.cached_property
-    def as_input(self) -> Schema:
-        """Its portable input schema. Every parameter of this type shares it."""
-        return portable.publish(self.schema, output=False)
-
-    @functools.cached_property
-    def as_output(self) -> Schema:
-        return portable.publish(self.schema, output=True)
-
-    @functools.cached_property
-    def read(self) -> Callable[[bytes | msgspec.Raw], Any]:
-        """Builds the declared type from JSON that fits the shape, or raises a ValueError."""
-        return msgspec.json.Decoder(self.annotation, dec_hook=build_path).decode
-
-    def preserve(self, value: Any, checked: bytes) -> bytes:
-        """What to store of a value whose result would be `checked`."""
-        return checked
-
-    def restorer(self, what: str) -> Callable[[bytes], Any]:
-        """Reads back what was stored."""
-        if _is_readable(self):
-            return self.read
-        return adapter_for(self.annotation, output=False, what=what).read
-
-    def explain(self, error: Exception) -> list[Fault]:
-        """The faults behind an error from `read`: those that no schema can show."""
-        if not isinstance(error, msgspec.ValidationError):
-            return [((), unreadable(error))]
-        if isinstance(error.__cause__, TypeError) and error.__cause__.__traceback__:
-            # A bug in the author's `__post_init__`, whose text is not meant for the caller.
-            raise RuntimeError("An argument could not be constructed.") from error
-        problem, _, place = str(error).replace("`key` in ", "").partition(" - at `$")
-        steps = re.findall(r"\.([^.\[`]+)|\[(\d+)\]", place.replace("[...]", ".*"))
-        return [(tuple(key or int(index) for key, index in steps), problem)]
-
-
-def build_path(cls: Any, value: Any) -> Any:
-    """Paths and `object` are the described types that msgspec leaves to a hook."""
-    if cls is object:
-        return value
-    if not (isinstance(value, str) and issubclass(cls, os.PathLike)):
-        raise ValueError("Expected `str`")
-    return cls(value)
-
-
-def adapter_for(annotation: Any, *, output: bool, what: str) -> Adapter:
+def adapter_for(annotation: Any, *, output: bool, what: str) -> MsgspecAdapter:
     """Raises `DefinitionError`, starting with `what`, for a type that has no JSON form."""
     try:
-        return shared_adapter(annotation, output)
+        return _shared(annotation, output)
     except NameError as error:
         raise DefinitionError(
             f'{what} has a field that uses "{error.name}", which is not defined when this is '
@@ -97,40 +32,35 @@ def adapter_for(annotation: Any, *, output: bool, what: str) -> Adapter:
         ) from None
 
 
-def shared_adapter(annotation: Any, output: bool) -> Adapter:
-    if type(annotation) is type:
-        return _remembered(annotation, "", output)
+def _shared(annotation: Any, output: bool) -> MsgspecAdapter:
     try:
         hash(annotation)
     except TypeError:
-        return _build(annotation, output)
+        return _build(annotation, "", output)
     # Unions and literals are equal in any order, but their schemas are not.
-    return _remembered(annotation, repr(annotation), output)
+    return _cached(annotation, "" if type(annotation) is type else repr(annotation), output)
 
 
-@functools.lru_cache(maxsize=2048)
-def _remembered(annotation: Any, spelling: str, output: bool) -> Adapter:
-    return _build(annotation, output)
-
-
-def _build(annotation: Any, output: bool) -> Adapter:
+def _build(annotation: Any, spelling: str, output: bool) -> MsgspecAdapter:
+    """`spelling` is only a part of the cache's key."""
     schema = None
-    try:
+    with contextlib.suppress(NeedsPydantic):
         description = Description(annotation, output=output)
         schema = description.schema
-        adapter = Adapter(annotation, schema)
-        if output or (_is_readable(adapter) and not description.needs_tolerance):
+        adapter = MsgspecAdapter(annotation, schema)
+        if output or (adapter.restore and not description.needs_tolerance):
             adapter.trusted = not description.lenient
             return adapter
-    except NeedsPydantic:
-        pass
     from tercet.signatures.pydantic_adapter import PydanticAdapter
 
     return PydanticAdapter(annotation, schema, output=output)
 
 
-def _is_readable(adapter: Adapter) -> bool:
-    try:
-        return callable(adapter.read)
-    except (TypeError, ValueError, NotImplementedError):
-        return False
+_cached = functools.lru_cache(maxsize=2048)(_build)
+
+
+def handwritten(schema: Schema, what: str) -> Any:
+    """The enforcer of an author's own schema. Few servers have one, so it is imported late."""
+    from tercet.signatures.handwritten import Handwritten
+
+    return Handwritten(schema, what=what)

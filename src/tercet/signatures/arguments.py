@@ -14,8 +14,8 @@ from msgspec.structs import asdict
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError
 from tercet.signatures import hints, portable
-from tercet.signatures.adapters import adapter_for, build_path
-from tercet.signatures.encoding import encode
+from tercet.signatures.adapters import adapter_for, handwritten
+from tercet.signatures.encoding import encode, write_exactly
 from tercet.signatures.faults import (
     MAX_FAULTS,
     UNREADABLE,
@@ -25,6 +25,7 @@ from tercet.signatures.faults import (
     unreadable,
 )
 from tercet.signatures.function import Parameter, Signature
+from tercet.signatures.msgspec_adapter import build_path
 from tercet.signatures.shapes import Shape, Shapes
 from tercet.signatures.type_schema import Schema, default_of
 
@@ -54,15 +55,14 @@ class Arguments:
                     "that name is taken. Rename the parameter."
                 )
         if schema is not None:
-            decoder: _Typed | _Untyped = _Untyped(signature, schema, ignore)
+            self._decoder: _Typed | _Untyped = _Untyped(signature, schema, ignore)
         elif signature.rest:
             raise DefinitionError(
                 f"{signature.label}: **{signature.rest} tells a caller nothing. Name each "
                 "parameter, take a dict, or describe the arguments with input_schema=."
             )
         else:
-            decoder = _Typed(signature.label, [*signature.parameters.values(), *extra], ignore)
-        self._decoder = decoder
+            self._decoder = _Typed(signature, extra, ignore)
 
     @property
     def schema(self) -> Schema:
@@ -99,16 +99,20 @@ class Arguments:
 
     def _may_be_left_blank(self, key: str) -> bool:
         """Hosts send "" for an untouched field. It means the default, unless it is a value."""
-        from tercet.signatures.repair import ArgumentRepair
-
-        repair, shape = ArgumentRepair(), self._decoder.shape
+        repair, shape = _repairs().ArgumentRepair(), self._decoder.shape
         if key in shape.properties and key not in shape.required:
             repair.fit("", shape.properties[key], ())
         return bool(repair.faults)
 
 
+def _repairs() -> Any:
+    from tercet.signatures import repair  # late, since most calls need no repair
+
+    return repair
+
+
 def _uncollected(decode: Callable[[Any], dict[str, Any]], raw: bytes | Raw) -> dict[str, Any]:
-    """Decoding makes no garbage, yet the collector would walk the growing value many times over."""
+    """Pause the garbage collector, which would scan the growing value again and again."""
     gc.disable()
     try:
         return decode(raw)
@@ -119,10 +123,10 @@ def _uncollected(decode: Callable[[Any], dict[str, Any]], raw: bytes | Raw) -> d
 class _Typed:
     """Decodes strictly, in one msgspec call where it can, and repairs only when that fails."""
 
-    def __init__(self, label: str, parameters: list[Parameter], ignore: Collection[str]) -> None:
-        self._parameters = parameters
+    def __init__(self, of: Signature, extra: Sequence[Parameter], ignore: Collection[str]) -> None:
+        self._parameters = parameters = [*of.parameters.values(), *extra]
         self._adapters = {
-            p.key: adapter_for(p.annotation, output=False, what=f'{label}: parameter "{p.name}"')
+            p.key: adapter_for(p.annotation, output=False, what=f'{of.label}: parameter "{p.name}"')
             for p in parameters
         }
         self._ignore = ignore
@@ -193,16 +197,13 @@ class _Typed:
                     adapter = self._adapters[parameter.key]
                     adapter.shape.check(data)
                     keywords[parameter.name] = adapter.read(data)
-        except UNREADABLE:
-            pass
-        else:
             return keywords
+        except UNREADABLE:
+            pass  # repair outside this block, so that its errors are not chained to this one
         return self._repair(raw)
 
     def _repair(self, raw: bytes | Raw) -> dict[str, Any]:
-        from tercet.signatures.repair import ArgumentRepair, write_exactly
-
-        repair = ArgumentRepair()
+        repair = _repairs().ArgumentRepair()
         try:
             members = wire.members(raw)
             for key in set(self._ignore) - self._adapters.keys():
@@ -232,7 +233,7 @@ class _Typed:
 
 
 def _is_shared_safely(default: Any) -> bool:
-    """Whether calls can share a default. An opaque one may be a sentinel, so it is kept."""
+    """Whether calls can share a default. An unknown object is shared: it may be a sentinel."""
     cls = type(default)
     holds_others = isinstance(default, tuple | hints.Factory) or hints.is_record(cls)
     return not (holds_others or cls.__hash__ is None or hasattr(cls, "__pydantic_fields__"))
@@ -248,11 +249,9 @@ class _Untyped:
     """Hands the function the JSON that a hand-written schema allows."""
 
     def __init__(self, signature: Signature, schema: Schema, ignore: Collection[str]) -> None:
-        from tercet.signatures.handwritten import Handwritten
-
-        self._judge = Handwritten(schema, what=f"{signature.label}: input_schema")
+        self._handwritten = handwritten(schema, f"{signature.label}: input_schema")
         self._signature = signature
-        self.shape = self._judge.shape
+        self.shape = self._handwritten.shape
         self.properties = self.shape.properties
         for key in self.properties:
             if not self._takes(key):
@@ -282,7 +281,7 @@ class _Untyped:
     def decode(self, raw: bytes | Raw) -> dict[str, Any]:
         if len(raw) > _LARGE_BYTES and gc.isenabled():
             return _uncollected(self.decode, raw)
-        keywords: dict[str, Any] = self._judge.read(raw, self._own)
+        keywords: dict[str, Any] = self._handwritten.read(raw, self._own)
         names = list(self._signature.parameters)
         strays = islice((key for key in keywords if not self._takes(key)), MAX_FAULTS + 1)
         faults: list[Fault] = [((key,), unknown_key(key, names)) for key in strays]

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Mapping, MappingView
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -78,6 +79,9 @@ def _is_labelled(index: Any) -> bool:
 
 
 encode = msgspec.json.Encoder(enc_hook=simplify).encode
+# Numbers stay as they were written, so that 5.0000000000000000001 is not mistaken for 5.
+read_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
+write_exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Values that do not fit their types, and how that is said."""
+"""The errors for values that do not fit their types."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ UNWRITABLE = (*UNREADABLE, TypeError)
 
 
 class Misfit(Exception):
-    """A value's faults. Its text is a short line for each; a bare string is about the whole."""
+    """A value's faults, one line each. A bare string is a fault of the whole value."""
 
     def __init__(self, faults: Sequence[Fault] | str) -> None:
         super().__init__(faults)

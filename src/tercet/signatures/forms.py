@@ -5,10 +5,10 @@ from typing import Any
 from tercet.protocol.errors import DefinitionError
 from tercet.protocol.wire import as_text
 from tercet.signatures import hints, portable
-from tercet.signatures.adapters import adapter_for
-from tercet.signatures.encoding import encode
-from tercet.signatures.faults import UNREADABLE, UNWRITABLE, ArgumentError, Fault, Path, unreadable
-from tercet.signatures.repair import ArgumentRepair, read_exactly, write_exactly
+from tercet.signatures.adapters import adapter_for, handwritten
+from tercet.signatures.encoding import encode, read_exactly, write_exactly
+from tercet.signatures.faults import UNREADABLE, UNWRITABLE, ArgumentError, Path, unreadable
+from tercet.signatures.repair import ArgumentRepair
 from tercet.signatures.type_schema import DECIMAL, Schema
 
 _ABOUT = {"type", "title", "description", "default"}
@@ -29,11 +29,9 @@ class Form:
     """
 
     def __init__(self, source: Any) -> None:
-        self._judge = None
+        self._handwritten = None
         if isinstance(source, dict):
-            from tercet.signatures.handwritten import Handwritten
-
-            self._judge = Handwritten(source, what="The form")
+            self._handwritten = handwritten(source, "The form")
             self.schema = source
             _require_flat(source, "The form")
             return
@@ -56,16 +54,15 @@ class Form:
             data = encode(asked)
         except UNWRITABLE as error:
             raise ArgumentError(unreadable(error)) from None
-        if self._judge:
-            return self._judge.read(data, dict)
+        if self._handwritten:
+            return self._handwritten.read(data, dict)
         value = read_exactly(data)
         place: Path = ()
         if self._is_bare:
             value, place = value.get("value"), ("value",)
         repair = ArgumentRepair()
         value = repair.fit(value, self._adapter.shape, place)
-        faults: list[Fault] = repair.faults
-        if not faults:
+        if not (faults := repair.faults):
             try:
                 return self._adapter.read(write_exactly(value))
             except UNREADABLE as error:
@@ -74,7 +71,7 @@ class Form:
 
 
 def _field(schema: Schema) -> Schema:
-    """The nearest that a form's vocabulary comes to a schema."""
+    """The closest schema that uses only the keywords that a form allows."""
     schema = portable.without_null(schema)
     if "anyOf" in schema and all(o.get("type") in _KEYWORDS for o in schema["anyOf"]):
         schema = _one_type(schema["anyOf"]) | schema

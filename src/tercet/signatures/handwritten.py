@@ -10,6 +10,7 @@ import msgspec
 from tercet.protocol.errors import DefinitionError
 from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import wording
+from tercet.signatures.encoding import read_exactly, write_exactly
 from tercet.signatures.faults import (
     MAX_FAULTS,
     UNREADABLE,
@@ -19,7 +20,7 @@ from tercet.signatures.faults import (
     spell,
     unreadable,
 )
-from tercet.signatures.repair import ArgumentRepair, ResultRepair, read_exactly, write_exactly
+from tercet.signatures.repair import ArgumentRepair, ResultRepair
 from tercet.signatures.shapes import Shapes
 from tercet.signatures.type_schema import Schema
 
@@ -31,7 +32,7 @@ def _never_fetch(uri: str) -> Any:
 
 
 class Handwritten:
-    """jsonschema-rs is the judge. The shape only guides repair and words the common faults."""
+    """jsonschema-rs decides what is valid. The shape guides repair and words common faults."""
 
     def __init__(self, schema: Schema, *, what: str) -> None:
         try:

@@ -15,14 +15,14 @@ from pydantic_core import SchemaError
 
 from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import encoding, hints, portable, type_schema
-from tercet.signatures.adapters import Adapter, shared_adapter
 from tercet.signatures.faults import Fault, Path, ResultError
-from tercet.signatures.repair import ArgumentRepair, write_exactly
+from tercet.signatures.msgspec_adapter import MsgspecAdapter
+from tercet.signatures.repair import ArgumentRepair
 from tercet.signatures.shapes import ANYTHING, Shape
 from tercet.signatures.type_schema import UNCHECKED, ZONED, Schema
 
 
-class PydanticAdapter(Adapter):
+class PydanticAdapter(MsgspecAdapter):
     """Strictness comes from the shape, which is checked first, so Pydantic itself runs lax."""
 
     def __init__(self, annotation: Any, schema: Schema | None, *, output: bool) -> None:
@@ -59,22 +59,20 @@ class PydanticAdapter(Adapter):
         options = {**encoding.PYDANTIC_OPTIONS, "by_alias": False, "round_trip": True}
         data = self._type.serializer.to_json(value, **options)
         with contextlib.suppress(pydantic.ValidationError):
-            if self._restore(data) == self._type.validate_python(value):
+            if self.restore(data) == self._type.validate_python(value):
                 return data
         problem = "would not come back unchanged: it has a secret, excluded or undeclared field"
         raise ResultError(problem)
 
-    def _restore(self, data: bytes) -> Any:
-        return self._type.validator.validate_json(data, by_name=True)
-
-    def restorer(self, what: str) -> Callable[[bytes], Any]:
-        return self._restore
+    @property
+    def restore(self) -> Callable[[bytes], Any]:
+        return functools.partial(self._type.validator.validate_json, by_name=True)
 
     def explain(self, error: Exception) -> list[Fault]:
         if not isinstance(error, pydantic.ValidationError):
             return super().explain(error)
         found = error.errors(include_url=False, include_input=False)
-        # The shape has passed, so these come from the members of a union that were not meant.
+        # The shape check has passed, so a wrong type can only be about another member of a union.
         telling = [
             e for e in found if not e["type"].endswith(("_type", "missing", "literal_error"))
         ]
@@ -103,13 +101,13 @@ def _path(location: Path, shapes: list[Shape]) -> Path:
 
 
 class _Generator(GenerateJsonSchema):
-    """Says of each type what `type_schema` says, so that the two codecs publish alike."""
+    """Gives each type the schema that `type_schema` gives it, whichever library reads it."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def emit_warning(self, kind: Any, detail: str) -> None:
-        """A default with no JSON form is left out, which is nothing to warn of."""
+        """Pydantic warns when it leaves out a default that has no JSON form. That is harmless."""
 
     def decimal_schema(self, schema: Any) -> Schema:
         if self.mode == "validation" and schema.keys() & {"ge", "gt", "le", "lt", "multiple_of"}:
@@ -161,9 +159,7 @@ class _Generator(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> Schema:
         described = super().default_schema(schema)
-        return (
-            type_schema.admitting_default(described) if self.mode == "serialization" else described
-        )
+        return described if self.mode == "validation" else type_schema.admitting_default(described)
 
     def dict_schema(self, schema: Any) -> Schema:
         described = super().dict_schema(schema)
@@ -240,13 +236,12 @@ def _borrowed(record: Any, output: bool) -> Any:
     Pydantic knows no Struct or attrs class, and before Python 3.12 it refuses `typing.TypedDict`.
     """
     try:
-        type_schema.Description(record, output=output)
+        adapter = MsgspecAdapter(record, type_schema.Description(record, output=output).schema)
         msgspec.json.Decoder(record)
     except (type_schema.NeedsPydantic, TypeError):
         return _retyped(record, output) if hints.is_typed_dict(record) else record
-    adapter = shared_adapter(record, output)
     schema = portable.publish(adapter.schema, output=output)
-    if "$defs" in schema:  # Pydantic cannot be lent a schema that refers to itself
+    if "$defs" in schema:  # `WithJsonSchema` cannot take a recursive schema
         return _retyped(record, output) if hints.is_typed_dict(record) else record
 
     def read(value: Any) -> Any:
@@ -255,7 +250,7 @@ def _borrowed(record: Any, output: bool) -> Any:
         if repair.faults or repair.changes:
             raise ValueError(f"not a {hints.show(record)}")
         try:
-            return adapter.read(write_exactly(value))
+            return adapter.read(encoding.write_exactly(value))
         except msgspec.ValidationError as error:
             raise ValueError(adapter.explain(error)[0][1]) from None
 

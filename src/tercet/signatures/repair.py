@@ -1,5 +1,6 @@
-"""The careful path, taken when the quick check fails: mend what loses nothing, report the rest."""
+"""Runs when strict decoding fails: converts values where nothing is lost, and reports the rest."""
 
+import contextlib
 import math
 import operator
 import re
@@ -13,6 +14,7 @@ import msgspec
 from tercet.protocol.errors import listed, nearest
 from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import encoding, wording
+from tercet.signatures.encoding import read_exactly
 from tercet.signatures.faults import (
     MAX_FAULTS,
     UNREADABLE,
@@ -25,10 +27,6 @@ from tercet.signatures.faults import (
 from tercet.signatures.hints import is_record
 from tercet.signatures.shapes import ANYTHING, Shape
 from tercet.signatures.type_schema import LIMITS
-
-# Numbers stay as they were written, so that 5.0000000000000000001 is not mistaken for 5.
-read_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
-write_exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 _MEETS: dict[str, Callable[[Any, Any], Any]] = {
     "ge": operator.ge,
@@ -55,7 +53,7 @@ class Repair:
     def __init__(self) -> None:
         self.faults: list[Fault] = []
         self.changes = 0
-        # Each member of a union is tried, which would take exponential time on a recursive one.
+        # Remember each choice among a union's members, or a recursive union takes exponential time.
         self._chosen: dict[tuple[int, Shape], tuple[Any, Any, list[Fault], int]] = {}
 
     def fit(self, value: Any, shape: Shape, path: Path) -> Any:
@@ -202,24 +200,20 @@ class ArgumentRepair(Repair):
 
     def fit(self, value: Any, shape: Shape, path: Path) -> Any:
         if type(value) is msgspec.Raw:
-            try:
+            with contextlib.suppress(*UNREADABLE):
                 shape.check(value)
-            except UNREADABLE:
-                try:
-                    value = read_exactly(value)
-                except UNREADABLE as error:
-                    self.faults.append((path, unreadable(error)))
-                    return value
-            else:
+                return value
+            try:
+                value = read_exactly(value)
+            except UNREADABLE as error:
+                self.faults.append((path, unreadable(error)))
                 return value
         return self.fit_plain(value, shape, path)
 
     def convert(self, value: Any, shape: Shape) -> Any:
         if type(value) is str:
-            try:
+            with contextlib.suppress(*UNREADABLE):
                 value = read_exactly(value)
-            except UNREADABLE:
-                return value
         return value if kind_of(value) in shape.kinds else super().convert(value, shape)
 
     def means_absent(self, value: Any, shape: Shape) -> bool:
@@ -237,7 +231,7 @@ class ArgumentRepair(Repair):
 
 
 class ResultRepair(Repair):
-    """Values are any Python objects, opened a level at a time: what stays behind is never read."""
+    """Takes any Python object a level at a time, so an undeclared field is never encoded."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -249,11 +243,11 @@ class ResultRepair(Repair):
             return value
         if type(value) in JSON_TYPES and type(value) is not dict:
             return self.fit_plain(value, shape, path)
-        if id(value) not in self._opened:  # once, so that a union knows it when it comes again
+        if id(value) not in self._opened:  # once, since `_chosen` goes by identity
             self._opened[id(value)] = value, _open(value)
         opened = self._opened[id(value)][1]
         if type(value) is Decimal and "string" not in shape.kinds:
-            return self.refuse(value, shape, path)  # as what it is, not as the string it would be
+            return self.refuse(value, shape, path)  # so that the error says Decimal, not string
         return self.fit_plain(opened, shape, path, declared=is_record(type(value)))
 
     def convert(self, value: Any, shape: Shape) -> Any:
@@ -268,9 +262,8 @@ class ResultRepair(Repair):
             return wording.KINDS[kind]
         if isinstance(value, dict):
             return "a mapping whose keys are not all strings or numbers"
-        return (
-            "NaN or infinity" if type(value) is float else f"an instance of {type(value).__name__}"
-        )
+        cls = type(value)
+        return "NaN or infinity" if cls is float else f"an instance of {cls.__name__}"
 
     def refuse(self, value: Any, shape: Shape, path: Path) -> Any:
         problem = f"expected {wording.expected(shape)}, got {self.got(value)}"
@@ -282,10 +275,10 @@ class ResultRepair(Repair):
         return value
 
     def step(self, key: str) -> str:
-        return "*"  # a mapping's keys are data
+        return "*"  # keys may be private data, so errors do not show them
 
     def stray(self, key: str, record: dict[str, Any], shape: Shape, path: Path) -> bool:
-        # More than was declared stays behind, but something else instead of it is a mistake.
+        # An extra key is dropped. One that seems to replace a declared key is a mistake.
         self.changes += 1
         absent = [name for name in shape.properties if name not in record]
         if absent and len(absent) == len(shape.properties):

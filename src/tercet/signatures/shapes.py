@@ -141,17 +141,17 @@ class Shape:
 
     @functools.cached_property
     def check(self) -> Callable[[bytes | msgspec.Raw], object]:
-        """Passes JSON that fits exactly, at C speed. A ValueError only means "look closer"."""
+        """A fast check that passes only valid JSON. It may refuse some too, so repair decides."""
         try:
             return msgspec.json.Decoder(_Mirror().of(self)).decode
         except (TypeError, ValueError, RecursionError):
-            return _look_closer
+            return _always_refuse
 
 
 ANYTHING = Shape({}, Shapes({}, generated=False))
 
 
-def _look_closer(data: object) -> None:
+def _always_refuse(data: object) -> None:
     raise ValueError("msgspec cannot express this shape")
 
 

@@ -176,7 +176,7 @@ class Description:
         fields = hints.fields_of(base)
         if any(hints.is_pydantic_field(field.default) for field in fields):
             raise NeedsPydantic
-        if not self._output and _has_own_way_in(cls):
+        if not self._output and _has_other_init(cls):
             raise NeedsPydantic
         generated = (cls.__doc__ or "").startswith(f"{cls.__name__}(")
         text, described = docstrings.split(None if generated else cls.__doc__, attributes=True)
@@ -262,7 +262,7 @@ def _limit(schema: Schema, meta: msgspec.Meta) -> None:
         schema[ZONED] = meta.tz
 
 
-def _has_own_way_in(cls: Any) -> bool:
+def _has_other_init(cls: Any) -> bool:
     """Whether a dataclass's constructor takes other things than its fields."""
     declared = getattr(cls, "__dataclass_fields__", {}).values()
     return any(not field.init or "InitVar" in str(field.type) for field in declared)

@@ -1,4 +1,4 @@
-"""Stores a value that has no declared type, with enough of its own to be rebuilt from."""
+"""Stores a value that has no declared type, along with an outline of its type to rebuild it."""
 
 import sys
 from functools import reduce

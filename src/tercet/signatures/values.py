@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from tercet.signatures import encoding
-from tercet.signatures.adapters import Adapter, adapter_for
+from tercet.signatures.adapters import adapter_for, handwritten
 from tercet.signatures.faults import UNWRITABLE, ResultError
+from tercet.signatures.msgspec_adapter import MsgspecAdapter
 from tercet.signatures.type_schema import Schema
 
 _LF, _CR = b"\n\r"  # as integers, which `in` looks for several times faster
@@ -21,11 +22,8 @@ class Codec:
         self._label = label
         self._adapter = adapter_for(annotation, output=True, what=f"{label}: the result")
         self._write = self._adapter.write
-        self._judge = None
-        if schema is not None:
-            from tercet.signatures.handwritten import Handwritten
-
-            self._judge = Handwritten(schema, what=f"{label}: output_schema")
+        what = f"{label}: output_schema"
+        self._handwritten = None if schema is None else handwritten(schema, what)
         self._schema = schema
 
     @property
@@ -44,8 +42,8 @@ class Codec:
             self._check(data)
         except UNWRITABLE:
             data = self._fit(value, data)
-        if self._judge:
-            self._judge.check(data)
+        if self._handwritten:
+            self._handwritten.check(data)
         if _LF in data or _CR in data:  # inside a `msgspec.Raw`, and it would end the message
             return msgspec.json.format(data, indent=-1)
         return data
@@ -54,7 +52,7 @@ class Codec:
         from tercet.signatures.repair import ResultRepair
 
         repair = ResultRepair()
-        is_pydantic = type(self._adapter) is not Adapter
+        is_pydantic = type(self._adapter) is not MsgspecAdapter
         try:
             # Pydantic's serialisers may rename, mask or leave out, so only their output counts.
             written = msgspec.json.decode(data) if is_pydantic and data else value
@@ -77,4 +75,5 @@ class Codec:
 
     @functools.cached_property
     def _read(self) -> Callable[[bytes], Any]:
-        return self._adapter.restorer(f"{self._label}: the value")
+        annotation, what = self._adapter.annotation, f"{self._label}: the value"
+        return self._adapter.restore or adapter_for(annotation, output=False, what=what).read
