@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tercet import Client, ClientError, MCPError
+from tercet import Client, ClientError, DefinitionError, JWTAuth, MCPError
 from tercet.client.sse import EventStream
 from tests.support import free_port
 
@@ -283,3 +283,13 @@ def test_events_are_the_same_however_a_stream_is_cut(values, ending, size):
     stream, parser = b"".join(line + ending for line in lines), EventStream()
     chunks = [stream[at : at + size] for at in range(0, len(stream), size)]
     assert [json.loads(event) for chunk in chunks for event in parser.feed(chunk)] == values
+
+
+@pytest.mark.parametrize("host", ["127.0.0.2", "LocalHost", "[::1]", "[::ffff:127.0.0.1]"])
+def test_plain_http_is_trusted_on_every_spelling_of_loopback_and_nowhere_else(host):
+    Client(f"http://{host}/mcp", token=TOKEN)
+    JWTAuth(f"http://{host}")
+    with pytest.raises(ClientError, match="unencrypted"):
+        Client("http://[::ffff:192.0.2.1]/mcp", token=TOKEN)
+    with pytest.raises(DefinitionError, match="https"):
+        JWTAuth("http://[::ffff:192.0.2.1]")

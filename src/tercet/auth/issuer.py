@@ -22,7 +22,7 @@ class IssuerError(Exception):
 def http_client(url: str) -> httpx2.AsyncClient:
     # Uncompressed, so that the size limit counts real bytes. No proxy can reach our loopback.
     headers = {"accept": "application/json", "accept-encoding": "identity"}
-    return httpx2.AsyncClient(headers=headers, timeout=None, trust_env=not urls.is_loopback(url))
+    return httpx2.AsyncClient(headers=headers, timeout=None, trust_env=not urls.is_local(url))
 
 
 @contextlib.asynccontextmanager
@@ -66,7 +66,7 @@ async def discover(client: httpx2.AsyncClient, issuer: str, field: str) -> str:
             continue
         if (named := metadata.get("issuer")) != issuer:
             problems.append(f'{url} names the issuer {quoted(str(named))}, not exactly "{issuer}"')
-        elif not urls.is_secure(metadata.get(field), loopback=urls.is_loopback(issuer)):
+        elif not urls.is_secure(metadata.get(field), loopback=urls.is_local(issuer)):
             problems.append(f"{url} gives no https {field}")
         else:
             return str(metadata[field])

@@ -1,16 +1,15 @@
 """The URLs that authorization rests on: checking them, comparing them, and deriving others."""
 
-import ipaddress
 import re
-from urllib.parse import urlsplit
 
+from tercet.protocol.addresses import is_loopback
 from tercet.protocol.errors import DefinitionError
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 
 # No quote, backslash or space, so a URL that matches can stand in a header as it is.
 _URL = re.compile(
-    r"(?P<origin>https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?)"
+    r"(?P<origin>https?://(?P<host>[\w.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?)"
     r"(?P<path>/[\w.~%!$&'()*+,;=:@/-]*)?"
     r"(?P<query>\?[!$-\[\]-~]*)?",
     re.ASCII | re.IGNORECASE,
@@ -38,19 +37,16 @@ def canonical(audience: str) -> str:
     return origin + (match["path"] or "").removesuffix("/")
 
 
-def is_loopback(url: str) -> bool:
-    try:
-        host = urlsplit(url).hostname or ""
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
+def is_local(url: str) -> bool:
+    match = _URL.fullmatch(url)
+    return match is not None and is_loopback(match["host"])
 
 
 def is_secure(url: object, *, loopback: bool = True) -> bool:
     """Whether nobody on the network can read or alter what passes to and from this URL."""
     if not isinstance(url, str) or not _URL.fullmatch(url):
         return False
-    return url.lower().startswith("https:") or (loopback and is_loopback(url))
+    return url.lower().startswith("https:") or (loopback and is_local(url))
 
 
 def require_secure(url: str | None, label: str) -> None:

@@ -13,8 +13,8 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 import httptools
 
-from tercet.auth.urls import is_loopback
 from tercet.client.errors import ClientError
+from tercet.protocol.addresses import is_loopback
 
 if TYPE_CHECKING:
     import ssl
@@ -108,7 +108,7 @@ class Endpoint:
         """Fit to show: the rest of a URL can hold a secret."""
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         target = quote(path, safe="%/?&=:@!$'()*+,;")
-        self.is_loopback = is_loopback(self.origin)
+        self.is_loopback = is_loopback(self._host)
         self._proxy = None if self.is_loopback else _proxy_for(parts.scheme, host)
         self._head = f" {target} HTTP/1.1\r\nhost: {host}\r\n"
         if self._proxy and not self.is_secure:

@@ -1,12 +1,12 @@
 """Who may reach a server over HTTP, and as whom."""
 
-import ipaddress
 import os
 from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from tercet.auth.caller import ANONYMOUS, LOCAL_USER, Caller, NoAuth
+from tercet.protocol.addresses import is_loopback
 from tercet.protocol.errors import DefinitionError, Refusal, ToolError, quoted
 from tercet.server.registry import Registry
 from tercet.transports.exchange import Exchange, Headers, Scope
@@ -78,7 +78,7 @@ class Exposure:
             )
 
     def check_address(self, host: str) -> None:
-        if self.is_loopback_only and not _is_loopback(host):
+        if self.is_loopback_only and not is_loopback(host):
             why = "--dev serves" if self._dev else "A server with no auth= is served on"
             raise DefinitionError(f"{why} loopback only, and {host} is not that. {_TO_SHARE}")
 
@@ -137,16 +137,8 @@ def _split(authority: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=64)
 def _is_local(peer: str, host: bytes | None) -> bool:
-    return _is_loopback(peer) and _names_loopback((host or b"").decode("latin-1"))
+    return is_loopback(peer) and _names_loopback((host or b"").decode("latin-1"))
 
 
 def _names_loopback(authority: str) -> bool:
-    return _is_loopback(_split(authority)[0].removeprefix("[").removesuffix("]"))
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host.lower() == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return is_loopback(_split(authority)[0])
