@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from tercet.protocol.errors import quoted
+from tercet.protocol.wire import encode, is_nested_beyond
 
 if TYPE_CHECKING:
     from tercet.client.client import Client
@@ -153,7 +154,7 @@ def abridged(text: str, limit: int = _MAX_NAME) -> str:
 
 def canonical(value: object) -> bytes:
     """Equal for equal JSON. Python's `==` will not do, since it takes `true` for 1."""
-    return msgspec.json.encode(_whole_numbers.decode(msgspec.json.encode(value)), order="sorted")
+    return msgspec.json.encode(_whole_numbers.decode(encode(value)), order="sorted")
 
 
 def _number(text: str) -> float:
@@ -166,22 +167,11 @@ _whole_numbers = msgspec.json.Decoder(float_hook=_number)
 
 def _limit(value: Json, label: str, room: int) -> int:
     """How many more values the catalogue may hold after this one."""
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
-        room -= sum(map(len, level))
-        if room < 0:
-            raise AuditError(
-                f"{label} takes the catalogue past {MAX_VALUES:,} JSON values. List less."
-            )
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (dict, list))
-        ]
-        if not level:
-            return room
-    raise AuditError(
-        f"{label} is nested more than {MAX_DEPTH} levels deep. "
-        'Flatten it, or write recursion with "$ref".'
-    )
+    data = encode(value)
+    if is_nested_beyond(data, MAX_DEPTH):
+        fix = 'Flatten it, or write recursion with "$ref".'
+        raise AuditError(f"{label} is nested more than {MAX_DEPTH} levels deep. {fix}")
+    # Every value follows one of these marks. The few that stand in text are counted too.
+    if (room := room - sum(map(data.count, b",[{"))) < 0:
+        raise AuditError(f"{label} takes the catalogue past {MAX_VALUES:,} JSON values. List less.")
+    return room

@@ -1,7 +1,6 @@
 """JSON-RPC over a link: each reply, notification and question finds who is waiting for it."""
 
 import asyncio
-import gc
 import inspect
 import itertools
 import logging
@@ -28,7 +27,7 @@ Answer = Callable[[str, Json], Awaitable[Json]]
 CALLS = frozenset({"tools/call", "resources/read", "prompts/get"})
 """The requests that run a handler, and so may take long and ask questions."""
 
-MAX_DEPTH = 200
+MAX_DEPTH = 200  # more could overflow the stack of code that walks a result
 _MAX_CALLBACKS = 50_000
 _LISTEN = "subscriptions/listen"
 
@@ -82,14 +81,6 @@ def shaped(value: object, shape: type[T], what: str) -> T:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         raise ClientError(f"The server sent an invalid {what}: {error}.") from None
-
-
-def _limit_depth(level: list[Any]) -> None:
-    """Refuses what would overflow the stack of any code that walks it."""
-    for _ in range(MAX_DEPTH):
-        if not (level := gc.get_referents(*level)):  # the next level down, at the speed of C
-            return
-    raise RecursionError
 
 
 def _refuse_nan(params: Mapping[str, Any]) -> None:
@@ -187,14 +178,11 @@ class Session:
 
     def _receive(self, data: bytes) -> None:
         try:
+            if len(data) > 2 * MAX_DEPTH and wire.is_nested_beyond(data, MAX_DEPTH):
+                raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
             message = _decode(data)
-            if len(data) > 2 * MAX_DEPTH:
-                _limit_depth([message.params, message.result, message.error and message.error.data])
         except ValueError as error:
             self._reject(data, str(error))
-            return
-        except RecursionError:
-            self._reject(data, f"it nests deeper than {MAX_DEPTH} levels")
             return
         if self._on_wire:
             self._on_wire("received", data)
