@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -111,15 +111,11 @@ class Catalogue:
 
 async def fetch(client: Client) -> Catalogue:
     """All pages of every list that a connected server advertises."""
-    listers: dict[Kind, Callable[[], Awaitable[list[Json]]]] = {
-        TOOL: partial(client.list_tools, as_sent=True),
-        RESOURCE: client.list_resources,
-        TEMPLATE: client.list_resource_templates,
-        PROMPT: client.list_prompts,
-    }
+    tools = partial(client.list_tools, as_sent=True)
+    listers = tools, client.list_resources, client.list_resource_templates, client.list_prompts
     lists = {
-        kind.plural: await listers[kind]()
-        for kind in KINDS
+        kind.plural: await lister()
+        for kind, lister in zip(KINDS, listers, strict=True)
         if kind.capability in client.capabilities
     }
     return Catalogue(client.server_info, client.instructions, **lists)

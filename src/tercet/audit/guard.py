@@ -10,6 +10,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tercet.audit.catalogue import (
@@ -35,18 +36,12 @@ from tercet.audit.envelopes import (
     usable_id,
 )
 from tercet.audit.pins import Pins
-from tercet.client.client import MAX_ITEMS, MAX_PAGES, REQUEST_SECONDS
-from tercet.client.links import MAX_MESSAGE
+from tercet.client.client import REQUEST_SECONDS
+from tercet.client.errors import ClientError
 from tercet.client.listening import LISTS
+from tercet.client.paging import all_pages
 from tercet.protocol import revisions
-from tercet.protocol.errors import (
-    INTERNAL_ERROR,
-    INVALID_PARAMS,
-    METHOD_NOT_FOUND,
-    PARSE_ERROR,
-    MCPError,
-    quoted,
-)
+from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, PARSE_ERROR, MCPError, quoted
 
 TRUST_SECONDS = 1.0
 """How long a list is relied on. A server need not announce a change, so it is asked again."""
@@ -82,7 +77,7 @@ class Guard:
         self._pending: dict[Any, Json] = {}  # the host's requests that the server has yet to answer
         self._held: deque[Line] = deque()
         self._releaser: asyncio.Task[None] | None = None
-        self._asked: dict[Any, asyncio.Future[tuple[Json, int]]] = {}  # the guard's own requests
+        self._asked: dict[Any, asyncio.Future[Json]] = {}  # the guard's own requests
         self._subscription: str | None = None
         self._trusted_until = dict.fromkeys(KINDS, 0.0)
         self._announced_at = dict.fromkeys(KINDS, 0.0)
@@ -130,7 +125,7 @@ class Guard:
                     rewritten |= self._screen(request, message.get("result"))
                     passed.append(message)
                 elif reply := self._asked.pop(id, None):
-                    reply.set_result((message, len(data)))
+                    reply.set_result(message)
                 elif message.get("id") is None and "result" not in message:
                     passed.append(message)
                 # Any other answer is to nothing that was asked, and may be a list in disguise.
@@ -248,19 +243,22 @@ class Guard:
                     await self._refresh(kind, _as_host(request))
             except MCPError as error:
                 failure = error
+            except ClientError as error:
+                failure = MCPError(INTERNAL_ERROR, f"tercet guard: {error} The call was not sent.")
             self._admit(self._held.popleft(), failure)
 
     def _listen(self, params: Json) -> None:
         """With no handshake, changes are announced only to a listener, and the host may be none."""
         if params:
-            self._subscription = id = _fresh_id()
+            self._subscription = id = secrets.token_hex(8)
             params = params | {"notifications": dict.fromkeys(LISTS, True)}
             self._send({"id": id, "method": "subscriptions/listen", "params": params})
 
-    async def _refresh(self, kind: Kind, params: Json) -> None:
-        for _ in range(3):
+    async def _refresh(self, kind: Kind, identity: Json) -> None:
+        ask = partial(self._ask, identity)
+        for _ in range(3):  # a change announced meanwhile may have outdated the list
             started = time.monotonic()
-            definitions = await self._list(kind, params)
+            definitions = await all_pages(ask, kind.method, kind.result_field, self._patience)
             if self._announced_at[kind] < started:
                 break
         self._pins.screen(kind, definitions, whole=True)
@@ -268,38 +266,20 @@ class Guard:
         now = time.monotonic()
         self._trusted_until[kind] = now + min(max(TRUST_SECONDS, 10 * (now - started)), 60)
 
-    async def _list(self, kind: Kind, params: Json) -> list[Any]:
-        definitions: list[Any] = []
-        size, deadline = 0, None
-        for _ in range(MAX_PAGES):
-            reply, length = await self._ask(kind.method, params)
-            if "result" not in reply:
-                error = object_of(reply.get("error"))
-                if error.get("code") == METHOD_NOT_FOUND:
-                    return definitions
-                code, message = error.get("code", INTERNAL_ERROR), text_at(error, "message")
-                raise MCPError(code, message, error.get("data"))
-            page = object_of(reply["result"])
-            definitions += list_of(page.get(kind.result_field))
-            if page.get("nextCursor") is None:
-                return definitions
-            params = params | {"cursor": page["nextCursor"]}
-            size, deadline = size + length, deadline or time.monotonic() + self._patience
-            if len(definitions) > MAX_ITEMS or size > MAX_MESSAGE or time.monotonic() > deadline:
-                break
-        raise MCPError(INTERNAL_ERROR, f"tercet guard: the server's {kind.method} does not end.")
-
-    async def _ask(self, method: str, params: Json) -> tuple[Json, int]:
-        id = _fresh_id()
-        reply = self._asked[id] = asyncio.Future[tuple[Json, int]]()
-        self._send({"id": id, "method": method, "params": params})
+    async def _ask(self, identity: Json, method: str, params: Json) -> Json:
+        id = secrets.token_hex(8)
+        reply = self._asked[id] = asyncio.Future[Json]()
+        self._send({"id": id, "method": method, "params": identity | params})
         # A server that works on one request at a time cannot list until its calls are done.
         while not (await asyncio.wait([reply], timeout=self._patience))[0]:
             if not any(request["method"] in _CALLS for request in self._pending.values()):
                 del self._asked[id]
-                cause = f"the server did not answer {method} in {self._patience:g} s"
-                raise MCPError(INTERNAL_ERROR, f"tercet guard: {cause}, so the call was not sent.")
-        return reply.result()
+                raise ClientError(f"The server did not answer {method} in {self._patience:g} s.")
+        if "result" in (answer := reply.result()):
+            return object_of(answer["result"])
+        error = object_of(answer["error"])
+        code = error.get("code", INTERNAL_ERROR)
+        raise MCPError(code, text_at(error, "message"), error.get("data"))
 
     def _send(self, message: Json) -> None:
         self._to_server(encode({"jsonrpc": "2.0", **message}))
@@ -325,7 +305,3 @@ def _as_host(request: Json) -> Json:
     if revisions.VERSION_KEY not in meta:
         return {}
     return {"_meta": {key: meta[key] for key in _IDENTITY if key in meta}}
-
-
-def _fresh_id() -> str:
-    return secrets.token_hex(8)

@@ -4,7 +4,6 @@ import asyncio
 import os
 import shlex
 import sys
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -15,12 +14,12 @@ from msgspec import Struct
 from tercet.client import listening
 from tercet.client.calls import Calls, OnQuestion, OnTask
 from tercet.client.errors import ClientError, SessionEnded
-from tercet.client.links import MAX_MESSAGE, Link, MemoryLink
+from tercet.client.links import Link, MemoryLink
 from tercet.client.opening import Opening
+from tercet.client.paging import all_pages
 from tercet.client.process import ProcessLink
 from tercet.client.session import CALLS, Json, Notify, OnWire, Session, logger, shaped
-from tercet.protocol import wire
-from tercet.protocol.errors import HEADER_MISMATCH, METHOD_NOT_FOUND, MCPError, quoted
+from tercet.protocol.errors import HEADER_MISMATCH, MCPError, quoted
 from tercet.protocol.headers import mirrored
 from tercet.protocol.revisions import MODERN
 
@@ -32,8 +31,6 @@ OnProgress = Callable[[float, float | None, str | None], object]
 
 REQUEST_SECONDS = 30.0
 CALL_SECONDS = 300.0
-MAX_PAGES = 10_000
-MAX_ITEMS = 200_000
 
 EVERY_QUESTION: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}
 
@@ -268,32 +265,8 @@ class Client:
         return await self._session.request(method, params, patience, on_progress)
 
     async def _list(self, method: str, key: str) -> list[Json]:
-        items: list[Json] = []
-        cursors: set[int] = set()
-        params: Json = {}
-        size, deadline = 0, time.monotonic() + self._patience
-        while True:
-            try:
-                page = await self._send(method, params)
-            except MCPError as error:
-                if error.code == METHOD_NOT_FOUND and not params:
-                    return []
-                raise
-            items += shaped(page.get(key), list[Json], f"list of {key}")
-            if (cursor := page.get("nextCursor")) is None:
-                return items
-            params = {"cursor": shaped(cursor, str, "cursor")}
-            size += len(wire.encode(page))
-            if hash(cursor) in cursors:
-                limit = "it repeats a cursor"
-            elif len(cursors) >= MAX_PAGES or len(items) > MAX_ITEMS or size > MAX_MESSAGE:
-                limit = f"{len(cursors):,} pages held {len(items):,} items"
-            elif time.monotonic() > deadline:
-                limit = f"it has taken more than {self._patience:g} s"
-            else:
-                cursors.add(hash(cursor))
-                continue
-            raise ClientError(f"The server's {method} does not end: {limit}.")
+        items = await all_pages(self._send, method, key, self._patience)
+        return shaped(items, list[Json], f"list of {key}")
 
 
 def _reporter(on_progress: OnProgress | None) -> Notify | None:
