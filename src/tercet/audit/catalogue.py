@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 Trail = tuple["Trail", str | int] | None
-"""The way into a value, as (the way to its parent, a key). Spelling out every one is quadratic."""
+"""A path into a value, as (its parent's path, a key). Building each as text would be quadratic."""
 
 MAX_DEPTH = 100
 MAX_VALUES = 4_000_000  # 400 for each of 10,000 tools

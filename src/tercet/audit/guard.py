@@ -128,7 +128,7 @@ class Guard:
                     reply.set_result(message)
                 elif message.get("id") is None and "result" not in message:
                     passed.append(message)
-                # Any other answer is to nothing that was asked, and may be a list in disguise.
+                # Drop any other answer: a host could take it for the reply to its list request.
             elif self._hear(message):
                 passed.append(message)
         if len(passed) == len(line.messages) and not rewritten:
@@ -162,7 +162,7 @@ class Guard:
             if is_request(message):
                 self._pending[message["id"]] = message
                 if kind := _LISTS.get(message["method"]):
-                    self._trusted_until[kind] = 0  # newer facts are on their way
+                    self._trusted_until[kind] = 0  # calls wait for the list just asked for
                     self._requested_at[kind] = time.monotonic()
         if passed:
             self._to_server(line.holding(passed) if refusals else line.data)
@@ -189,7 +189,7 @@ class Guard:
                 line.data = line.holding(line.messages) if line.messages else b""
 
     def _screen(self, request: Json, result: object) -> bool:
-        """Removes from a result what the lock does not pin. False if it is of no concern."""
+        """Removes from a result what the lock does not pin. False if it holds no definitions."""
         method = request["method"]
         if not isinstance(result, dict):
             return False

@@ -28,7 +28,7 @@ _SINCE = {
     "lastModified": "2025-06-18",
     "icons": "2025-11-25",
 }
-# Only 2025-11-25 has this field, so a lock may lack it. None of its values can carry a message.
+# Only 2025-11-25 has this field, so a lock may lack it. Its values hold no free text.
 _EXECUTIONS = [{"taskSupport": value} for value in ("forbidden", "optional", "required")]
 
 _MAX_LINKS = 100_000

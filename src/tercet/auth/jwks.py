@@ -1,4 +1,4 @@
-"""An issuer's signing keys: kept, refreshed within a ration, and tried against tokens."""
+"""An issuer's signing keys: fetched, cached, and tried against tokens."""
 
 import asyncio
 import math
@@ -20,7 +20,7 @@ ALGORITHMS = (
 )
 
 FETCHES, PER_SECONDS = 3, 10.0
-"""The ration, whatever callers send."""
+"""Fetch the keys at most this often, even if unknown key ids keep coming."""
 
 OUTAGE = 24 * 3600.0
 """How long past their refresh time keys are trusted while the issuer cannot be reached."""
@@ -96,7 +96,7 @@ class KeySet:
         if any(map(token.is_signed_by, self._keys)):
             return True
         if self._fetched_at < arrived_at and token.may_be_newer_than(self._keys, self._fetched_at):
-            raise unavailable()  # The ration is spent, or the issuer is down.
+            raise unavailable()  # The keys could not be fetched again, so the token may be good.
         return False
 
     async def close(self) -> None:
@@ -107,7 +107,7 @@ class KeySet:
         return time.monotonic() < self._stale_at + OUTAGE
 
     async def _update(self, patience: float | None = None) -> None:
-        """Join the fetch under way, or start one if the ration allows."""
+        """Join the fetch under way, or start one unless there have been too many lately."""
         now = time.monotonic()
         if self._fetching is None or self._fetching.done():
             if now - self._attempts[0] < PER_SECONDS:

@@ -18,7 +18,7 @@ CLOCK_SKEW = 30.0
 """How far an issuer's clock may run ahead of ours. It never extends `exp`."""
 
 MAX_EXAMPLES = 3
-"""Lines for each reason to reject: enough to find a mistake in the set-up, too few to flood."""
+"""How many rejections are logged for each reason, so that bad tokens cannot flood the log."""
 
 _ABOUT_A_USER = ("email", "preferred_username", "upn", "user_id", "user_name")
 
@@ -127,7 +127,7 @@ class OAuthVerifier:
 
 
 def _identity(claims: _Claims, stated: dict[str, Any]) -> tuple[str | None, str]:
-    """A name and its kind. Users and clients may choose theirs, so no kind passes for another."""
+    """A name and its namespace, so that a chosen user name cannot pass for a subject's id."""
     if claims.sub is not None:
         return claims.sub, ""
     if (username := stated.get("username")) and isinstance(username, str):

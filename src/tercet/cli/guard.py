@@ -20,7 +20,8 @@ from tercet.cli.reviewing import explained
 from tercet.cli.targets import connection_options, run
 from tercet.client.client import REQUEST_SECONDS, is_url
 from tercet.client.errors import ClientError, SessionEnded
-from tercet.client.links import MAX_MESSAGE, Link
+from tercet.client.http import HttpLink
+from tercet.client.links import MAX_MESSAGE, ServerLink
 from tercet.client.process import ProcessLink
 from tercet.protocol.errors import INVALID_REQUEST, MCPError
 from tercet.protocol.lines import Lines, Overlong
@@ -63,10 +64,10 @@ def command(
 command.params = [each for each in command.params if each.name != "era"]  # the host chooses it
 
 
-def _link(server: tuple[str, ...], variables: tuple[str, ...], options: dict[str, Any]) -> Link:
+def _link(
+    server: tuple[str, ...], variables: tuple[str, ...], options: dict[str, Any]
+) -> ServerLink:
     if len(server) == 1 and is_url(server[0]):
-        from tercet.client.http import HttpLink
-
         token = options["token"] or os.environ.get("TERCET_TOKEN")
         return HttpLink(server[0], token=token, headers=options["headers"])
     return ProcessLink(server, env=environment.basic(variables), on_stderr=terminal.show_log)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from tercet.cli import asking, terminal
 from tercet.cli.targets import Target
 from tercet.client.client import Client
-from tercet.client.session import Json
+from tercet.client.jsonrpc import Json
 
 if TYPE_CHECKING:
     from rich.progress import Progress

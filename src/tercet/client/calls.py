@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from tercet.client.errors import ClientError
-from tercet.client.session import Fault, Json, Notify, shaped
+from tercet.client.jsonrpc import Fault, Json, Notify, shaped
 from tercet.protocol.errors import METHOD_NOT_FOUND, MCPError, quoted
 from tercet.protocol.wire import present
 
@@ -24,13 +24,13 @@ _MAX_MISSED_POLLS = 3
 _UNDATED_TASK_SECONDS = 3600.0
 
 
-class _Question(Struct):
+class _InputRequest(Struct):
     method: str
     params: Json = {}
 
 
 class _Round(Struct, rename="camel"):
-    input_requests: dict[str, _Question] = {}
+    input_requests: dict[str, _InputRequest] = {}
     request_state: str | None = None
 
 
@@ -41,7 +41,7 @@ class _Task(Struct, rename="camel"):
     last_updated_at: str | None = None
     ttl_ms: float | None = None
     poll_interval_ms: float | None = None
-    input_requests: dict[str, _Question] = {}
+    input_requests: dict[str, _InputRequest] = {}
     result: Json | None = None
     error: Fault | None = None
 
@@ -92,7 +92,7 @@ class Calls:
             return answer | {"content": defaults | (answer.get("content") or {})}
         return answer
 
-    async def _answer_all(self, questions: dict[str, _Question]) -> Json:
+    async def _answer_all(self, questions: dict[str, _InputRequest]) -> Json:
         return {key: await self.answer(each.method, each.params) for key, each in questions.items()}
 
     async def _follow(self, created: Json, on_task: OnTask | None) -> Json:

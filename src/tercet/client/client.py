@@ -14,11 +14,12 @@ from msgspec import Struct
 from tercet.client import listening
 from tercet.client.calls import Calls, OnQuestion, OnTask
 from tercet.client.errors import ClientError, SessionEnded
-from tercet.client.links import Link, MemoryLink
+from tercet.client.http import HttpLink
+from tercet.client.jsonrpc import CALLS, Json, JsonRpc, Notify, OnWire, logger, shaped
+from tercet.client.links import MemoryLink, ServerLink
 from tercet.client.opening import Opening
 from tercet.client.paging import all_pages
 from tercet.client.process import ProcessLink
-from tercet.client.session import CALLS, Json, Notify, OnWire, Session, logger, shaped
 from tercet.protocol.errors import HEADER_MISMATCH, MCPError, quoted
 from tercet.protocol.headers import mirrored
 from tercet.protocol.revisions import MODERN
@@ -113,11 +114,9 @@ class Client:
         tasks: bool = True,
         timeout: float | None = None,
     ) -> None:
-        link: Link
+        link: ServerLink
         self._is_http = isinstance(target, str) and is_url(target)
         if isinstance(target, str) and self._is_http:
-            from tercet.client.http import HttpLink
-
             link = HttpLink(target, token=token, headers=headers)
         elif isinstance(target, Sequence):
             command = split_command(target) if isinstance(target, str) else target
@@ -140,17 +139,17 @@ class Client:
         self._patience = timeout or REQUEST_SECONDS
         self._call_patience = timeout or CALL_SECONDS
         self._calls = Calls(self._send, on_question, timeout)
-        self._session = Session(link, self._calls.answer, on_wire)
-        self._opening = Opening(self._session, era, client_capabilities, tasks, self._patience)
+        self._rpc = JsonRpc(link, self._calls.answer, on_wire)
+        self._opening = Opening(self._rpc, era, client_capabilities, tasks, self._patience)
         self._listeners: Counter[str] = Counter()
         self._renewals, self._renewing = 0, asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        await self._session.open()
+        await self._rpc.open()
         try:
             greeting = await self._opening.greet()
         except BaseException:
-            await self._session.close()
+            await self._rpc.close()
             raise
         self.server_info = greeting.server_info
         self.instructions = greeting.instructions
@@ -159,7 +158,7 @@ class Client:
         return self
 
     async def __aexit__(self, *failure: object) -> None:
-        await self._session.close()
+        await self._rpc.close()
 
     async def list_tools(self, *, as_sent: bool = False) -> list[Json]:
         """Every tool. Unless `as_sent`, those that cannot be called over HTTP are left out."""
@@ -233,10 +232,10 @@ class Client:
         wanted: Json = dict.fromkeys(listening.LISTS, True) if lists else {}
         if uris := [resources] if isinstance(resources, str) else list(dict.fromkeys(resources)):
             wanted["resourceSubscriptions"] = uris
-        if self._session.meta:
-            return listening.listen(self._session, wanted, self._patience)
+        if self._rpc.meta:
+            return listening.listen(self._rpc, wanted, self._patience)
         return listening.subscribe(
-            self._session, self._send, wanted, self.capabilities, self._listeners
+            self._rpc, self._send, wanted, self.capabilities, self._listeners
         )
 
     async def request(self, method: str, params: Mapping[str, Any] | None = None) -> Json:
@@ -246,11 +245,11 @@ class Client:
     async def _send(self, method: str, params: Json, on_progress: Notify | None = None) -> Json:
         patience = self._call_patience if method in CALLS else self._patience
         # In both of these cases the server has run nothing, so sending again is safe.
-        renewals, mirrors = self._renewals, self._session.link.mirrors
+        renewals, mirrors = self._renewals, self._rpc.link.mirrors
         tool = str(params.get("name"))
         sent = mirrors.get(tool, {})
         try:
-            return await self._session.request(method, params, patience, on_progress)
+            return await self._rpc.request(method, params, patience, on_progress)
         except SessionEnded:
             async with self._renewing:  # calls that lost the same session share the next one
                 if renewals == self._renewals:
@@ -260,9 +259,11 @@ class Client:
             if not (error.code == HEADER_MISMATCH and method == "tools/call" and self._is_http):
                 raise
             await self.list_tools()  # from which the link learns the headers to send
-            if mirrors.get(tool, {}) == sent:  # so it may be an error that the tool itself raised
+            if (
+                mirrors.get(tool, {}) == sent
+            ):  # nothing new to send: the tool itself may have failed
                 raise
-        return await self._session.request(method, params, patience, on_progress)
+        return await self._rpc.request(method, params, patience, on_progress)
 
     async def _list(self, method: str, key: str) -> list[Json]:
         items = await all_pages(self._send, method, key, self._patience)

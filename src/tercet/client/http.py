@@ -13,7 +13,7 @@ from msgspec import Raw, Struct, field
 
 from tercet.client.connections import Endpoint, Reply
 from tercet.client.errors import ClientError, HTTPError, SessionEnded
-from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Link, Lose, Receive
+from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lose, Receive, ServerLink
 from tercet.client.sse import EventStream
 from tercet.protocol import wire
 from tercet.protocol.errors import quoted
@@ -30,7 +30,7 @@ _ADVICE = {
 }
 
 
-class _Params(Struct, gc=False):
+class _HeaderParams(Struct, gc=False):
     """What the headers repeat, under the names that it has on the wire."""
 
     meta: wire.Meta | None = field(default=None, name="_meta")
@@ -45,7 +45,7 @@ class _Outline(Struct, gc=False):
     jsonrpc: str | None = None
     id: RequestId | None = None
     method: str | None = None
-    params: _Params | None = None
+    params: _HeaderParams | None = None
     result: Raw = wire.ABSENT
     error: Raw = wire.ABSENT
 
@@ -60,7 +60,7 @@ def _outline(message: bytes) -> _Outline:
         return _Outline()
 
 
-class HttpLink(Link):
+class HttpLink(ServerLink):
     """Sends each message as a POST, with the headers that its body and the session call for.
 
     It learns the session, the revision and each tool's `x-mcp-header` from the replies that pass
@@ -228,7 +228,7 @@ class HttpLink(Link):
                     self._deliver(message, _outline(message), sent)
                 if sent.id is not None and sent.id not in self._requests:
                     async with asyncio.timeout(_COURTESY_SECONDS):
-                        await reply.read()  # its end, after which the connection can be reused
+                        await reply.read()  # read to the end, so the connection can be reused
                     break
         except OSError:
             if not (self._version and events.last_id):
@@ -271,7 +271,7 @@ class HttpLink(Link):
             try:
                 reply = await self._get(events)
                 if has_gap or (events.last_id and not reply):
-                    self._report_gap()  # only now, so that whoever listens again misses no more
+                    self._report_gap()  # after reconnecting, so a new listener misses nothing
                 self._ready.set()
                 if not reply:
                     return

@@ -22,7 +22,7 @@ Lose = Callable[[RequestId | None, ClientError], None]
 """Learns that a request will never be answered, or, given None, that none ever will."""
 
 
-class Link(ABC):
+class ServerLink(ABC):
     on_gap: Callable[[], None] | None = None
     """Called when notifications that belong to no request may have been missed."""
     mirrors: Mapping[str, Mapping[str, tuple[str, ...]]] = {}
@@ -39,7 +39,7 @@ class Link(ABC):
     async def close(self) -> None: ...
 
 
-class MemoryLink(Link):
+class MemoryLink(ServerLink):
     """A server in this process."""
 
     def __init__(self, server: "MCPServer", caller: "Caller | None" = None) -> None:

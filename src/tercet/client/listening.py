@@ -9,7 +9,7 @@ from typing import Self
 
 from tercet.client.calls import Send
 from tercet.client.errors import ClientError
-from tercet.client.session import Json, Session
+from tercet.client.jsonrpc import Json, JsonRpc
 from tercet.protocol.errors import MCPError
 
 MAX_UNREAD = 10_000
@@ -54,7 +54,7 @@ class Events:
 
 
 @contextlib.asynccontextmanager
-async def listen(session: Session, wanted: Json, patience: float) -> AsyncIterator[Events]:
+async def listen(rpc: JsonRpc, wanted: Json, patience: float) -> AsyncIterator[Events]:
     events = Events()
     acknowledged = asyncio.get_running_loop().create_future()
 
@@ -65,7 +65,7 @@ async def listen(session: Session, wanted: Json, patience: float) -> AsyncIterat
             events.granted = params.get("notifications", {})
             acknowledged.set_result(None)
 
-    pending = session.start("subscriptions/listen", {"notifications": wanted}, math.inf, notify)
+    pending = rpc.start("subscriptions/listen", {"notifications": wanted}, math.inf, notify)
     reply = pending.reply
     reply.add_done_callback(lambda _: events.end(None if reply.cancelled() else reply.exception()))
     try:
@@ -77,13 +77,13 @@ async def listen(session: Session, wanted: Json, patience: float) -> AsyncIterat
             raise refusal or ClientError("The server did not acknowledge the subscription.")
         yield events
     finally:
-        session.finish(pending)
+        rpc.finish(pending)
         reply.cancel()
 
 
 @contextlib.asynccontextmanager
 async def subscribe(
-    session: Session, send: Send, wanted: Json, capabilities: Json, listeners: Counter[str]
+    rpc: JsonRpc, send: Send, wanted: Json, capabilities: Json, listeners: Counter[str]
 ) -> AsyncIterator[Events]:
     """`listeners` counts by URI, since the server keeps one subscription for all of them."""
 
@@ -105,13 +105,13 @@ async def subscribe(
     events = Events()
     events.granted = dict.fromkeys(lists, True) | ({"resourceSubscriptions": uris} if uris else {})
     listeners.update(uris)
-    session.watchers[notify] = events.end
+    rpc.watchers[notify] = events.end
     try:
         for uri in uris:
             await send("resources/subscribe", {"uri": uri}, None)
         yield events
     finally:
-        del session.watchers[notify]
+        del rpc.watchers[notify]
         events.end()
         listeners.subtract(uris)
         with contextlib.suppress(ClientError, MCPError):

@@ -6,8 +6,8 @@ import contextlib
 from msgspec import Struct
 
 from tercet.client.errors import ClientError, Disconnected, HTTPError
+from tercet.client.jsonrpc import Json, JsonRpc, shaped
 from tercet.client.process import ProcessLink
-from tercet.client.session import Json, Session, shaped
 from tercet.protocol import errors, revisions
 from tercet.protocol.errors import MCPError, quoted
 from tercet.protocol.revisions import LEGACY, MODERN
@@ -16,7 +16,7 @@ CLIENT_INFO = {"name": "tercet", "version": "0.1.0"}
 ERAS = ("auto", "modern", "legacy", MODERN, *LEGACY)
 
 _PROBE_SECONDS = 3.0
-# These say nothing about the era, so a handshake would only be turned away as well.
+# These errors have nothing to do with the era, so a handshake would get them too.
 _FINAL = (*errors.REFUSAL_CODES, errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY)
 
 
@@ -31,11 +31,11 @@ class Greeting(Struct, rename="camel"):
 
 class Opening:
     def __init__(
-        self, session: Session, era: str, capabilities: Json, tasks: bool, patience: float
+        self, rpc: JsonRpc, era: str, capabilities: Json, tasks: bool, patience: float
     ) -> None:
         if era not in ERAS:
             raise ValueError(f"era must be one of {', '.join(ERAS)}, not {era!r}.")
-        self._session = session
+        self._rpc = rpc
         self._era = era
         self._capabilities = capabilities
         self._patience = patience
@@ -63,7 +63,7 @@ class Opening:
                 problem += f" It supports only {quoted(', '.join(sorted(supported)))}."
             advice = "" if self._era == "auto" else f" It may not speak {self._era}: try era auto."
             raise ClientError(problem + advice) from error
-        self._session.meta = self._meta if greeting.protocol_version == MODERN else {}
+        self._rpc.meta = self._meta if greeting.protocol_version == MODERN else {}
         return greeting
 
     async def _shake_hands(self) -> Greeting:
@@ -73,17 +73,17 @@ class Opening:
             "capabilities": self._capabilities,
             "clientInfo": CLIENT_INFO,
         }
-        result = await self._session.request("initialize", params, self._patience)
+        result = await self._rpc.request("initialize", params, self._patience)
         greeting = shaped(result, Greeting, "initialize result")
         usable = [version] if self._era in LEGACY else LEGACY
         if greeting.protocol_version not in usable:
             offered = quoted(greeting.protocol_version)
             raise ClientError(f"The server speaks {offered}, not {' or '.join(usable)}.")
-        self._session.notify("notifications/initialized", {})
+        self._rpc.notify("notifications/initialized", {})
         return greeting
 
     async def _detect(self) -> Greeting:
-        if not isinstance(link := self._session.link, ProcessLink):
+        if not isinstance(link := self._rpc.link, ProcessLink):
             return await self._probe() or await self._shake_hands()
         probe = asyncio.ensure_future(self._probe())
         try:
@@ -97,19 +97,19 @@ class Opening:
             if not greeting:
                 return await self._after(probe, link)
             if probe.done() and not probe.exception() and probe.result():
-                return await self._probe() or greeting  # unless the handshake has fixed its era
+                return await self._probe() or greeting  # prefer the newer era, if still on offer
             return greeting
         finally:
             if not probe.cancel():
-                probe.exception()  # seen, or asyncio would log it
+                probe.exception()  # asyncio logs an exception that nobody has read
 
     async def _after(self, probe: asyncio.Future[Greeting | None], link: ProcessLink) -> Greeting:
         try:
             return await probe or await self._shake_hands()
         except Disconnected:  # some servers exit if the first message is not the handshake
-            await self._session.close()
-            link.expect_repeats()  # or one that crashes whatever it is sent would say so twice
-            await self._session.open()
+            await self._rpc.close()
+            link.expect_repeats()  # a server that always crashes should show its error once
+            await self._rpc.open()
             return await self._shake_hands()
 
     async def _probe(self) -> Greeting | None:
@@ -128,12 +128,12 @@ class Opening:
     async def _discover(self) -> Greeting:
         params = {"_meta": self._meta}
         try:
-            result = await self._session.request("server/discover", params, self._patience)
+            result = await self._rpc.request("server/discover", params, self._patience)
         except MCPError as error:
             # In a rolling upgrade, one worker may refuse what it says that the server supports.
             if error.code != errors.UNSUPPORTED_VERSION or MODERN not in _supported(error):
                 raise
-            result = await self._session.request("server/discover", params, self._patience)
+            result = await self._rpc.request("server/discover", params, self._patience)
         versions = shaped(result.get("supportedVersions", LEGACY), list[str], "list of versions")
         if MODERN not in versions:
             problem = "Unsupported protocol version"

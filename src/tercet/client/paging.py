@@ -1,21 +1,18 @@
 """Following a list's cursors to its end, within bounds."""
 
 import time
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from tercet.client.errors import ClientError
+from tercet.client.jsonrpc import Responder, shaped
 from tercet.client.links import MAX_MESSAGE
-from tercet.client.session import Json, shaped
 from tercet.protocol.errors import METHOD_NOT_FOUND, MCPError
 
 MAX_PAGES = 10_000
 MAX_ITEMS = 200_000
 
 
-async def all_pages(
-    send: Callable[[str, Json], Awaitable[Json]], method: str, key: str, patience: float
-) -> list[Any]:
+async def all_pages(send: Responder, method: str, key: str, patience: float) -> list[Any]:
     """The items under `key` on every page, or none if the server lacks the method."""
     items: list[Any] = []
     cursors: set[str] = set()

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tercet.client.errors import ClientError, Disconnected
-from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Link, Lose, Receive
+from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lose, Receive, ServerLink
 from tercet.client.text import plain
 from tercet.protocol.errors import quoted
 from tercet.protocol.lines import Lines, Overlong
@@ -35,7 +35,7 @@ def _advice(program: str) -> str:
     return " A URL starts with http:// or https://." if re.match(r"[\w.-]+:\d", program) else ""
 
 
-class ProcessLink(Link, asyncio.SubprocessProtocol):
+class ProcessLink(ServerLink, asyncio.SubprocessProtocol):
     """Starts `command`, and on closing leaves neither it nor its children running.
 
     `env` is the child's whole environment. `on_stderr` gets each line that it logs.
@@ -97,7 +97,7 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
                 await self._leaves()
 
     def expect_repeats(self) -> None:
-        """Before another try: its log is passed on only from where it departs from this run's."""
+        """Call before a restart, to hide the log lines that only repeat this run's."""
         self._already_shown = self._logged[::-1]
 
     def signal(self, number: int) -> None:
@@ -125,7 +125,7 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
                     self._fail(ClientError(TOO_LARGE))
                 elif line and not line.isspace():
                     self._receive(line)
-            if self._output.size > MAX_MESSAGE:  # it may never end
+            if self._output.size > MAX_MESSAGE:  # do not wait for the end of such a line
                 self._fail(ClientError(TOO_LARGE))
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
@@ -189,5 +189,5 @@ class ProcessLink(Link, asyncio.SubprocessProtocol):
         self.signal(_KILL)
         if self._input.get_write_buffer_size():
             self._input.abort()
-        if self._process.get_returncode() is not None:  # or it would race asyncio to reap it
+        if self._process.get_returncode() is not None:  # closing sooner races asyncio to reap it
             self._process.close()

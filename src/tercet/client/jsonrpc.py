@@ -1,4 +1,4 @@
-"""JSON-RPC over a link: each reply, notification and question finds who is waiting for it."""
+"""JSON-RPC over a link: matches replies, notifications and questions to the requests that wait."""
 
 import asyncio
 import inspect
@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from tercet.client.errors import ClientError
-from tercet.client.links import Link
+from tercet.client.links import ServerLink
 from tercet.protocol import wire
 from tercet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, MCPError, quoted
 from tercet.protocol.revisions import SUBSCRIPTION_KEY
@@ -22,7 +22,7 @@ T = TypeVar("T")
 Json = dict[str, Any]
 OnWire = Callable[[Literal["sent", "received", "noise"], bytes], object]
 Notify = Callable[[str, Json], object]
-Answer = Callable[[str, Json], Awaitable[Json]]
+Responder = Callable[[str, Json], Awaitable[Json]]
 
 CALLS = frozenset({"tools/call", "resources/read", "prompts/get"})
 """The requests that run a handler, and so may take long and ask questions."""
@@ -55,9 +55,7 @@ class _Incoming(Struct, gc=False):
 _decode = msgspec.json.Decoder(_Incoming).decode
 
 
-class Pending(Struct):
-    """A request that has been sent."""
-
+class SentRequest(Struct):
     id: int
     method: str
     reply: asyncio.Future[Json]
@@ -90,8 +88,8 @@ def _refuse_nan(params: Mapping[str, Any]) -> None:
     json.dumps(msgspec.to_builtins(params, enc_hook=repr), allow_nan=False)
 
 
-class Session:
-    def __init__(self, link: Link, answer: Answer, on_wire: OnWire | None) -> None:
+class JsonRpc:
+    def __init__(self, link: ServerLink, answer: Responder, on_wire: OnWire | None) -> None:
         self.link = link
         self.meta: Json = {}
         """What every request says about this client. Empty after a handshake."""
@@ -100,7 +98,7 @@ class Session:
         self._answer = answer
         self._on_wire = on_wire
         self._ids = itertools.count(1)
-        self._pending: dict[object, Pending] = {}
+        self._pending: dict[object, SentRequest] = {}
         self._questions: dict[RequestId, asyncio.Future[None]] = {}
         self._callbacks: set[asyncio.Future[Any]] = set()
         self._failure: ClientError | None = ClientError(
@@ -138,7 +136,7 @@ class Session:
 
     def start(
         self, method: str, params: Mapping[str, Any], patience: float, notify: Notify | None
-    ) -> Pending:
+    ) -> SentRequest:
         if self._failure:
             raise self._failure.with_traceback(None)
         id = next(self._ids)
@@ -149,14 +147,14 @@ class Session:
         if b"null" in message:
             _refuse_nan(params)
         deadline = self._loop.time() + patience
-        pending = Pending(id, method, self._loop.create_future(), patience, deadline, notify)
+        pending = SentRequest(id, method, self._loop.create_future(), patience, deadline, notify)
         self._pending[id] = pending
         self._send(message)
         if patience < math.inf and not pending.reply.done():
             pending.timer = self._loop.call_at(deadline, self._expire, pending)
         return pending
 
-    def finish(self, pending: Pending) -> None:
+    def finish(self, pending: SentRequest) -> None:
         """Stop waiting for a request, and cancel it if it has not been answered."""
         if pending.timer:
             pending.timer.cancel()
@@ -166,7 +164,7 @@ class Session:
     def notify(self, method: str, params: Json) -> None:
         self._send(wire.notification(method, params))
 
-    def _cancel(self, pending: Pending) -> None:
+    def _cancel(self, pending: SentRequest) -> None:
         if pending.method not in ("initialize", "server/discover"):
             self.notify("notifications/cancelled", {"requestId": pending.id})
 
@@ -286,7 +284,7 @@ class Session:
             for pending in calls if method != "ping" else ():
                 pending.deadline = self._loop.time() + pending.patience
 
-    def _expire(self, pending: Pending) -> None:
+    def _expire(self, pending: SentRequest) -> None:
         now = self._loop.time()
         if self._questions and pending.method in CALLS:  # the server is waiting for the user
             pending.deadline = now + pending.patience
