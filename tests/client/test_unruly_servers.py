@@ -137,6 +137,11 @@ async def test_a_bad_reply_fails_its_call_and_the_next_one_works(tool, words):
         assert (await client.call_tool("any")).text == "fine"
 
 
+async def test_a_call_may_ask_the_user_any_number_of_questions():
+    async with server(on_question=lambda method, params: {"action": "accept"}) as client:
+        assert (await client.call_tool("interview")).text == "500 answers"
+
+
 async def test_an_error_with_no_id_goes_to_the_only_call():
     async with server() as client:
         with pytest.raises(MCPError, match="Too large"):

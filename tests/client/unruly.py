@@ -94,6 +94,12 @@ def call(id, name, params):
         case "ask-for-ever":
             asked = {"q": {"method": "roots/list"}}
             send(id=id, result={"resultType": "input_required", "inputRequests": asked})
+        case "interview":
+            answered = int(params.get("requestState", 0)) + len(params.get("inputResponses", {}))
+            asked = {"q": {"method": "elicitation/create", "params": {"message": "More?"}}}
+            waiting = {"resultType": "input_required", "inputRequests": asked}
+            waiting["requestState"] = str(answered)
+            send(id=id, result=text(f"{answered} answers") if answered == 500 else waiting)
         case "stuck-task":
             send(id=id, result={"resultType": "task", **TASK})
         case "hostile":

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -18,7 +19,7 @@ OnQuestion = Callable[[str, Json], Json | Awaitable[Json]]
 OnTask = Callable[[Json], object]
 Send = Callable[[str, Json, Notify | None], Awaitable[Json]]
 
-MAX_ROUNDS = 32
+MAX_IDLE_ROUNDS = 32  # in a row, with nothing for the user or their model to answer
 _QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
 _MAX_MISSED_POLLS = 3
 _UNDATED_TASK_SECONDS = 3600.0
@@ -59,8 +60,8 @@ class Calls:
         on_progress: Notify | None = None,
         on_task: OnTask | None = None,
     ) -> Json:
-        retry = params
-        for _ in range(MAX_ROUNDS):
+        retry, idle = params, 0
+        while idle < MAX_IDLE_ROUNDS:
             result = await self._send(method, retry, on_progress)
             kind = result.get("resultType", "complete")
             if kind == "complete":
@@ -71,12 +72,14 @@ class Calls:
                 raise ClientError(f"The result of {method} has the wrong type {quoted(str(kind))}.")
             asked = shaped(result, _Round, "request for input")
             answers = await self._answer_all(asked.input_requests)
+            is_idle = all(each.method == "roots/list" for each in asked.input_requests.values())
+            idle = idle + 1 if is_idle else 0
             if not answers:
                 await asyncio.sleep(0.1)  # the server only wants to be called again
             retry = params | present(
                 inputResponses=answers or None, requestState=asked.request_state
             )
-        raise ClientError(f"The server still wanted input for {method} after {MAX_ROUNDS} rounds.")
+        raise ClientError(f"{method} had no result and no question after {idle} rounds in a row.")
 
     async def answer(self, method: str, params: Json) -> Json:
         if not self._on_question or method not in _QUESTIONS:
@@ -113,7 +116,7 @@ class Calls:
 
     async def _poll(self, state: Json, name: Json, on_task: OnTask | None) -> _Task:
         answered: set[str] = set()
-        previous, changed_at, missed = None, 0.0, 0
+        previous, changed_at, missed, soon = None, 0.0, 0, math.inf
         while True:
             task = shaped(state, _Task, "task")
             if task != previous:
@@ -127,11 +130,11 @@ class Calls:
                 answers = await self._answer_all(new)
                 await self._send("tasks/update", name | {"inputResponses": answers}, None)
                 answered |= new.keys()
-                changed_at = time.monotonic()
+                changed_at, soon = time.monotonic(), 0.005  # the next question often follows
             patience = self._timeout or (task.ttl_ms or 0) / 1000 or _UNDATED_TASK_SECONDS
             if time.monotonic() - changed_at > patience:
                 raise ClientError(f"The task did not change for {patience:g} s, and was cancelled.")
-            interval = (task.poll_interval_ms or 1000) / 1000
+            interval = min((task.poll_interval_ms or 1000) / 1000, soon := soon * 2)
             await asyncio.sleep(min(max(interval, 0.01), patience, 60))
             try:
                 state, missed = await self._send("tasks/get", name, None), 0
