@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -111,7 +110,10 @@ class Catalogue:
 
 async def fetch(client: Client) -> Catalogue:
     """All pages of every list that a connected server advertises."""
-    tools = partial(client.list_tools, as_sent=True)
+
+    async def tools() -> list[Json]:
+        return await client.list_tools(as_sent=True)
+
     listers = tools, client.list_resources, client.list_resource_templates, client.list_prompts
     lists = {
         kind.plural: await lister()
