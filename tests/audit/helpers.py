@@ -24,7 +24,7 @@ def offering(*tools, **others):
 
 def tercet(name, *arguments):
     """Run a command in this process, which spares each test an interpreter's start."""
-    command = import_module(f"tercet.cli.{name}").command
+    command = import_module(f"tercet.cli.commands.{name}").command
     return CliRunner().invoke(command, list(map(str, arguments)), catch_exceptions=False)
 
 

@@ -49,7 +49,7 @@ SAVED = {
 @pytest.fixture(autouse=True)
 def no_launch(monkeypatch):
     """These tests are about files. Starting the server hundreds of times would show no more."""
-    monkeypatch.setattr("tercet.cli.install._try_out", lambda *given, required: None)
+    monkeypatch.setattr("tercet.cli.commands.install._try_out", lambda *given, required: None)
 
 
 def install(host, scope=None, *more, status=0):

@@ -7,14 +7,14 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from tercet.transports import descriptors
+
 if TYPE_CHECKING:
     from tercet.app import MCPServer
     from tercet.transports.http import HttpApp
 
 
 def over_stdio(target: str) -> None:
-    from tercet.transports import descriptors
-
     descriptors.claim()  # before the author's code can print
     server_at(target).run()
 
@@ -45,7 +45,7 @@ def _app(target: str, dev: bool, no_auth: bool) -> HttpApp:
 
 
 def server_at(target: str) -> MCPServer:
-    gc.disable()  # nearly all that starting makes is kept, so collecting only slows it down
+    gc.disable()  # imports make almost no garbage, so collecting would only slow the start
     from tercet.cli.loading import LoadError, load
 
     try:
@@ -62,10 +62,8 @@ def server_at(target: str) -> MCPServer:
 def _print_authors_frames(error: BaseException) -> None:
     import traceback
 
-    import tercet
-
     report = traceback.TracebackException.from_exception(error)
-    ours = (os.path.dirname(tercet.__file__) + os.sep, "<frozen importlib")
+    ours = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<frozen importlib")
     frames = [frame for frame in report.stack if not frame.filename.startswith(ours)]
     report.stack = traceback.StackSummary.from_list(frames)
     sys.stderr.writelines(report.format())

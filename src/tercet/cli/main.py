@@ -2,13 +2,13 @@
 
 import sys
 
+from tercet.cli.launch import over_stdio
+
 
 def main() -> None:
     match sys.argv[1:]:
         # Hosts run this form each time they open, so it does not wait for the option parser.
         case ["run", target] if not target.startswith("-"):
-            from tercet.cli.launch import over_stdio
-
             over_stdio(target)
         case _:
             from tercet.cli.commands import tercet

@@ -9,6 +9,7 @@ import click
 
 from tercet.audit import lock
 from tercet.audit.catalogue import KINDS, AuditError, Catalogue, fetch
+from tercet.audit.findings import CAVEAT, Finding
 from tercet.cli.targets import CannotRun, Target
 from tercet.cli.terminal import counted, echo, one_line
 from tercet.client.client import EVERY_QUESTION
@@ -56,6 +57,30 @@ def show_pinned(catalogue: Catalogue, path: Path) -> None:
 
 def show_drift(drift: Sequence[lock.Drift]) -> None:
     echo("".join(f"{label(*each[:3])}: {one_line(each.message)}\n" for each in drift))
+
+
+def show_findings(findings: Sequence[Finding], ignored: int = 0) -> None:
+    lines = []
+    for finding in findings:
+        colour = "red" if finding.severity == "error" else "yellow"
+        rule = click.style(f"{finding.severity}[{finding.rule}]", fg=colour, bold=True)
+        lines += [
+            f"{_place(finding)}{rule} {label(finding.kind, finding.name, finding.path)}",
+            f"  {one_line(finding.reason)}",
+            f"  {click.style('Fix:', fg='cyan')} {one_line(finding.fix)}\n",
+        ]
+    errors = sum(finding.severity == "error" for finding in findings)
+    counts = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
+    echo("\n".join([*lines, counts + (f", {ignored:,} ignored." if ignored else "."), CAVEAT]))
+
+
+def _place(finding: Finding) -> str:
+    if not finding.file:
+        return ""
+    path = Path(finding.file)
+    with suppress(ValueError):
+        path = path.relative_to(Path.cwd())
+    return f"{one_line(path)}:{finding.line}: "
 
 
 def tally(catalogue: Catalogue) -> str:

@@ -9,7 +9,7 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -74,6 +74,10 @@ class Target:
     def path(self) -> Path:
         """The file, for a lock."""
         return Path(self.text)
+
+    def run_by(self, child: str, notes: Path) -> Self:
+        """This source, served by a module of ours that writes what it finds to `notes`."""
+        return replace(self, command=[sys.executable, "-P", "-m", child, self.text, str(notes)])
 
     def client(self, **options: Any) -> Client:
         """A client for the server, not yet connected. `options` are `Client`'s."""

@@ -3,12 +3,10 @@
 import sys
 from pathlib import Path
 
+from tercet.cli.launch import server_at
 from tercet.transports import descriptors
+from tercet.workbench.child import serve
 
 if __name__ == "__main__":
     descriptors.claim()  # before the author's code can print
-    from tercet.cli.launch import server_at
-    from tercet.workbench.child import serve
-
-    _, target, notes = sys.argv
-    serve(server_at(target), Path(notes))
+    serve(server_at(sys.argv[1]), Path(sys.argv[2]))

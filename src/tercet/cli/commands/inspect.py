@@ -17,7 +17,7 @@ from tercet.audit.catalogue import (
     text_at,
 )
 from tercet.audit.changes import shown
-from tercet.cli.pairs import types_of
+from tercet.cli.arguments import types_of
 from tercet.cli.reviewing import explained, tally
 from tercet.cli.targets import CannotRun, Target, json_option, target_command
 from tercet.cli.terminal import echo, one_line, plain, print_json

@@ -22,7 +22,14 @@ from tercet.cli.hosting import (
     scope_option,
     server_of,
 )
-from tercet.cli.reviewing import catalogue_of, declare_option, declaring, explained, show_pinned
+from tercet.cli.reviewing import (
+    catalogue_of,
+    declare_option,
+    declaring,
+    explained,
+    show_findings,
+    show_pinned,
+)
 from tercet.cli.targets import CannotRun, Target, json_option, run, target_command
 from tercet.cli.terminal import counted, echo, one_line, print_json, show_log
 from tercet.client.client import Client
@@ -191,13 +198,12 @@ async def _visit(target: Target, declared: Sequence[str], required: bool) -> Cat
 
 
 def _consents(catalogue: Catalogue, pinned: Path, *, yes: bool, as_json: bool) -> bool:
-    from tercet.audit.check import check
-    from tercet.cli import check as findings
+    from tercet.audit.check import check  # 30 ms, which only --guard needs
 
     # A report that is read by a program keeps stdout to itself.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         show_pinned(catalogue, pinned)
-        findings.show(check(catalogue))
+        show_findings(check(catalogue))
     try:
         return yes or click.confirm("Lock these definitions, and install the server?", err=True)
     except click.Abort:

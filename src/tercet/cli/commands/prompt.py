@@ -3,7 +3,7 @@
 import click
 
 from tercet.audit.catalogue import object_of
-from tercet.cli import pairs
+from tercet.cli.arguments import for_schema, read_arguments
 from tercet.cli.blocks import block_text
 from tercet.cli.progress import Activity
 from tercet.cli.targets import Target, json_option, target_command
@@ -19,8 +19,7 @@ async def command(target: Target, name: str, words: list[str], as_json: bool) ->
     """Expand a prompt, and show its messages."""
     # The protocol carries a prompt's arguments as text, whatever they mean.
     arguments = {
-        key: as_text(value)
-        for key, value in pairs.for_schema(pairs.read_arguments(words), {}).items()
+        key: as_text(value) for key, value in for_schema(read_arguments(words), {}).items()
     }
     activity = Activity(name)
     async with activity.client(target) as client:

@@ -1,8 +1,5 @@
 """`tercet check`: lint a server's catalogue."""
 
-import contextlib
-import dataclasses
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -14,12 +11,19 @@ import msgspec
 from tercet.audit import cost, settings
 from tercet.audit.catalogue import Catalogue, fetch
 from tercet.audit.check import Seen, check
-from tercet.audit.findings import CAVEAT, Finding
+from tercet.audit.findings import CAVEAT
 from tercet.audit.settings import Settings
 from tercet.audit.source import Source
-from tercet.cli.reviewing import catalogue_of, declare_option, declaring, explained, label
+from tercet.cli.reviewing import (
+    catalogue_of,
+    declare_option,
+    declaring,
+    explained,
+    label,
+    show_findings,
+)
 from tercet.cli.targets import CannotRun, Target, json_option, target_command
-from tercet.cli.terminal import counted, echo, one_line, print_json
+from tercet.cli.terminal import counted, echo, print_json
 
 _COSTLIEST = 10
 
@@ -56,8 +60,7 @@ async def command(
         elif target.kind == "source":
             with tempfile.TemporaryDirectory() as folder:
                 notes = Path(folder, "source.json")
-                serve = [sys.executable, "-P", "-m", "tercet.cli.examined", target.text, str(notes)]
-                target = dataclasses.replace(target, command=serve)
+                target = target.run_by("tercet.cli.check_child", notes)
                 catalogue = await _observe(target, declared, seen, expand)
                 source = msgspec.json.decode(notes.read_bytes(), type=Source)
         else:
@@ -73,7 +76,7 @@ async def command(
         print_json({"findings": findings, "ignored": ignored, "cost": spent, "note": CAVEAT})
     else:
         _show_costs(costs, total)
-        show(findings, ignored)
+        show_findings(findings, ignored)
     return int(any(strict or finding.severity == "error" for finding in findings))
 
 
@@ -99,30 +102,6 @@ async def _observe(target: Target, declared: Sequence[str], seen: Seen, expand: 
         if expand:
             await seen.expand(client, catalogue)
     return catalogue
-
-
-def show(findings: Sequence[Finding], ignored: int = 0) -> None:
-    lines = []
-    for finding in findings:
-        colour = "red" if finding.severity == "error" else "yellow"
-        rule = click.style(f"{finding.severity}[{finding.rule}]", fg=colour, bold=True)
-        lines += [
-            f"{_place(finding)}{rule} {label(finding.kind, finding.name, finding.path)}",
-            f"  {one_line(finding.reason)}",
-            f"  {click.style('Fix:', fg='cyan')} {one_line(finding.fix)}\n",
-        ]
-    errors = sum(finding.severity == "error" for finding in findings)
-    counts = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
-    echo("\n".join([*lines, counts + (f", {ignored:,} ignored." if ignored else "."), CAVEAT]))
-
-
-def _place(finding: Finding) -> str:
-    if not finding.file:
-        return ""
-    path = Path(finding.file)
-    with contextlib.suppress(ValueError):
-        path = path.relative_to(Path.cwd())
-    return f"{one_line(path)}:{finding.line}: "
 
 
 def _show_costs(costs: list[cost.Cost], total: int) -> None:

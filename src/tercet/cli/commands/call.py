@@ -3,7 +3,7 @@
 import click
 import msgspec
 
-from tercet.cli import pairs
+from tercet.cli.arguments import HELP, Typed, for_schema, read_arguments
 from tercet.cli.blocks import block_text, indented
 from tercet.cli.progress import Activity
 from tercet.cli.targets import FORMS, Target, json_option, target_command
@@ -11,18 +11,18 @@ from tercet.cli.terminal import echo, plain, print_json
 from tercet.client.client import ToolResult
 
 
-@target_command("call", epilog=f"{pairs.HELP}\n\nTARGET is {FORMS}")
+@target_command("call", epilog=f"{HELP}\n\nTARGET is {FORMS}")
 @click.argument("tool")
 @click.argument("words", nargs=-1, metavar="[ARGUMENTS]...")
 @json_option
 async def command(target: Target, tool: str, words: list[str], as_json: bool) -> int:
     """Call a tool. The exit status is 1 if the tool reports an error."""
-    arguments = pairs.read_arguments(words)
+    arguments = read_arguments(words)
     activity = Activity(tool)
     async with activity.client(target) as client:
-        if any(isinstance(value, pairs.Typed) for value in arguments.values()):
+        if any(isinstance(value, Typed) for value in arguments.values()):
             listed = [each for each in await client.list_tools() if each.get("name") == tool]
-            arguments = pairs.for_schema(arguments, listed[0].get("inputSchema") if listed else {})
+            arguments = for_schema(arguments, listed[0].get("inputSchema") if listed else {})
         with activity:
             result = await client.call_tool(
                 tool, arguments, on_progress=activity.on_progress, on_task=activity.on_task

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import os
 import socket
-import sys
 import tempfile
 import threading
 import webbrowser
@@ -59,8 +58,8 @@ def _subject(target: Target, scratch: Path) -> Subject:
     )
     if target.kind != "source":
         return subject
-    child = [sys.executable, "-P", "-m", "tercet.cli.benched", target.text, str(subject.notes)]
-    return dataclasses.replace(subject, client=dataclasses.replace(target, command=child).client)
+    child = target.run_by("tercet.cli.dev_child", subject.notes)
+    return dataclasses.replace(subject, client=child.client)
 
 
 async def _serve(subject: Subject, listener: socket.socket, no_browser: bool) -> None:
