@@ -283,9 +283,6 @@ class MCPServer:
     def local_only(self) -> bool:
         return any(member.settings.local_only for member in self._registry.family())
 
-    def functions(self) -> dict[tuple[str, str], Callable[..., Any]]:
-        return {(item.kind, item.key): item.fn for item in self._registry}
-
     def locations(self) -> dict[tuple[str, str], tuple[str, int]]:
         return {(item.kind, item.key): item.location for item in self._registry if item.location}
 

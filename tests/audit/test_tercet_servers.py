@@ -6,7 +6,6 @@ import pytest
 
 from tercet.audit import lock
 from tercet.audit.catalogue import fetch
-from tercet.audit.rules.replay import repeated_work
 from tercet.client.client import Client
 from tercet.protocol.errors import MCPError
 from tests.audit.helpers import tercet
@@ -25,19 +24,13 @@ def test_an_example_passes_a_strict_check_and_matches_its_lock(example, tmp_path
 
 
 FAULTY = '''\
-from tercet import Context, MCPServer
+from tercet import MCPServer
 
 mcp = MCPServer("faulty")
 print("Loading...", flush=True)
 
 @mcp.tool
 def undocumented() -> None: ...
-
-@mcp.tool
-async def order(ctx: Context) -> None:
-    """Buy what is in the basket."""
-    await charge_card()
-    await ctx.confirm("Ship it?")
 
 @mcp.tool(confirm="Send it?")
 def send_invoice() -> None:
@@ -49,11 +42,15 @@ def test_findings_in_a_tercet_server_have_a_file_and_a_line(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     (tmp_path / "faulty.py").write_text(FAULTY)
     findings = json.loads(tercet("check", "faulty.py", "--json").stdout)["findings"]
-    assert [(each["rule"], each["line"]) for each in findings] == [
-        ("missing-description", 6),
-        ("work-before-question", 12),
-    ]
-    assert "faulty.py:12: warning[work-before-question]" in tercet("check", "faulty.py").stdout
+    assert [(each["rule"], each["line"]) for each in findings] == [("missing-description", 6)]
+    assert "faulty.py:6: warning[missing-description]" in tercet("check", "faulty.py").stdout
+
+
+def test_settings_that_ignore_a_retired_rule_still_work(tmp_path):
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    ignored = '[tool.tercet.check]\nignore = ["work-before-question", "missing-description"]'
+    (tmp_path / "pyproject.toml").write_text(ignored)
+    assert tercet("check", tmp_path / "faulty.py", "--strict").exit_code == 0
 
 
 def test_a_server_that_cannot_be_imported_is_status_2(tmp_path):
@@ -61,34 +58,6 @@ def test_a_server_that_cannot_be_imported_is_status_2(tmp_path):
     result = tercet("check", tmp_path / "broken.py")
     assert result.exit_code == 2
     assert "nothing_of_this_name" in result.stderr
-
-
-async def careless(db, ctx, orders, seen):
-    receipt = await db.create_receipt()
-    seen["receipt"] = receipt
-    for order in orders:
-        if await ctx.confirm("Ship it?"):
-            db.ship(order)
-
-
-async def careful(db, ctx, logger, draft):
-    lines = []
-    lines.append(await db.execute("SELECT 1"))
-    logger.info("asking")
-    "a".replace("a", "b")
-    await ctx.report_progress(1)
-    await ctx.once("receipt", lambda: db.create_receipt())
-    if draft:
-        db.save(draft)
-        return
-    if await ctx.confirm("Ship it?"):
-        db.send(lines)
-
-
-def test_only_work_that_can_precede_a_question_is_reported():
-    steps = [step for _, step in repeated_work(careless)]
-    assert steps == ["db.create_receipt()", "seen['receipt'] = receipt", "db.ship(order)"]
-    assert repeated_work(careful) == []
 
 
 SHIFTING = '''\

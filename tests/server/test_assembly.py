@@ -194,7 +194,7 @@ def test_a_mount_that_would_lose_something_is_refused_whole():
     other.tool("fine")(lambda: 1), other.tool("same")(lambda: 2)
     with pytest.raises(DefinitionError, match="prefix="):
         main.mount(other)
-    assert list(main.functions()) == [("tool", "same")]
+    assert list(main.locations()) == [("tool", "same")]
     with pytest.raises(DefinitionError, match="inside itself"):
         main.mount(main)
     with pytest.raises(DefinitionError, match="its own auth="):

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from tercet.audit import cost
 from tercet.audit.catalogue import AuditError, Catalogue, Item, list_of, object_of, text_at
-from tercet.audit.findings import Finding
+from tercet.audit.findings import Finding, Locations
 from tercet.audit.rules import design, portability, safety
 from tercet.audit.settings import Settings
-from tercet.audit.source import Source
 from tercet.client.links import MAX_MESSAGE
 from tercet.protocol.errors import MCPError, quoted
 from tercet.protocol.portability import PROBE_SECONDS
@@ -66,10 +65,10 @@ def check(
     catalogue: Catalogue,
     *,
     settings: Settings | None = None,
-    source: Source | None = None,
+    locations: Locations | None = None,
     seen: Seen | None = None,
 ) -> list[Finding]:
-    """Errors first. Given a Tercet server's `source`, findings have a file and a line."""
+    """Errors first. Given a Tercet server's `locations`, findings have a file and a line."""
     settings, seen = settings or Settings(), seen or Seen()
     found = [
         *portability.check(catalogue),
@@ -78,8 +77,8 @@ def check(
         *design.check(catalogue),
         *_cost(catalogue, settings.budget),
     ]
-    if source is not None:
-        found = [*_located(found, source), *_replays(source)]
+    if locations:
+        found = list(_located(found, locations))
     kept = (finding for finding in dict.fromkeys(found) if not settings.ignores(finding))
     return sorted(kept, key=lambda finding: finding.severity)
 
@@ -123,18 +122,8 @@ def _cost(catalogue: Catalogue, budget: int | None) -> Iterator[Finding]:
         yield Finding.of("over-budget", catalogue.itself, reason, fix)
 
 
-def _located(findings: list[Finding], source: Source) -> Iterator[Finding]:
-    places = {(each.kind, each.name): (each.file, each.line) for each in source.handlers}
+def _located(findings: list[Finding], locations: Locations) -> Iterator[Finding]:
+    places = dict(locations)
     for finding in findings:
         file, line = places.get((finding.kind, finding.name), (None, None))
         yield replace(finding, file=file, line=line)
-
-
-def _replays(source: Source) -> Iterator[Finding]:
-    for handler in source.handlers:
-        item = Item(handler.kind, handler.name, {})
-        for line, step in handler.repeated_work:
-            reason = f"{quoted(step)} comes before a question, so it runs again after the answer."
-            fix = "Move it below the question, or wrap it in ctx.once."
-            finding = Finding.of("work-before-question", item, reason, fix)
-            yield replace(finding, file=handler.file, line=line)

@@ -35,7 +35,6 @@ RULES: dict[str, Severity] = {
     "resource-like-action": "warning",
     "unsafe-retry": "warning",
     "contradicting-hint": "warning",
-    "work-before-question": "warning",
     # Safety
     "invisible-character": "error",
     "hidden-instruction": "warning",
@@ -46,6 +45,12 @@ RULES: dict[str, Severity] = {
     # Cost
     "over-budget": "error",
 }
+
+# Rules that are no longer checked. A project's settings may still ignore them.
+RETIRED = frozenset({"work-before-question"})
+
+Locations = list[tuple[tuple[str, str], tuple[str, int]]]
+"""The file and line of each item of a Tercet server, by kind and name. Pairs, to pass as JSON."""
 
 CAVEAT = "The safety rules are heuristics: a clean result proves nothing."
 

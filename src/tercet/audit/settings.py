@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from tercet.audit.catalogue import AuditError, object_of
-from tercet.audit.findings import RULES, Finding
+from tercet.audit.findings import RETIRED, RULES, Finding
 from tercet.protocol.errors import nearest, quoted
 
 
@@ -19,7 +19,7 @@ class Settings(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_field
 
     def __post_init__(self) -> None:
         for rule in sum(self.per_item_ignores.values(), self.ignore):
-            if rule not in RULES:
+            if rule not in RULES and rule not in RETIRED:
                 near = nearest(rule, RULES)
                 hint = f'the nearest is "{near}"' if near else f"there are {', '.join(RULES)}"
                 raise ValueError(f"There is no rule {quoted(rule)}; {hint}")

@@ -9,4 +9,5 @@ from tercet.workbench.child import serve
 
 if __name__ == "__main__":
     descriptors.claim()  # before the author's code can print
-    serve(server_at(sys.argv[1]), Path(sys.argv[2]))
+    _, target, notes = sys.argv
+    serve(server_at(target), Path(notes))

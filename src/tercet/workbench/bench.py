@@ -156,12 +156,12 @@ class Bench:
 
     async def _show(self, catalogue: Catalogue, seen: Seen, cause: str) -> None:
         places = [file.parent for file in self.subject.files if self.subject.kind != "command"]
-        source, before = self.notes.source, self.catalogue
+        locations, before = self.notes.locations, self.catalogue
 
         def audit() -> dict[str, Any]:
             chosen = settings.find(*places, Path.cwd())
-            findings = check(catalogue, settings=chosen, seen=seen, source=source)
-            return review(catalogue, findings, source)
+            findings = check(catalogue, settings=chosen, seen=seen, locations=locations)
+            return review(catalogue, findings, locations)
 
         listing = await asyncio.to_thread(audit)
         changes = await asyncio.to_thread(diff, before, catalogue) if self._can_compare else None

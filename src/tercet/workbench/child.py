@@ -15,7 +15,7 @@ from msgspec import Struct
 
 import tercet
 from tercet.app import MCPServer
-from tercet.audit.source import Source
+from tercet.audit.findings import Locations
 from tercet.protocol import wire
 from tercet.transports import descriptors
 from tercet.transports.exchange import Receive, Scope, Send
@@ -30,7 +30,7 @@ class Notes(Struct):
     """What the child tells the workbench, in a private file, before it answers anything."""
 
     imported: list[str] = []
-    source: Source | None = None
+    locations: Locations = []
     url: str | None = None
 
 
@@ -39,7 +39,7 @@ def serve(server: MCPServer, notes: Path) -> None:
 
 
 async def _serve(server: MCPServer, path: Path) -> None:
-    notes = Notes(_authors_files(), Source.of(server))
+    notes = Notes(_authors_files(), list(server.locations().items()))
     stdio = Stdio(server._runtime)
     if server.local_only:
         path.write_bytes(wire.encode(notes))

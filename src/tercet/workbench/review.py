@@ -8,19 +8,17 @@ from msgspec.structs import replace
 
 from tercet.audit import cost
 from tercet.audit.catalogue import Catalogue, Item, Json, list_of, object_of, text_at
-from tercet.audit.findings import CAVEAT, Finding
-from tercet.audit.source import Source
+from tercet.audit.findings import CAVEAT, Finding, Locations
 from tercet.protocol.portability import MAX_INSTRUCTIONS
 from tercet.protocol.uritemplate import UriTemplate
 from tercet.workbench import model
 
 
-def review(catalogue: Catalogue, findings: list[Finding], source: Source | None) -> Json:
+def review(catalogue: Catalogue, findings: list[Finding], locations: Locations) -> Json:
     about: dict[tuple[str, str], list[Finding]] = defaultdict(list)
     for finding in findings:
         about[finding.kind, finding.name].append(replace(finding, file=_short(finding.file)))
-    handlers = source.handlers if source else []
-    places = {(each.kind, each.name): f"{_short(each.file)}:{each.line}" for each in handlers}
+    places = {identity: f"{_short(file)}:{line}" for identity, (file, line) in locations}
     listed = Counter(item[:2] for item in catalogue.items())
     namesakes: Counter[tuple[str, str]] = Counter()
     items = []

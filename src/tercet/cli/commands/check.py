@@ -11,9 +11,8 @@ import msgspec
 from tercet.audit import cost, settings
 from tercet.audit.catalogue import Catalogue, fetch
 from tercet.audit.check import Seen, check
-from tercet.audit.findings import CAVEAT
+from tercet.audit.findings import CAVEAT, Locations
 from tercet.audit.settings import Settings
-from tercet.audit.source import Source
 from tercet.cli.reviewing import (
     catalogue_of,
     declare_option,
@@ -52,20 +51,22 @@ async def command(
     as_json: bool,
 ) -> int:
     """Lint a server for portability, design, safety and cost. It calls no tools."""
-    seen, source = Seen(), None
+    seen, locations = Seen(), None
     with explained():
         chosen = _settings(target, isolated, ignore, budget)
         if target.kind == "lock" and not expand:
             catalogue = await catalogue_of(target)
         elif target.kind == "source":
             with tempfile.TemporaryDirectory() as folder:
-                notes = Path(folder, "source.json")
+                notes = Path(folder, "locations.json")
                 target = target.run_by("tercet.cli.check_child", notes)
                 catalogue = await _observe(target, declared, seen, expand)
-                source = msgspec.json.decode(notes.read_bytes(), type=Source)
+                locations = msgspec.json.decode(notes.read_bytes(), type=Locations)
         else:
             catalogue = await _observe(target, declared, seen, expand)
-    found = check(catalogue, settings=Settings(budget=chosen.budget), seen=seen, source=source)
+    found = check(
+        catalogue, settings=Settings(budget=chosen.budget), seen=seen, locations=locations
+    )
     findings = [finding for finding in found if not chosen.ignores(finding)]
     ignored = len(found) - len(findings)
     costs = cost.costs(catalogue)
