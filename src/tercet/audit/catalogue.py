@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from tercet.protocol.errors import quoted
+from tercet.protocol.schema import Trail
 from tercet.protocol.wire import encode, is_nested_beyond
 
 if TYPE_CHECKING:
     from tercet.client.client import Client
 
 Json = dict[str, Any]
-
-Trail = tuple["Trail", str | int] | None
-"""A path into a value, as (its parent's path, a key). Building each as text would be quadratic."""
 
 MAX_DEPTH = 100
 MAX_VALUES = 4_000_000  # 400 for each of 10,000 tools

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from tercet.audit.catalogue import canonical, text_at
 from tercet.audit.changes import BUMPS, Impact, breaks, moved, shown
 from tercet.audit.keywords import TYPES
-from tercet.audit.schemas import Document
 from tercet.audit.shapes import Budget, Meaning, Reader, Schemas, Shape, Undecidable
 from tercet.protocol.errors import listed
+from tercet.protocol.schema import Document
 from tercet.protocol.wire import encode
 
 # A definition that is shared at every level of a tree is reached by exponentially many paths.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tercet.audit.catalogue import list_of, object_of
-from tercet.audit.schemas import COMBINATORS, NAMED, NESTED
+from tercet.protocol.schema import COMBINATORS, NAMED, NESTED
 
 TYPES = ("object", "array", "string", "number", "boolean", "null")
 SIZES = {"string": "Length", "array": "Items", "object": "Properties"}

@@ -13,13 +13,13 @@ from tercet.audit.catalogue import (
     AuditError,
     Catalogue,
     Json,
-    Trail,
     abridged,
     canonical,
     spelled,
 )
 from tercet.audit.changes import moved, shown
 from tercet.audit.invisible import INVISIBLE
+from tercet.protocol.schema import Trail
 
 VERSION = 1
 DEFAULT_PATH = Path("tercet.lock.json")

@@ -25,7 +25,7 @@ from tercet.audit.keywords import (
     named_types,
     without_notes,
 )
-from tercet.audit.schemas import NAMED, NESTED, Document, subschemas
+from tercet.protocol.schema import NAMED, NESTED, Document, subschemas
 from tercet.protocol.wire import JSON_TYPES, encode
 
 Schemas = tuple[Any, ...]  # all of which a value must meet; none at all admits anything

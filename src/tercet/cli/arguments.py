@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from tercet.audit.catalogue import Json, list_of, object_of
-from tercet.audit.schemas import pointed_at
+from tercet.audit.catalogue import Json, list_of, object_of, text_at
 from tercet.cli.targets import CannotRun
 from tercet.protocol.errors import quoted
+from tercet.protocol.schema import pointed_at
 from tercet.protocol.wire import JSON_TYPES
 
 HELP = """\b
@@ -80,10 +80,8 @@ def types_of(schema: object, root: object) -> list[str]:
 
 
 def _resolved(schema: object, root: object) -> Json:
-    reference = object_of(schema).get("$ref")
-    if isinstance(reference, str) and reference.startswith("#/"):
-        schema = pointed_at(root, reference[1:])
-    return object_of(schema)
+    reference = text_at(schema, "$ref")
+    return object_of(pointed_at(root, reference) if reference else schema)
 
 
 def _value(text: str, types: list[str]) -> Any:

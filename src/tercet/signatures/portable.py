@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tercet.protocol.schema import reference_to, steps, subschemas
 from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures.encoding import plain
 from tercet.signatures.type_schema import UNCHECKED, ZONED, Schema, unused
@@ -44,12 +45,8 @@ def _typed(schema: Schema) -> Schema:
     return {"type": kinds.pop(), **schema} if len(kinds) == 1 else schema
 
 
-def _references(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict) and isinstance(schema.get("$ref"), str):
-        yield schema["$ref"].rpartition("/")[2]
-    if isinstance(schema, dict | list):
-        for child in schema.values() if isinstance(schema, dict) else schema:
-            yield from _references(child)
+def _references(schema: Schema) -> set[str]:
+    return {steps(node["$ref"])[-1] for _, node in subschemas(schema) if "$ref" in node}
 
 
 class _Publisher:
@@ -58,7 +55,7 @@ class _Publisher:
         self.output = output
         self.kept = kept
         self.renamed: dict[str, str] = {}
-        self.uses = {name: set(_references(schema)) for name, schema in definitions.items()}
+        self.uses = {name: _references(schema) for name, schema in definitions.items()}
 
     def is_recursive(self, name: str) -> bool:
         reached: set[str] = set()
@@ -72,7 +69,7 @@ class _Publisher:
         rest = {key: value for key, value in schema.items() if key not in ("$ref", "$defs")}
         if "$ref" not in schema:
             return rest
-        target = self.inline(self.definitions[schema["$ref"].rpartition("/")[2]])
+        target = self.inline(self.definitions[steps(schema["$ref"])[-1]])
         target.pop("title", None)  # Pydantic's, made from the name of the class
         return target | rest
 
@@ -80,9 +77,9 @@ class _Publisher:
         if not isinstance(exact, dict):
             return exact
         if "$ref" in exact:
-            name = exact["$ref"].rpartition("/")[2]
+            name = steps(exact["$ref"])[-1]
             if self.is_recursive(name):
-                return {**plain(exact), "$ref": f"#/$defs/{self.keep(name)}"}
+                return {**plain(exact), "$ref": reference_to(self.keep(name))}
             exact = self.inline(exact)
         schema = dict(self.members(exact))
         if "enum" in schema:
@@ -120,7 +117,7 @@ class _Publisher:
         if name not in self.renamed:
             new = self.renamed[name] = unused(name, self.kept)
             self.kept[new] = {}  # the name is taken while the definition is being tidied
-            self.kept[new] = self.tidy(self.inline({"$ref": name}))
+            self.kept[new] = self.tidy(self.inline({"$ref": reference_to(name)}))
         return self.renamed[name]
 
     def settle_format(self, schema: Schema) -> None:

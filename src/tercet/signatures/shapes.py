@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from tercet.protocol.schema import pointed_at
 from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures.type_schema import DECIMAL, LIMITS, UNCHECKED, ZONED, Schema
 
@@ -40,7 +41,7 @@ class Shapes:
         while isinstance(schema, dict) and id(schema) not in followed:
             followed.add(id(schema))
             if "$ref" in schema and "properties" not in schema:
-                schema = self._follow(schema["$ref"])
+                schema = pointed_at(self.root, schema["$ref"])
             elif len(schema.get("allOf", ())) == 1 and not schema.keys() & {"type", "properties"}:
                 schema = schema["allOf"][0]
         if not isinstance(schema, dict) or not schema:
@@ -48,12 +49,6 @@ class Shapes:
         if id(schema) not in self._made:
             self._made[id(schema)] = Shape(schema, self)
         return self._made[id(schema)]
-
-    def _follow(self, reference: str) -> Any:
-        target: Any = self.root if reference == "#" or reference.startswith("#/") else None
-        for step in reference.split("/")[1:]:
-            target = target.get(step) if isinstance(target, dict) else None
-        return target
 
 
 class Shape:

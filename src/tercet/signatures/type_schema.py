@@ -10,6 +10,7 @@ from uuid import UUID
 
 import msgspec
 
+from tercet.protocol.schema import reference_to
 from tercet.signatures import docstrings, hints
 from tercet.signatures.encoding import plain
 from tercet.signatures.faults import UNWRITABLE
@@ -150,7 +151,7 @@ class Description:
             if base not in self._names:
                 name = self._names[base] = unused(cls.__name__, self._names.values())
                 self._definitions[name] = self._record(cls, base)
-            return {"$ref": f"#/$defs/{self._names[base]}"}
+            return {"$ref": reference_to(self._names[base])}
         if cls is Decimal:
             self.lenient = True
             return decimal(output=self._output)

@@ -9,9 +9,9 @@ from tercet.audit.catalogue import Catalogue, Item, Json, list_of, object_of, te
 from tercet.audit.findings import Finding
 from tercet.audit.rules import words as vocabulary
 from tercet.audit.rules.words import singular, verb_and_rest, words
-from tercet.audit.schemas import Document
 from tercet.protocol.errors import listed, quoted
 from tercet.protocol.portability import CONFIRM_KEY
+from tercet.protocol.schema import Document
 
 MAX_TOOLS = 40
 MAX_RESOURCES = 1_000

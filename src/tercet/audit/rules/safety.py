@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tercet.audit.catalogue import Catalogue, Item, Trail, spelled
+from tercet.audit.catalogue import Catalogue, Item, spelled
 from tercet.audit.findings import Finding
 from tercet.audit.invisible import INVISIBLE, hidden_characters
 from tercet.protocol.errors import quoted
 from tercet.protocol.portability import host_name
+from tercet.protocol.schema import Trail
 
 MAX_REPEATS = 20  # of one rule in one item
 

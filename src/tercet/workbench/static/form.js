@@ -19,12 +19,21 @@ export function form(schema, values, { complete, isStrict } = {}) {
   return whole;
 }
 
+function pointerSteps(reference) {
+  try {
+    const steps = decodeURIComponent(reference).split("/").slice(1);
+    return steps.map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
+  } catch {
+    return []; // a stray % leaves the field to be typed as JSON
+  }
+}
+
 function resolved(given, root) {
   let schema = object(given);
   for (let hops = 0; hops < MAX_DEPTH; hops++) {
     const { $ref, anyOf, oneOf, allOf, ...rest } = schema;
     const options = list(anyOf ?? oneOf ?? allOf).filter((option) => option?.type !== "null");
-    const steps = text($ref).split("/").slice(1);
+    const steps = pointerSteps(text($ref));
     if (steps.length)
       schema = { ...steps.reduce((node, step) => object(node[step]), root), ...rest };
     else if (options.length === 1) schema = { ...object(options[0]), ...rest };

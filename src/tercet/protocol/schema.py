@@ -1,10 +1,13 @@
-"""Finding one's way round a JSON Schema that may be wrong in any way. Nothing is ever fetched."""
+"""Walks a JSON Schema and resolves its references. It may be invalid, and nothing is fetched."""
 
 from collections.abc import Iterator
 from functools import cached_property
-from urllib.parse import unquote
+from typing import Any
 
-from tercet.audit.catalogue import Json, Trail, list_of, object_of, text_at
+Schema = dict[str, Any]
+
+Trail = tuple["Trail", str | int] | None
+"""A path into a value, as (its parent's path, a key). Building each as text would be quadratic."""
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
 # Keywords whose value is a schema or a list of schemas, and those that map names to schemas.
@@ -18,7 +21,7 @@ NAMED = frozenset(
 )
 
 
-def subschemas(schema: object) -> Iterator[tuple[Trail, Json]]:
+def subschemas(schema: object) -> Iterator[tuple[Trail, Schema]]:
     """A schema and every schema written inside it. No $ref is followed."""
     pending: list[tuple[Trail, object]] = [(None, schema)]
     for trail, node in pending:
@@ -29,18 +32,32 @@ def subschemas(schema: object) -> Iterator[tuple[Trail, Json]]:
             for keyword, value in node.items():
                 if keyword in NESTED:
                     pending.append(((trail, keyword), value))
-                elif keyword in NAMED:
-                    pending += [(((trail, keyword), k), v) for k, v in object_of(value).items()]
+                elif keyword in NAMED and isinstance(value, dict):
+                    pending += [(((trail, keyword), k), v) for k, v in value.items()]
 
 
-def pointed_at(root: object, fragment: str) -> object:
-    """What a JSON Pointer such as `/$defs/Address` names, or None."""
-    node = root
-    for step in unquote(fragment).split("/")[1:]:
-        if isinstance(node, list) and step.isdecimal() and int(step[:9]) < len(node):
-            node = node[int(step[:9])]
+def reference_to(name: str) -> str:
+    """The `$ref` of an entry in the root's `$defs`."""
+    return "#/$defs/" + name.replace("~", "~0").replace("/", "~1").replace("%", "%25")
+
+
+def steps(reference: str) -> list[str]:
+    """The keys along a reference such as `#/$defs/Address`, with their escapes undone."""
+    if "%" in reference:
+        from urllib.parse import unquote  # too slow to import at every server's start
+
+        reference = unquote(reference)
+    return [step.replace("~1", "/").replace("~0", "~") for step in reference.split("/")[1:]]
+
+
+def pointed_at(root: object, reference: str) -> Any:
+    """What a reference that is `#` or starts with `#/` names, or None."""
+    node = root if reference == "#" or reference.startswith("#/") else None
+    for step in steps(reference):
+        if isinstance(node, list) and step.isdecimal() and len(step) < 9 and int(step) < len(node):
+            node = node[int(step)]
         else:
-            node = object_of(node).get(step.replace("~1", "/").replace("~0", "~"))
+            node = node.get(step) if isinstance(node, dict) else None
     return node
 
 
@@ -53,29 +70,29 @@ class Document:
     @cached_property
     def has_scopes(self) -> bool:
         """Whether an inner `$id` changes what references mean. Those are not followed."""
-        return any(text_at(node, "$id")[:1] not in ("", "#") for _, node in self.nodes[1:])
+        return any(_text(node, "$id")[:1] not in ("", "#") for _, node in self.nodes[1:])
 
     @cached_property
-    def nodes(self) -> list[tuple[Trail, Json]]:
+    def nodes(self) -> list[tuple[Trail, Schema]]:
         return list(subschemas(self.root))
 
     @cached_property
-    def _anchors(self) -> dict[str, Json]:
+    def _anchors(self) -> dict[str, Schema]:
         return {
-            text_at(node, keyword).removeprefix("#"): node
+            _text(node, keyword).removeprefix("#"): node
             for _, node in self.nodes
             for keyword in ("$anchor", "$dynamicAnchor", "$id")
         }
 
-    def resolve(self, reference: object) -> Json | bool | None:
+    def resolve(self, reference: object) -> Schema | bool | None:
         if not isinstance(reference, str) or self.has_scopes:
             return None
         base, _, fragment = reference.partition("#")
-        if base and base != text_at(self.root, "$id").removesuffix("#"):
+        if base and base != _text(self.root, "$id").removesuffix("#"):
             return None
         if fragment and not fragment.startswith("/"):
             return self._anchors.get(fragment)
-        node = pointed_at(self.root, fragment)
+        node = pointed_at(self.root, f"#{fragment}")
         return node if isinstance(node, dict | bool) else None
 
     def cycle(self) -> str | None:
@@ -90,13 +107,19 @@ class Document:
                 elif id(node) not in finished:
                     finished[id(node)] = False
                     stack.append((node, True, ""))
-                    via = text_at(node, "$ref") or through
+                    via = _text(node, "$ref") or through
                     stack += [(child, False, via) for child in self._in_place(node)]
                 elif not finished[id(node)]:
                     return through
         return None
 
-    def _in_place(self, node: Json) -> list[Json]:
+    def _in_place(self, node: Schema) -> list[Schema]:
         children = [self.resolve(node.get("$ref")), *map(node.get, ("not", "if", "then", "else"))]
-        children += [child for keyword in COMBINATORS for child in list_of(node.get(keyword))]
+        for members in map(node.get, COMBINATORS):
+            children += members if isinstance(members, list) else []
         return [child for child in children if isinstance(child, dict)]
+
+
+def _text(node: object, keyword: str) -> str:
+    value = node.get(keyword) if isinstance(node, dict) else None
+    return value if isinstance(value, str) else ""
