@@ -14,7 +14,7 @@ from tercet.audit import cost
 from tercet.audit.catalogue import AuditError, Catalogue, Item, list_of, object_of, text_at
 from tercet.audit.findings import Finding, Locations
 from tercet.audit.rules import design, portability, safety
-from tercet.audit.settings import Settings
+from tercet.audit.settings import CheckSettings
 from tercet.client.links import MAX_MESSAGE
 from tercet.protocol.errors import MCPError, quoted
 from tercet.protocol.portability import PROBE_SECONDS
@@ -64,12 +64,12 @@ class Seen:
 def check(
     catalogue: Catalogue,
     *,
-    settings: Settings | None = None,
+    settings: CheckSettings | None = None,
     locations: Locations | None = None,
     seen: Seen | None = None,
 ) -> list[Finding]:
     """Errors first. Given a Tercet server's `locations`, findings have a file and a line."""
-    settings, seen = settings or Settings(), seen or Seen()
+    settings, seen = settings or CheckSettings(), seen or Seen()
     found = [
         *portability.check(catalogue),
         *_conduct(catalogue, seen),

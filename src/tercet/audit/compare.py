@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tercet.audit.catalogue import canonical, text_at
 from tercet.audit.changes import BUMPS, Impact, breaks, moved, shown
 from tercet.audit.keywords import TYPES
-from tercet.audit.shapes import Budget, Meaning, Reader, Schemas, Shape, Undecidable
+from tercet.audit.variants import Budget, Meaning, SchemaReader, Schemas, Undecidable, Variant
 from tercet.protocol.errors import listed
 from tercet.protocol.schema import Document
 from tercet.protocol.wire import encode
@@ -30,7 +30,7 @@ def compare(old: object, new: object, *, output: bool) -> list[Difference]:
         return []
     budget = Budget(min(_SPARE_STEPS + _STEPS_PER_BYTE * len(before + after), _MAX_STEPS))
     documents = Document(old), Document(new)
-    comparison = _Comparison(*(Reader(each, budget) for each in documents), output=output)
+    comparison = _Comparison(*(SchemaReader(each, budget) for each in documents), output=output)
     try:
         found = comparison.schemas((old,), (new,))
     except Undecidable as cause:
@@ -45,7 +45,7 @@ def compare(old: object, new: object, *, output: bool) -> list[Difference]:
 class _Comparison:
     """Callers break when an input narrows or an output widens."""
 
-    def __init__(self, old: Reader, new: Reader, *, output: bool) -> None:
+    def __init__(self, old: SchemaReader, new: SchemaReader, *, output: bool) -> None:
         self._old, self._new, self._output = old, new, output
         self._narrower: Impact = "compatible" if output else "breaking"
         self._wider: Impact = "breaking" if output else "compatible"
@@ -70,7 +70,7 @@ class _Comparison:
             rest = Difference(found[MAX_DIFFERENCES].impact, "more changes than can be listed")
             found = [*found[:MAX_DIFFERENCES], rest]
         if self._open.pop(key) and found:
-            # Whatever was concluded on the assumption that this pair is alike is void.
+            # Forget the results that assumed this pair to be alike, since it is not.
             while len(self._known) > settled:
                 self._known.popitem()
         self._known[key] = found
@@ -88,16 +88,16 @@ class _Comparison:
 
     def _meanings(self, old: Meaning, new: Meaning) -> Iterator[Difference]:
         yield from self._notes(old.notes, new.notes)
-        before, after = ({shape.type for shape in each.shapes} for each in (old, new))
+        before, after = ({variant.type for variant in each.variants} for each in (old, new))
         if before != after:
             lost = after - before if self._output else before - after
             message = f"type changed from {_types(old)} to {_types(new)}"
             yield Difference("breaking" if lost else "compatible", message)
         for type in TYPES:
             if type in before and type in after:
-                olds, news = ([s for s in each.shapes if s.type == type] for each in (old, new))
+                olds, news = ([s for s in each.variants if s.type == type] for each in (old, new))
                 if len(olds) == len(news) == 1:
-                    yield from self._shapes(olds[0], news[0])
+                    yield from self._variants(olds[0], news[0])
                 else:
                     yield from self._alternatives(olds, news)
 
@@ -114,7 +114,7 @@ class _Comparison:
                 impact = "compatible" if after is None else "possibly breaking"
             yield Difference(impact, f"{keyword}: {moved(before, after)}")
 
-    def _alternatives(self, olds: list[Shape], news: list[Shape]) -> Iterator[Difference]:
+    def _alternatives(self, olds: list[Variant], news: list[Variant]) -> Iterator[Difference]:
         """Each alternative that callers may meet needs a counterpart that covers it."""
         sources, targets = (news, olds) if self._output else (olds, news)
         lost, gained = ("added", "removed") if self._output else ("removed", "added")
@@ -122,7 +122,7 @@ class _Comparison:
         for source in sources:
             trials = {
                 target: list(
-                    self._shapes(*((target, source) if self._output else (source, target)))
+                    self._variants(*((target, source) if self._output else (source, target)))
                 )
                 for target in targets
                 if not source.excludes(target)
@@ -139,7 +139,7 @@ class _Comparison:
         for target in unused:
             yield Difference("compatible", f"alternative {gained}: {_sketch(target)}")
 
-    def _shapes(self, old: Shape, new: Shape) -> Iterator[Difference]:
+    def _variants(self, old: Variant, new: Variant) -> Iterator[Difference]:
         sizes = (len(each.parts) + len(each.values or ()) for each in (old, new))
         self._old.budget.spend(1 + sum(sizes) // 10)
         if old.values is None and new.values is None:
@@ -161,7 +161,7 @@ class _Comparison:
                 verb = "changed" if before and after else "added" if after else "removed"
                 yield Difference("compatible" if safe else "possibly breaking", f"{keyword} {verb}")
 
-    def _values(self, old: Shape, new: Shape) -> Iterator[Difference]:
+    def _values(self, old: Variant, new: Variant) -> Iterator[Difference]:
         before, after = (each.values or each.few_integers() for each in (old, new))
         if removed := _outside(before, new):
             yield Difference(self._narrower, f"values removed: {_some(removed)}")
@@ -174,7 +174,7 @@ class _Comparison:
                 self._wider, f"no longer limited to {_some(list(old.values.values()))}"
             )
 
-    def _limits(self, old: Shape, new: Shape) -> Iterator[Difference]:
+    def _limits(self, old: Variant, new: Variant) -> Iterator[Difference]:
         for end in ("min", "max"):
             before, after = old.limit(end), new.limit(end)
             if before and after:
@@ -197,7 +197,7 @@ class _Comparison:
                 message = f"type changed from {_number(old)} to {_number(new)}"
                 yield Difference("breaking" if lost else "compatible", message)
 
-    def _demands(self, old: Shape, new: Shape, keyword: str) -> Iterator[Difference]:
+    def _demands(self, old: Variant, new: Variant, keyword: str) -> Iterator[Difference]:
         """Patterns and formats: there is no telling whether one implies another."""
         before, after = set(old.each(keyword)), set(new.each(keyword))
         added, removed = _some(sorted(after - before)), _some(sorted(before - after))
@@ -208,7 +208,7 @@ class _Comparison:
         elif removed:
             yield Difference(self._wider, f"{keyword} {removed} removed")
 
-    def _items(self, old: Shape, new: Shape) -> Iterator[Difference]:
+    def _items(self, old: Variant, new: Variant) -> Iterator[Difference]:
         before, after = (any(each.each("uniqueItems")) for each in (old, new))
         if before != after:
             verb = "added" if after else "removed"
@@ -221,7 +221,7 @@ class _Comparison:
                 step = f"[{index}]" if index < positions else "[]"
                 yield from self._below(step, old.item(index), new.item(index))
 
-    def _properties(self, old: Shape, new: Shape) -> Iterator[Difference]:
+    def _properties(self, old: Variant, new: Variant) -> Iterator[Difference]:
         for name in sorted(old.declared | new.declared | old.required | new.required):
             step = f".{name[:100]}"
             was, now = name in old.required, name in new.required
@@ -242,7 +242,7 @@ class _Comparison:
         else:
             yield Difference(self._wider, "undeclared properties are now allowed")
 
-    def _addition(self, old: Shape, new: Shape, name: str) -> Difference:
+    def _addition(self, old: Variant, new: Variant, name: str) -> Difference:
         if not self._output and name in new.required:
             return Difference("breaking", "added, and required")
         if _is_closed(old):
@@ -264,11 +264,11 @@ class _Comparison:
         return Difference("compatible", "added")
 
 
-def _is_closed(shape: Shape) -> bool:
-    return any(schema is False for schema in shape.member(None))
+def _is_closed(variant: Variant) -> bool:
+    return any(schema is False for schema in variant.member(None))
 
 
-def _outside(values: dict[bytes, Any] | None, other: Shape) -> list[Any]:
+def _outside(values: dict[bytes, Any] | None, other: Variant) -> list[Any]:
     return [value for key, value in (values or {}).items() if not other.admits(key, value)]
 
 
@@ -290,24 +290,24 @@ def _some(values: list[Any]) -> str:
 
 
 def _types(meaning: Meaning) -> str:
-    if len({shape.type for shape in meaning.shapes}) == len(TYPES):
+    if len({variant.type for variant in meaning.variants}) == len(TYPES):
         return "any"
-    return " or ".join(dict.fromkeys(shape.label for shape in meaning.shapes)) or "nothing"
+    return " or ".join(dict.fromkeys(variant.label for variant in meaning.variants)) or "nothing"
 
 
-def _number(shape: Shape) -> str:
-    steps = _some(sorted(shape.each("multipleOf")))
-    return f"{shape.label} (a multiple of {steps})" if steps else shape.label
+def _number(variant: Variant) -> str:
+    steps = _some(sorted(variant.each("multipleOf")))
+    return f"{variant.label} (a multiple of {steps})" if steps else variant.label
 
 
-def _sketch(shape: Shape) -> str:
-    if shape.values:
-        return _some(list(shape.values.values()))
+def _sketch(variant: Variant) -> str:
+    if variant.values:
+        return _some(list(variant.values.values()))
     tags = [
         f"{name} = {shown(schema['const'])}"
         if isinstance(schema, dict) and "const" in schema
         else name
-        for name in sorted(shape.declared)[:10]
-        for schema in shape.member(name)[:1] or (None,)
+        for name in sorted(variant.declared)[:10]
+        for schema in variant.member(name)[:1] or (None,)
     ]
-    return f"{shape.label} with {', '.join(tags)}" if tags else shape.label
+    return f"{variant.label} with {', '.join(tags)}" if tags else variant.label

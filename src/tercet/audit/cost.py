@@ -10,7 +10,7 @@ from tercet.audit.catalogue import Catalogue, Item, Json
 # A rule of thumb: tokenisers differ by model. Bytes, unlike characters, also track other scripts.
 BYTES_PER_TOKEN = 4
 
-# Hosts keep titles, icons, hints and output schemas to themselves.
+# Hosts do not show the model titles, icons, hints or output schemas.
 _SHOWN = ("name", "uri", "uriTemplate", "description", "inputSchema", "arguments", "mimeType")
 
 

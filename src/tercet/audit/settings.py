@@ -12,7 +12,7 @@ from tercet.audit.findings import RETIRED, RULES, Finding
 from tercet.protocol.errors import nearest, quoted
 
 
-class Settings(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+class CheckSettings(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     ignore: tuple[str, ...] = ()
     per_item_ignores: dict[str, tuple[str, ...]] = {}
     budget: Annotated[int, msgspec.Meta(ge=0)] | None = None
@@ -31,17 +31,17 @@ class Settings(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_field
         )
 
 
-def find(*starts: Path) -> Settings:
+def find(*starts: Path) -> CheckSettings:
     """The settings in the nearest pyproject.toml that has any, at or above each place in turn."""
     for start in map(Path.resolve, starts):
         for folder in (start, *start.parents):
             path = folder / "pyproject.toml"
             if path.is_file() and (settings := read(path)) is not None:
                 return settings
-    return Settings()
+    return CheckSettings()
 
 
-def read(path: Path) -> Settings | None:
+def read(path: Path) -> CheckSettings | None:
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
@@ -54,7 +54,7 @@ def read(path: Path) -> Settings | None:
         raise AuditError(f"{path}: {cause}. Put settings under [tool.tercet.check].")
     table = ours.get("check")
     try:
-        return None if table is None else msgspec.convert(table, Settings)
+        return None if table is None else msgspec.convert(table, CheckSettings)
     except msgspec.ValidationError as error:
         raise AuditError(
             f"{path}, [tool.tercet.check]: {error}. "

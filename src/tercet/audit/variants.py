@@ -1,6 +1,6 @@
 """A schema's meaning without its spelling: the kinds of value it admits, each with its limits.
 
-References, `allOf`, `anyOf`, lists of types, `const` and `enum` all come out as a list of shapes.
+References, `allOf`, `anyOf`, lists of types, `const` and `enum` all come out as a list of variants.
 Keywords that are not modelled come out as fingerprints, which can only be equal or not.
 """
 
@@ -59,14 +59,14 @@ class Budget:
 
 
 class Limit(NamedTuple):
-    strictness: tuple[float, bool]  # the greater admits less
+    strictness: tuple[float, bool]  # a higher value admits fewer
     text: str
 
 
-class Shape:
+class Variant:
     """The values of one JSON type that meet all of some plain schemas."""
 
-    def __init__(self, type: str, parts: list[Json], reader: "Reader") -> None:
+    def __init__(self, type: str, parts: list[Json], reader: "SchemaReader") -> None:
         self.type = type
         self.parts = parts
         self._reader = reader
@@ -205,8 +205,8 @@ class Shape:
                 found.setdefault(keyword, set()).add(self._reader.fingerprint(piece))
         return found
 
-    def excludes(self, other: "Shape", *, look_inside: bool = True) -> bool:
-        """Whether no value can have both shapes. False when that is not plain to see."""
+    def excludes(self, other: "Variant", *, look_inside: bool = True) -> bool:
+        """Whether no value can have both variants. False when that is not plain to see."""
         self._reader.budget.spend()
         if self.type != other.type:
             return True
@@ -224,8 +224,8 @@ class Shape:
             for name in sorted(self.required | other.required)
         )
 
-    def _outline(self, name: str) -> list["Shape"]:
-        return self._reader.outline.read(self.member(name)).shapes
+    def _outline(self, name: str) -> list["Variant"]:
+        return self._reader.outline.read(self.member(name)).variants
 
 
 # Generators write these where other generators write nothing.
@@ -235,11 +235,11 @@ _UNREAD: Any = object()
 
 
 class Meaning(NamedTuple):
-    shapes: list[Shape]
+    variants: list[Variant]
     notes: dict[str, list[Any]]  # descriptions, defaults and other keywords that limit nothing
 
 
-class Reader:
+class SchemaReader:
     def __init__(self, document: Document, budget: Budget, *, exact: bool = True) -> None:
         self.document = document
         self.budget = budget
@@ -249,9 +249,9 @@ class Reader:
         self._following: set[int] = set()
 
     @cached_property
-    def outline(self) -> "Reader":
+    def outline(self) -> "SchemaReader":
         """Takes `oneOf` for `anyOf`, so that judging a recursive union does not judge it again."""
-        return Reader(self.document, self.budget, exact=False)
+        return SchemaReader(self.document, self.budget, exact=False)
 
     def read(self, schemas: Schemas) -> Meaning:
         key = tuple(map(id, schemas))
@@ -260,7 +260,7 @@ class Reader:
             cases: list[list[Json]] = [[]]
             for schema in schemas:
                 cases = self._both(cases, self._cases(schema, notes))
-            self._meanings[key] = Meaning(self._shapes(cases), notes)
+            self._meanings[key] = Meaning(self._variants(cases), notes)
         return self._meanings[key]
 
     def _cases(self, schema: Any, notes: dict[str, list[Any]]) -> list[list[Json]]:
@@ -301,13 +301,15 @@ class Reader:
 
     def _may_overlap(self, branches: list[list[list[Json]]]) -> bool:
         """Where no value can meet two of its branches, `oneOf` says the same as `anyOf`."""
-        shapes = [self._shapes(branch) for branch in branches]
-        if all(shape.values is not None for branch in shapes for shape in branch):
-            values = [key for branch in shapes for shape in branch for key in shape.values or ()]
+        variants = [self._variants(branch) for branch in branches]
+        if all(variant.values is not None for branch in variants for variant in branch):
+            values = [
+                key for branch in variants for variant in branch for key in variant.values or ()
+            ]
             return len(set(values)) < len(values)
         return not all(
             mine.excludes(theirs)
-            for one, other in combinations(shapes, 2)
+            for one, other in combinations(variants, 2)
             for mine, theirs in product(one, other)
         )
 
@@ -316,27 +318,29 @@ class Reader:
         self.budget.spend(len(left) * len(right) + size // 10)
         return [one + other for one in left for other in right]
 
-    def _shapes(self, cases: list[list[Json]]) -> list[Shape]:
-        shapes: list[Shape] = []
-        listed: dict[str, Shape] = {}
+    def _variants(self, cases: list[list[Json]]) -> list[Variant]:
+        variants: list[Variant] = []
+        listed: dict[str, Variant] = {}
         for parts in cases:
             self.budget.spend(len(parts))
             allowed = set(TYPES).intersection(
                 *(admitted_types(p["type"]) for p in parts if "type" in p)
             )
             for type in filter(allowed.__contains__, TYPES):
-                shape = Shape(type, parts, self)
-                if shape.values == {}:
+                variant = Variant(type, parts, self)
+                if variant.values == {}:
                     continue
-                plain = not (type in ("object", "array") or shape.each("format") or shape.opaque)
-                if shape.values and plain:
-                    # A union of constants is an enum by another name.
-                    first = listed.setdefault(type, shape)
-                    if first is not shape and first.values:
-                        first.values.update(shape.values)
+                plain = not (
+                    type in ("object", "array") or variant.each("format") or variant.opaque
+                )
+                if variant.values and plain:
+                    # Merge a union of constants, so that it equals the same enum.
+                    first = listed.setdefault(type, variant)
+                    if first is not variant and first.values:
+                        first.values.update(variant.values)
                         continue
-                shapes.append(shape)
-        return shapes
+                variants.append(variant)
+        return variants
 
     def fingerprint(self, piece: object) -> bytes:
         """Equal for two pieces only if they, and all that they refer to, say the same."""

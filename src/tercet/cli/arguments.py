@@ -89,7 +89,7 @@ def _value(text: str, types: list[str]) -> Any:
         try:
             return _read_json(text, Any)
         except (ValueError, RecursionError):
-            pass  # the server says best what it expected
+            pass  # send it as text, so that the server's error says what it expected
     return text
 
 

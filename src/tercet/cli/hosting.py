@@ -5,7 +5,7 @@ import click
 from tercet.cli.targets import CannotRun, Target
 from tercet.cli.terminal import echo, one_line
 from tercet.hosts import entries
-from tercet.hosts.entries import Local, Remote, Value
+from tercet.hosts.entries import Server, Value
 from tercet.hosts.known import HOSTS, SCOPES
 
 # Some servers list more tools for a client that has these, as hosts do.
@@ -21,7 +21,7 @@ scope_option = click.option(
 )
 
 
-def server_of(target: Target, env: dict[str, Value], name: str = "mcp") -> Local | Remote:
+def server_of(target: Target, env: dict[str, Value], name: str = "mcp") -> Server:
     match target.kind:
         case "source":
             return entries.source(target.text, env)

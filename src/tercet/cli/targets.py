@@ -57,7 +57,7 @@ class Target:
             return cls("url", given, **options)
         source = re.fullmatch(r"(.+\.py)(:[\w.]+)?|[\w.]+:[\w.]+", given, re.IGNORECASE)
         path = source[1] if source and source[1] else given
-        exists = os.path.exists(path) and not os.path.isdir(path)  # a pipe may hold a lock
+        exists = os.path.exists(path) and not os.path.isdir(path)  # a lock may come from a pipe
         if not exists and len(words := given.split()) > 1 and shutil.which(words[0]):
             return cls("command", given, split_command(given), **options)
         if re.fullmatch(r"[\w.]+:\d+(/.*)?", given):

@@ -1,4 +1,4 @@
-"""What the commands print. A server's text is shown, and never obeyed."""
+"""What the commands print. Control sequences in a server's text are escaped."""
 
 import json
 import os

@@ -39,26 +39,26 @@ Value = str | Variable
 
 
 @dataclass(frozen=True)
-class Local:
+class LocalServer:
     command: list[str]
     env: dict[str, Value]
 
     def known_env(self) -> dict[str, str]:
         return _known(self.env)
 
-    def with_store(self, url: str) -> "Local":
+    def with_store(self, url: str) -> "LocalServer":
         """Gives what may be a Tercet server a store, unless the user has named one.
 
         A store that the server names itself wins over the variable.
         """
         is_guard = self.command[: len(TERCET) + 1] == [*TERCET, "guard"]
         if not is_guard and any(re.search(r"tercet(\.exe)?$|\.py$", word) for word in self.command):
-            return Local(self.command, {STORE: url} | self.env)
+            return LocalServer(self.command, {STORE: url} | self.env)
         return self
 
 
 @dataclass(frozen=True)
-class Remote:
+class RemoteServer:
     url: str
     token: Variable | None
     headers: dict[str, Value]
@@ -67,7 +67,10 @@ class Remote:
         return _known(self.headers)
 
 
-def source(target: str, env: dict[str, Value]) -> Local:
+Server = LocalServer | RemoteServer
+
+
+def source(target: str, env: dict[str, Value]) -> LocalServer:
     """`tercet run` for `file.py[:name]` or `module:name`, from any folder."""
     if found := SOURCE_FILE.fullmatch(target):
         target = os.path.abspath(found[1]) + (found[2] or "")
@@ -81,7 +84,7 @@ def source(target: str, env: dict[str, Value]) -> Local:
                 env = env | {STORE: f"sqlite:///{place}"}
         except StoreError as error:
             raise SetupError(str(error)) from None
-    return Local([*TERCET, "run", target], env)
+    return LocalServer([*TERCET, "run", target], env)
 
 
 def is_own_source(target: str) -> bool:
@@ -97,24 +100,28 @@ def is_own_source(target: str) -> bool:
     return bool(places) and all(installed.isdisjoint(Path(p).resolve().parts) for p in places)
 
 
-def program(words: Sequence[str], env: dict[str, Value]) -> Local:
+def program(words: Sequence[str], env: dict[str, Value]) -> LocalServer:
     """Any other command, with the program and the files that it names made absolute."""
     found = shutil.which(words[0])
-    return Local([os.path.abspath(found) if found else words[0], *map(_anchored, words[1:])], env)
+    return LocalServer(
+        [os.path.abspath(found) if found else words[0], *map(_anchored, words[1:])], env
+    )
 
 
-def guarded(server: Local | Remote, lock: Path, store: str, kept: Iterable[str]) -> Local:
+def guarded(server: Server, lock: Path, store: str, kept: Iterable[str]) -> LocalServer:
     """The server behind the guard, which passes on its variables and those that the entry keeps."""
     command = [*TERCET, "guard", str(lock)]
-    if isinstance(server, Local):
+    if isinstance(server, LocalServer):
         server = server.with_store(store)
         passed = [word for name in sorted({*server.env, *kept}) for word in ("--env", name)]
-        return Local([*command, *passed, "--", *server.command], server.env)
+        return LocalServer([*command, *passed, "--", *server.command], server.env)
     if server.headers:
         raise SetupError("The guard sends a bearer token and no other header. Use --token.")
     if token := server.token:
-        return Local([*command, server.url, "--token", f"env:{token.name}"], {token.name: token})
-    return Local([*command, server.url], {})
+        return LocalServer(
+            [*command, server.url, "--token", f"env:{token.name}"], {token.name: token}
+        )
+    return LocalServer([*command, server.url], {})
 
 
 def variables(assignments: Iterable[str], *, shared: bool) -> dict[str, Value]:
@@ -150,14 +157,14 @@ def values_in(entry: object) -> dict[str, str]:
     }
 
 
-def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str) -> Remote:
+def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str) -> RemoteServer:
     """Credentials always become references: to the variable that holds them now, if one does."""
 
     def reference(value: str, suffix: str) -> Variable:
         if found := _REFERENCE.fullmatch(value):
             return _as_set_here(found[1])
         made_up = re.sub(r"\W|^(?=\d)", "_", f"{prefix}_{suffix}").upper()
-        # A short value, such as "1", is in many a variable by chance.
+        # Match only secrets: a plain value such as "1" may be in any variable by chance.
         holders = [k for k, v in os.environ.items() if v == value and not is_harmless(k, v)]
         return Variable(next(iter(holders), made_up), value)
 
@@ -167,7 +174,7 @@ def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str)
             token = value[len("bearer ") :].strip()
         else:
             others[name] = value if is_harmless(name, value) else reference(value, name)
-    return Remote(url, reference(token, "token") if token else None, others)
+    return RemoteServer(url, reference(token, "token") if token else None, others)
 
 
 def _as_set_here(name: str) -> Variable:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tercet.audit.catalogue import Json, list_of, object_of
-from tercet.hosts.entries import SOURCE_FILE, STORE, TERCET, Local, Remote
+from tercet.hosts.entries import SOURCE_FILE, STORE, TERCET, LocalServer, RemoteServer, Server
 from tercet.hosts.errors import SetupError
 from tercet.hosts.known import Host
 from tercet.hosts.secrets import HIDDEN, is_harmless, without_secrets
-from tercet.hosts.settings import Settings
+from tercet.hosts.settings import SettingsFile
 from tercet.state.location import default_file
 
 _KEPT_BY_HOSTS = ("HOME", "LOGNAME", "USER", "SHELL", "TERM")
@@ -20,7 +20,7 @@ _KEPT_ON_WINDOWS = ("APPDATA", "LOCALAPPDATA", "PATHEXT", "SYSTEMROOT", "TEMP", 
 @dataclass(frozen=True)
 class Installation:
     host: Host
-    settings: Settings
+    settings: SettingsFile
     name: str
 
     def __post_init__(self) -> None:
@@ -45,8 +45,8 @@ class Installation:
     def _own_file(self) -> Path:
         return default_file(self.name, "\n".join([str(self.settings.path), *self.settings.keys]))
 
-    def entry(self, server: Local | Remote) -> Json:
-        if isinstance(server, Local):
+    def entry(self, server: Server) -> Json:
+        if isinstance(server, LocalServer):
             server = server.with_store(self.store)
         entry = self.host.spell(server)
         if self.settings.shared and (shown := _shown(entry, server)) != entry:
@@ -59,13 +59,13 @@ class Installation:
             )
         return entry
 
-    def snippet(self, server: Local | Remote) -> str:
+    def snippet(self, server: Server) -> str:
         return self.settings.snippet(self.name, self.shown(server))
 
-    def shown(self, server: Local | Remote) -> Json:
+    def shown(self, server: Server) -> Json:
         return _shown(self.entry(server), server)
 
-    def check(self, server: Local | Remote) -> Json:
+    def check(self, server: Server) -> Json:
         """The entry that is there already, unless that is another server's."""
         old = self.settings.section().get(self.name)
         if old is None:
@@ -84,7 +84,7 @@ class Installation:
             )
         return object_of(old)
 
-    def write(self, server: Local | Remote, *, force: bool) -> None:
+    def write(self, server: Server, *, force: bool) -> None:
         """Adds the entry, or updates it and keeps what the user has added to it."""
         old = {} if force else self.check(server)
         new = self.entry(server)
@@ -106,9 +106,9 @@ class Installation:
         self.settings.put(self.name, merged)
 
 
-def _shown(entry: Json, server: Local | Remote) -> Json:
+def _shown(entry: Json, server: Server) -> Json:
     """The entry, less whatever may be a secret."""
-    if isinstance(server, Remote):
+    if isinstance(server, RemoteServer):
         return entry | {"url": without_secrets([server.url])[0]}
     shown: Json = entry | {"args": without_secrets(entry["args"])}
     for name, value in server.known_env().items():
@@ -134,14 +134,14 @@ def identity(entry: object) -> tuple[bool, list[object]]:
     return is_guarded, words[5:]
 
 
-def _identity_of(server: Local | Remote) -> tuple[bool, list[object]]:
-    if isinstance(server, Remote):
+def _identity_of(server: Server) -> tuple[bool, list[object]]:
+    if isinstance(server, RemoteServer):
         return identity({"url": server.url})
     env = {name: value for name, value in server.env.items() if isinstance(value, str)}
     return identity({"command": server.command[0], "args": server.command[1:], "env": env})
 
 
-def entries_of(server: Local | Remote, settings: Settings) -> Json:
+def entries_of(server: Server, settings: SettingsFile) -> Json:
     """A file's entries for this server, guarded or not, by name."""
     _, wanted = _identity_of(server)
     return {name: each for name, each in settings.section().items() if identity(each)[1] == wanted}

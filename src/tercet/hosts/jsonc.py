@@ -86,7 +86,7 @@ def remove(text: str, keys: Sequence[str]) -> str:
         before = text[:comma] + text[comma + 1 : gone.start]
     if len(siblings) == 1 and not (before[parent.value + 1 :] + after.partition("}")[0]).strip():
         return before.rstrip() + after.lstrip()
-    # The line break before the value may end a comment, and then goes only if another follows.
+    # Keep the line break before the value if it ends a comment and no other break follows.
     if _blank(_COMMENT, f"{before.rstrip()}}}").endswith("}") or re.match(r"[ \t]*\r?\n", after):
         before = before.rstrip()
     return before + after

@@ -10,9 +10,9 @@ from pathlib import Path
 from platformdirs import user_config_path
 
 from tercet.audit.catalogue import Json
-from tercet.hosts.entries import Local, Remote, Value, Variable
+from tercet.hosts.entries import LocalServer, RemoteServer, Server, Value, Variable
 from tercet.hosts.errors import SetupError
-from tercet.hosts.settings import Settings
+from tercet.hosts.settings import SettingsFile
 
 SCOPES = ("project", "local", "user")
 
@@ -20,17 +20,17 @@ SCOPES = ("project", "local", "user")
 @dataclass(frozen=True)
 class Host:
     title: str
-    scopes: Mapping[str, Callable[[], Settings]]
+    scopes: Mapping[str, Callable[[], SettingsFile]]
     """Its files, the default first."""
-    spell: Callable[[Local | Remote], Json]
+    spell: Callable[[Server], Json]
     next_step: str
 
-    def settings(self, scope: str | None) -> Settings:
+    def settings(self, scope: str | None) -> SettingsFile:
         if scope and scope not in self.scopes:
             raise SetupError(f"{self.title} has no {scope} scope. Use {' or '.join(self.scopes)}.")
         return self.scopes[scope or next(iter(self.scopes))]()
 
-    def readable(self) -> Iterator[tuple[str, Settings]]:
+    def readable(self) -> Iterator[tuple[str, SettingsFile]]:
         """Each scope and its file, less the broken ones, which the host cannot use either."""
         for scope in self.scopes:
             with contextlib.suppress(SetupError):
@@ -38,25 +38,25 @@ class Host:
                 yield scope, settings
 
 
-def permissions_file(scope: str) -> Settings:
+def permissions_file(scope: str) -> SettingsFile:
     """Where Claude Code keeps its permission rules."""
     folder = Path.cwd() / ".claude"
     if scope == "user":
         folder = _folder_in("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
     name = "settings.local.json" if scope == "local" else "settings.json"
-    return Settings(folder / name, ("permissions",), shared=scope == "project", comments=False)
+    return SettingsFile(folder / name, ("permissions",), shared=scope == "project", comments=False)
 
 
-def _in_project(path: str, key: str, *, comments: bool = True) -> Settings:
-    return Settings(Path.cwd() / path, (key,), shared=True, comments=comments)
+def _in_project(path: str, key: str, *, comments: bool = True) -> SettingsFile:
+    return SettingsFile(Path.cwd() / path, (key,), shared=True, comments=comments)
 
 
-def _personal(path: Path, *keys: str, comments: bool = True) -> Settings:
+def _personal(path: Path, *keys: str, comments: bool = True) -> SettingsFile:
     real = path.resolve()
     is_linked, repository = real != Path(os.path.abspath(path)), _checkout(real)
     # A repository around the whole home folder tracks only the files that its owner picks.
     in_dotfiles = repository and (is_linked or not Path.home().resolve().is_relative_to(repository))
-    return Settings(path, keys, shared=bool(in_dotfiles), comments=comments)
+    return SettingsFile(path, keys, shared=bool(in_dotfiles), comments=comments)
 
 
 def _folder_in(variable: str, default: Path) -> Path:
@@ -73,7 +73,7 @@ def _checkout(path: Path) -> Path | None:
     return next((each for each in (path, *path.parents) if (each / ".git").exists()), None)
 
 
-def _claude_code(*keys: str) -> Settings:
+def _claude_code(*keys: str) -> SettingsFile:
     path = _folder_in("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
     return _personal(path, *keys, "mcpServers", comments=False)
 
@@ -88,7 +88,7 @@ def _claude_code_project() -> str:
     return root.as_posix()
 
 
-def _claude_desktop() -> Settings:
+def _claude_desktop() -> SettingsFile:
     folder = _app_folder("Claude")
     if sys.platform == "win32":  # the packaged app reads a copy of that folder that is its own
         packages = user_config_path("Packages", appauthor=False)
@@ -97,22 +97,22 @@ def _claude_desktop() -> Settings:
     return replace(settings, byte_order_mark=False)
 
 
-def _vscode_profile() -> Settings:
+def _vscode_profile() -> SettingsFile:
     folder = _app_folder("Code")
     return _personal(folder / "User" / "mcp.json", "servers")
 
 
-def _codex_home() -> Settings:
+def _codex_home() -> SettingsFile:
     folder = _folder_in("CODEX_HOME", Path.home() / ".codex")
     return _personal(folder / "config.toml", "mcp_servers")
 
 
-def _interpolated(syntax: str, *, http_type: str | None) -> Callable[[Local | Remote], Json]:
+def _interpolated(syntax: str, *, http_type: str | None) -> Callable[[Server], Json]:
     def text(value: Value) -> str:
         return syntax % value.name if isinstance(value, Variable) else value
 
-    def spell(server: Local | Remote) -> Json:
-        if isinstance(server, Local):
+    def spell(server: Server) -> Json:
+        if isinstance(server, LocalServer):
             env = {name: text(value) for name, value in server.env.items()}
             return {"type": "stdio"} | _started(server, env=env)
         headers = {name: text(value) for name, value in server.headers.items()}
@@ -123,8 +123,8 @@ def _interpolated(syntax: str, *, http_type: str | None) -> Callable[[Local | Re
     return spell
 
 
-def _spell_for_desktop(server: Local | Remote) -> Json:
-    if isinstance(server, Remote):
+def _spell_for_desktop(server: Server) -> Json:
+    if isinstance(server, RemoteServer):
         raise SetupError(
             "Claude Desktop's file holds only local servers. Add the URL in the app, under "
             "Settings > Connectors, or pass --guard to reach it through a local command."
@@ -139,11 +139,11 @@ def _spell_for_desktop(server: Local | Remote) -> Json:
     return _started(server, env=env)
 
 
-def _spell_for_codex(server: Local | Remote) -> Json:
-    values = server.env if isinstance(server, Local) else server.headers
+def _spell_for_codex(server: Server) -> Json:
+    values = server.env if isinstance(server, LocalServer) else server.headers
     written = {name: value for name, value in values.items() if isinstance(value, str)}
     passed = {name: value.name for name, value in values.items() if isinstance(value, Variable)}
-    if isinstance(server, Remote):
+    if isinstance(server, RemoteServer):
         return _given(
             url=server.url,
             bearer_token_env_var=server.token and server.token.name,
@@ -156,7 +156,7 @@ def _spell_for_codex(server: Local | Remote) -> Json:
     return _started(server, env=written, env_vars=list(passed))
 
 
-def _started(server: Local, **more: object) -> Json:
+def _started(server: LocalServer, **more: object) -> Json:
     return {"command": server.command[0], "args": server.command[1:]} | _given(**more)
 
 

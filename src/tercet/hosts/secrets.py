@@ -40,7 +40,7 @@ class Secret(str):
 def is_harmless(name: str, value: str) -> bool:
     """Whether a variable is evidently a setting. Whatever is in doubt counts as a secret."""
     if _names_a_secret(name):
-        return os.path.isabs(value) and os.path.exists(value)  # where a secret is, is none
+        return os.path.isabs(value) and os.path.exists(value)  # the path of a secret is no secret
     if value.startswith(("sqlite:///", "file:///")) and "?" not in value:
         return True
     if "://" in value:

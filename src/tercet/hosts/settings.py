@@ -21,7 +21,7 @@ STALE_LOCK_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Settings:
+class SettingsFile:
     path: Path
     keys: tuple[str, ...]
     """The way from the top of the file to the section that Tercet works in."""

@@ -69,4 +69,4 @@ async def serving(app: App, listener: socket.socket, log_level: str) -> AsyncIte
 class _Guest(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they belong to the program that we are a guest in
+        yield  # leave signals to the program that embeds this server

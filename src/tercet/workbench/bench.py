@@ -22,7 +22,7 @@ from tercet.protocol.errors import MCPError
 from tercet.protocol.revisions import MODERN
 from tercet.workbench import watch
 from tercet.workbench.child import Notes
-from tercet.workbench.feed import Feed
+from tercet.workbench.feed import PageFeed
 from tercet.workbench.questions import Questions
 from tercet.workbench.review import review
 from tercet.workbench.subject import Subject
@@ -38,7 +38,7 @@ class Bench:
         self, subject: Subject, on_settled: Callable[[], None], on_stderr: Callable[[str], None]
     ) -> None:
         self.subject = subject
-        self.feed = Feed()
+        self.feed = PageFeed()
         self.questions = Questions(self.feed)
         self.era = subject.era
         self.catalogue = Catalogue()
@@ -77,7 +77,7 @@ class Bench:
         if era is not None:
             if era not in ERAS:
                 raise ValueError(f"The era must be one of {', '.join(ERAS)}.")
-            self.era, self._can_compare = era, False  # eras differ, and that is nobody's edit
+            self.era, self._can_compare = era, False  # an era's differences are not edits
         self._saved.update(saved)
         self._settled.clear()
         self.replaced.set()
@@ -175,7 +175,7 @@ class Bench:
         offers = map(object_of, client.capabilities.values())
         has_news = any(offer.get("listChanged") for offer in offers)
         if not has_news and self.subject.kind != "source" and client.protocol_version == MODERN:
-            return  # it may not know how to listen
+            return  # a server with no list changes may lack subscriptions/listen
         try:
             async with client.listen(lists=True) as events:
                 async for _ in events:
@@ -215,7 +215,7 @@ class Bench:
             self._settle("failed")
 
     def _settle(self, status: str) -> None:
-        if not self.replaced.is_set():  # or it is out of date already
+        if not self.replaced.is_set():  # otherwise a newer run will report
             self._watch()
             self._settled.set()
             self._publish(status)

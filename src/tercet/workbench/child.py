@@ -50,14 +50,14 @@ async def _serve(server: MCPServer, path: Path) -> None:
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         if not asgi.holds_token(scope, token):
             return await asgi.respond(send, 403, (), b"")
-        if server.local_only:  # one has been mounted since the start
+        if server.local_only:  # a local_only server was mounted after the start
             return await asgi.respond(send, 404, (), NOT_OFFERED.encode())
         return await app(scope, receive, send)
 
     listener = asgi.listen()
     notes.url = f"http://{asgi.LOOPBACK}:{listener.getsockname()[1]}{app.path}?token={token}"
     path.write_bytes(wire.encode(notes))
-    # A reload cuts calls short, which is nothing for the author to read about.
+    # Keep uvicorn from logging the calls that a reload cuts short.
     async with asgi.serving(guarded, listener, log_level="critical"):
         return await stdio.run(*descriptors.claim())
 

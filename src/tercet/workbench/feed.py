@@ -13,7 +13,7 @@ MAX_LOG = 500
 _BATCH_SECONDS = 0.02
 
 
-class Feed:
+class PageFeed:
     """Facts, of which only the latest counts, and logs, of which the last few are kept."""
 
     def __init__(self) -> None:

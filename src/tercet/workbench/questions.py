@@ -6,13 +6,13 @@ from pathlib import Path
 
 from tercet.audit.catalogue import Json
 from tercet.protocol.errors import MCPError
-from tercet.workbench.feed import Feed
+from tercet.workbench.feed import PageFeed
 
 _USER_REJECTED = -1
 
 
 class Questions:
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: PageFeed) -> None:
         self.transcripts: dict[object, list[Json]] = {}
         """Where calls in flight collect the answers, since a question does not name its call."""
         self._feed = feed

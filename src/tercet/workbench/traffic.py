@@ -8,7 +8,7 @@ import msgspec
 
 from tercet.audit.catalogue import Json, object_of, text_at
 from tercet.protocol.headers import NAME_FIELD
-from tercet.workbench.feed import Feed
+from tercet.workbench.feed import PageFeed
 
 MAX_SHOWN = 50_000
 _MAX_UNANSWERED = 1_000
@@ -17,7 +17,7 @@ _MAX_UNANSWERED = 1_000
 class Tap:
     """An `on_wire` for one connection. `peer` is who is talking to the server."""
 
-    def __init__(self, feed: Feed, peer: str) -> None:
+    def __init__(self, feed: PageFeed, peer: str) -> None:
         self._feed = feed
         self._peer = peer
         self._unanswered: dict[tuple[bool, str], tuple[float, dict[str, Any]]] = {}

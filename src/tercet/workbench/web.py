@@ -53,7 +53,7 @@ class Cancel(_Action):
     key: str
 
 
-class Answer(_Action):
+class Respond(_Action, tag="answer"):
     id: str
     result: Json | None
 
@@ -68,7 +68,7 @@ class Copy(_Action):
     as_test: bool = False
 
 
-Action = Reload | Start | Subscribe | Cancel | Answer | Complete | Copy
+Action = Reload | Start | Subscribe | Cancel | Respond | Complete | Copy
 
 
 class Workbench:
@@ -137,7 +137,7 @@ class Workbench:
                 runs.subscribe(ask)
             case Cancel(key):
                 runs.cancel(key)
-            case Answer(id, result):
+            case Respond(id, result):
                 bench.questions.answer(id, result)
             case Complete(ask, argument):
                 reference = {"type": "ref/resource", "uri": ask.name}

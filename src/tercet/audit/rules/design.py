@@ -28,7 +28,7 @@ _FILLER = frozenset(
 _DOCUMENTS = frozenset({"policy", "guide", "log", "logs", "history", "notes", "status", "docs"})
 _FACTS = frozenset({"details", "history", "info", "rates", "stats", "summary"})
 _QUALIFIERS = frozenset({"by", "for", "with", "in", "from", "of", "count"})
-# What these name is computed afresh for the model, so no user would attach it as a document.
+# Values that change from call to call, which no user would attach as a document.
 _MOMENTARY = frozenset(
     {"time", "date", "now", "current", "random", "status", "health", "next", "new", "count", "me"}
 )
@@ -100,7 +100,7 @@ def _explains_itself(schema: object, root: Document) -> bool:
     if text_at(node, "description").strip() or "enum" in node or "const" in node:
         return True
     if "$ref" in node:
-        # Only a glance: to search each definition anew for every use of it would be quadratic.
+        # Look one level deep: searching a definition again at each use would be quadratic.
         target = object_of(root.resolve(node["$ref"]))
         return any(key in target for key in ("description", "enum", "properties"))
     inside = [node.get("items"), *list_of(node.get("anyOf")), *list_of(node.get("allOf"))]

@@ -12,7 +12,7 @@ from tercet.audit import cost, settings
 from tercet.audit.catalogue import Catalogue, fetch
 from tercet.audit.check import Seen, check
 from tercet.audit.findings import CAVEAT, Locations
-from tercet.audit.settings import Settings
+from tercet.audit.settings import CheckSettings
 from tercet.cli.reviewing import (
     catalogue_of,
     declare_option,
@@ -65,7 +65,7 @@ async def command(
         else:
             catalogue = await _observe(target, declared, seen, expand)
     found = check(
-        catalogue, settings=Settings(budget=chosen.budget), seen=seen, locations=locations
+        catalogue, settings=CheckSettings(budget=chosen.budget), seen=seen, locations=locations
     )
     findings = [finding for finding in found if not chosen.ignores(finding)]
     ignored = len(found) - len(findings)
@@ -83,13 +83,13 @@ async def command(
 
 def _settings(
     target: Target, isolated: bool, ignore: Sequence[str], budget: int | None
-) -> Settings:
+) -> CheckSettings:
     places = [Path(target.text).parent] if target.kind in ("source", "lock") else []
-    found = Settings() if isolated else settings.find(*places, Path.cwd())
+    found = CheckSettings() if isolated else settings.find(*places, Path.cwd())
     rules = [rule.strip() for each in ignore for rule in each.split(",")]
     try:
         budget = found.budget if budget is None else budget
-        return Settings((*found.ignore, *rules), found.per_item_ignores, budget)
+        return CheckSettings((*found.ignore, *rules), found.per_item_ignores, budget)
     except ValueError as error:
         raise CannotRun(f"--ignore: {error}.") from None
 

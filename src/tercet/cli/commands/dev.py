@@ -84,7 +84,7 @@ async def _serve(subject: Subject, listener: socket.socket, no_browser: bool) ->
             echo(f"Workbench  {click.style(app.url, fg='cyan', bold=True)}")
             running = group.create_task(bench.run())
             await bench.settled()
-            # A save can mend a source, but not an address or a command that is wrong.
+            # After a failure, stay open only if saving a file could fix it.
             if not bench.problem or (bench.is_watching and subject.kind != "lock"):
                 if not no_browser:
                     _open(app.url, subject.scratch / "open.html")

@@ -27,7 +27,7 @@ from tercet.protocol.errors import INVALID_REQUEST, MCPError
 from tercet.protocol.lines import Lines, Overlong
 from tercet.protocol.wire import error_response
 
-_LEAVE_SECONDS = 0.3  # a host that signals will kill the guard half a second later
+_LEAVE_SECONDS = 0.3  # hosts kill the guard half a second after their first signal
 
 
 @click.command("guard")

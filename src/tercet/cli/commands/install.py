@@ -35,7 +35,7 @@ from tercet.cli.terminal import counted, echo, one_line, print_json, show_log
 from tercet.client.client import Client
 from tercet.client.errors import ClientError, Disconnected
 from tercet.hosts import entries
-from tercet.hosts.entries import Local, Remote, Variable
+from tercet.hosts.entries import LocalServer, Server, Variable
 from tercet.hosts.errors import SetupError
 from tercet.hosts.installation import Installation, entries_of, sparse_environment
 from tercet.hosts.known import HOSTS
@@ -77,7 +77,7 @@ def command(
     """Add a server to HOST: claude-code, claude-desktop, cursor, vscode or codex."""
     settings = HOSTS[host].settings(scope)
     env = entries.variables(assignments, shared=settings.shared)
-    if target.kind == "command" and host == "claude-desktop":  # its own is too short for npx
+    if target.kind == "command" and host == "claude-desktop":  # its PATH is too short for npx
         env.setdefault("PATH", os.environ.get("PATH", os.defpath))
     server = server_of(target, env)
     if not guard:
@@ -145,21 +145,23 @@ def _try_out(
     target: Target,
     inherited: dict[str, str],
     declared: Sequence[str],
-    server: Local | Remote,
+    server: Server,
     *,
     required: bool,
 ) -> Catalogue | None:
-    if isinstance(server, Local):
-        return run(_launch(Local(server.command, {**inherited, **server.env}), target, declared))
+    if isinstance(server, LocalServer):
+        return run(
+            _launch(LocalServer(server.command, {**inherited, **server.env}), target, declared)
+        )
     token = server.token.value if server.token else None
     target = replace(target, token=token, headers=server.known_headers())
     return run(_visit(target, declared, required))
 
 
-async def _launch(server: Local, target: Target, declared: Sequence[str]) -> Catalogue:
+async def _launch(server: LocalServer, target: Target, declared: Sequence[str]) -> Catalogue:
     """Starts the command as the least generous host would: elsewhere, and with few variables."""
     env = sparse_environment()
-    if target.kind == "command":  # npx and its like look for an interpreter
+    if target.kind == "command":  # launchers such as npx find their interpreter on PATH
         env["PATH"] = os.environ.get("PATH", os.defpath)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as elsewhere:
         env |= {entries.STORE: f"sqlite:///{elsewhere}/store.sqlite3"} | server.known_env()
@@ -200,7 +202,7 @@ async def _visit(target: Target, declared: Sequence[str], required: bool) -> Cat
 def _consents(catalogue: Catalogue, pinned: Path, *, yes: bool, as_json: bool) -> bool:
     from tercet.audit.check import check  # 30 ms, which only --guard needs
 
-    # A report that is read by a program keeps stdout to itself.
+    # With --json, stdout holds only the JSON.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         show_pinned(catalogue, pinned)
         show_findings(check(catalogue))
@@ -210,16 +212,14 @@ def _consents(catalogue: Catalogue, pinned: Path, *, yes: bool, as_json: bool) -
         return False
 
 
-def _notes(
-    place: Installation, server: Local | Remote, catalogue: Catalogue | None
-) -> Iterator[str]:
-    values = server.env if isinstance(server, Local) else {"": server.token, **server.headers}
+def _notes(place: Installation, server: Server, catalogue: Catalogue | None) -> Iterator[str]:
+    values = server.env if isinstance(server, LocalServer) else {"": server.token, **server.headers}
     for value in values.values():
         if isinstance(value, Variable) and (
             value.value is None or value.value != os.environ.get(value.name)
         ):
             why = ", which may be a secret" if value.value else ""
-            other = isinstance(server, Local) and value.value and len(place.host.scopes) > 1
+            other = isinstance(server, LocalServer) and value.value and len(place.host.scopes) > 1
             yield (
                 f"The entry refers to {value.name} and does not hold its value{why}. "
                 f"Set it in the environment that {place.host.title} starts in"

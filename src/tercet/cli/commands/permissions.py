@@ -42,7 +42,7 @@ def command(
     """Make Claude Code's rules for a server: allow for read-only tools, and ask for the rest."""
     installed = _installed(target)
     env: dict[str, str] = {}
-    if is_own(target):  # for another's program, a stranger's .mcp.json must not set variables
+    if is_own(target):  # a cloned .mcp.json must not set variables for an installed program
         env = values_in(installed.get(name or next(iter(installed), "")))
     catalogue = run(catalogue_of(target, HOST_CAPABILITIES, env=env))
     trusted = trust or is_own(target)

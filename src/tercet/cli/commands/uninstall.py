@@ -11,11 +11,11 @@ from tercet.cli.targets import json_option
 from tercet.cli.terminal import echo, one_line, print_json
 from tercet.client.client import is_url
 from tercet.hosts import entries
-from tercet.hosts.entries import Local, Remote
+from tercet.hosts.entries import RemoteServer, Server
 from tercet.hosts.errors import SetupError
 from tercet.hosts.installation import entries_of
 from tercet.hosts.known import HOSTS, SCOPES, permissions_file
-from tercet.hosts.settings import Settings
+from tercet.hosts.settings import SettingsFile
 
 
 @click.command("uninstall", params=[host_argument])
@@ -61,14 +61,14 @@ def _note_rules_left(name: str) -> None:
                 note(f'{settings.path} still allows tools of any server named "{name}".')
 
 
-def _names(words: tuple[str, ...], name: str | None, settings: Settings) -> list[str]:
+def _names(words: tuple[str, ...], name: str | None, settings: SettingsFile) -> list[str]:
     """Nothing is started, so a server that is broken or deleted can still be removed."""
     if name:
         return [name] if name in settings.section() else []
     if len(words) == 1 and words[0] in settings.section():
         return [words[0]]
-    readings: list[Local | Remote] = [entries.program(words, {})]
+    readings: list[Server] = [entries.program(words, {})]
     if len(words) == 1:
         (text,) = words
-        readings.append(Remote(text, None, {}) if is_url(text) else entries.source(text, {}))
+        readings.append(RemoteServer(text, None, {}) if is_url(text) else entries.source(text, {}))
     return [name for reading in readings for name in entries_of(reading, settings)]
