@@ -135,7 +135,10 @@ def test_the_command_lists_what_is_out_of_reach(monkeypatch, tmp_path):
 
 
 def test_by_default_the_command_checks_names_against_the_url(server, monkeypatch):
-    for module in ("cli.commands", "hosts"):  # so that a server on loopback can stand for a public one
+    for module in (
+        "cli.commands",
+        "hosts",
+    ):  # so that a server on loopback can stand for a public one
         monkeypatch.setattr(f"tercet.{module}.connector.public_host", lambda url: "public")
     with serving(server) as service:
         assert '"erase"?' in tercet("connector", service.url, "--deny", "erse", status=2).stderr
