@@ -122,7 +122,7 @@ def main(
             click.echo("\n".join(f"{table:9}{row.name:24}{row.title}" for row in rows))
         return
 
-    # As in tercet.transports.memory, so that large rows do not time this process's page faults.
+    # As in tercet.transports.allocator, so that large rows do not time this process's page faults.
     bytes(31 * 1024 * 1024)
     signal.signal(signal.SIGALRM, give_up)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,12 +1,13 @@
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from tercet import Confirm, Context, Elicit, MCPServer
+from tercet import Ask, Confirm, Context, Elicit, MCPServer
 
 mcp = MCPServer("travel")
 
 BOOKINGS = {"AB123"}
 QUOTES: list[str] = []
+PASSENGERS = {"Ann": ["Ann Lee", "Ann Ray"], "Bob": ["Bob Fox"]}
 
 
 @mcp.tool(confirm="Cancel booking {reference}? This cannot be undone.", destructive=True)
@@ -22,6 +23,25 @@ class Seat:
     window: bool = False
 
 
+@mcp.tool
+def change_seat(flight: str, seat: Annotated[Seat, Ask("Which seat on {flight}?")]) -> str:
+    """Move to another seat, which the user chooses."""
+    return f"You are now in {seat.cabin} on {flight}."
+
+
+def which_passenger(first_name: str):
+    matches = PASSENGERS[first_name]
+    if len(matches) == 1:
+        return matches[0]
+    return Elicit(f"Which {first_name}?", Literal[*matches])
+
+
+@mcp.tool
+def page(first_name: str, passenger: Annotated[str, Ask(which_passenger)]) -> str:
+    """Call a passenger to the gate."""
+    return f"Paged {passenger}."
+
+
 def request_quote(flight: str) -> int:
     QUOTES.append(flight)
     return 240
@@ -30,7 +50,7 @@ def request_quote(flight: str) -> int:
 @mcp.tool
 async def book(flight: str, ctx: Context) -> str:
     """Book a seat on a flight."""
-    price = await ctx.once("quote", lambda: request_quote(flight))
+    price = request_quote(flight)
     seat = await ctx.elicit("Which seat would you like?", Seat)
     if seat.action != "accept":
         return "The user chose no seat, so nothing was booked."

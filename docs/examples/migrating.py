@@ -13,7 +13,7 @@ def hold_seat(flight: str) -> int:
 @mcp.tool
 async def book_flight(flight: str, ctx: Context) -> str:
     """Hold a seat on a flight, and book it if the user agrees."""
-    seat = await ctx.once("hold", lambda: hold_seat(flight))  # a bare call would hold two
+    seat = hold_seat(flight)
     if not await ctx.confirm(f"Book seat {seat} on {flight}?"):
         return "Not booked."
     booked.append(flight)

@@ -18,7 +18,7 @@ async def reindex(shelves: int, ctx: Context) -> str:
     return f"Indexed {shelves} shelves."
 
 
-@mcp.tool(task=True)
+@mcp.tool(task="deferred")
 async def import_shelf(shelf: int, ctx: Context) -> str:
     """Add a shelf to the archive."""
     if not await ctx.confirm(f"Importing shelf {shelf} takes a while. Start?"):

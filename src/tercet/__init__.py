@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tercet.auth.keys import APIKeys
     from tercet.client.client import Client
     from tercet.client.errors import ClientError
+    from tercet.extensions.tasks.extension import Tasks
     from tercet.hosts.connector import connector
     from tercet.protocol.content import (
         Annotations,
@@ -34,20 +35,26 @@ if TYPE_CHECKING:
         UserMessage,
     )
     from tercet.protocol.errors import DefinitionError, MCPError, ResourceNotFoundError, ToolError
-    from tercet.server.completion import (
+    from tercet.server.calls.questions import Answer, Confirm, Elicit, ElicitUrl, ListRoots, Sample
+    from tercet.server.core.entry import Entry, Source, Wrapper
+    from tercet.server.core.extension import Extension, Route
+    from tercet.server.core.request import Request
+    from tercet.server.core.result import Result
+    from tercet.server.core.settings import Cache, Limits
+    from tercet.server.functions.completion import (
         CompletionArgument,
         CompletionContext,
         PromptReference,
         ResourceTemplateReference,
     )
-    from tercet.server.context import Context
-    from tercet.server.questions import Confirm, Elicit, ElicitUrl, ListRoots, Sample
-    from tercet.server.settings import Cache, Limits
-    from tercet.signatures.markers import Depends, Header
+    from tercet.server.functions.context import Context
+    from tercet.signatures.markers import Ask, Depends, Header
 
 __all__ = [
     "APIKeys",
     "Annotations",
+    "Answer",
+    "Ask",
     "AssistantMessage",
     "Audio",
     "AudioContent",
@@ -67,6 +74,8 @@ __all__ = [
     "Elicit",
     "ElicitUrl",
     "EmbeddedResource",
+    "Entry",
+    "Extension",
     "Header",
     "Icon",
     "Image",
@@ -80,16 +89,22 @@ __all__ = [
     "Message",
     "NoAuth",
     "PromptReference",
+    "Request",
     "ResourceLink",
     "ResourceNotFoundError",
     "ResourceRef",
     "ResourceTemplateReference",
+    "Result",
+    "Route",
     "Sample",
+    "Source",
+    "Tasks",
     "TextContent",
     "TextResourceContents",
     "ToolAnnotations",
     "ToolError",
     "UserMessage",
+    "Wrapper",
     "connector",
 ]
 
@@ -109,13 +124,18 @@ _HOMES = {
         "ResourceLink ResourceRef TextContent TextResourceContents ToolAnnotations UserMessage "
     ),
     "protocol.errors": "DefinitionError MCPError ResourceNotFoundError ToolError",
-    "server.completion": (
+    "server.functions.completion": (
         "CompletionArgument CompletionContext PromptReference ResourceTemplateReference"
     ),
-    "server.context": "Context",
-    "server.questions": "Confirm Elicit ElicitUrl ListRoots Sample",
-    "server.settings": "Cache Limits",
-    "signatures.markers": "Depends Header",
+    "extensions.tasks.extension": "Tasks",
+    "server.core.entry": "Entry Source Wrapper",
+    "server.core.extension": "Extension Route",
+    "server.core.request": "Request",
+    "server.core.result": "Result",
+    "server.functions.context": "Context",
+    "server.calls.questions": "Answer Confirm Elicit ElicitUrl ListRoots Sample",
+    "server.core.settings": "Cache Limits",
+    "signatures.markers": "Ask Depends Header",
 }
 
 

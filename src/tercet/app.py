@@ -17,20 +17,34 @@ from tercet.auth.caller import Caller, NoAuth, Verifier
 from tercet.protocol import wire
 from tercet.protocol.content import Icon
 from tercet.protocol.errors import DefinitionError
-from tercet.server.awaitables import Pending, finished
-from tercet.server.context import CURRENT
-from tercet.server.items import Item, ItemOptions
-from tercet.server.prompts import Prompt
-from tercet.server.registry import Registry
-from tercet.server.resources import Resource, ResourceOptions
-from tercet.server.runtime import Runtime
-from tercet.server.settings import NO_CACHE, Cache, Duration, Limits, Middleware, Settings, seconds
-from tercet.server.tools import Tool, ToolOptions
+from tercet.server.calls import policies
+from tercet.server.core.awaitables import Pending, finished
+from tercet.server.core.catalogue import Catalogue
+from tercet.server.core.entry import CatalogueEntry, Source
+from tercet.server.core.extension import Extension
+from tercet.server.core.runtime import CURRENT
+from tercet.server.core.settings import (
+    NO_CACHE,
+    Cache,
+    Duration,
+    Limits,
+    Middleware,
+    Settings,
+    seconds,
+)
+from tercet.server.dispatch import METHODS
+from tercet.server.functions.entry import EntryOptions
+from tercet.server.functions.middleware import visibility_rule
+from tercet.server.functions.prompts import Prompt
+from tercet.server.functions.resources import Resource, ResourceOptions
+from tercet.server.functions.tools import Tool, ToolOptions
+from tercet.signatures.values import Codec
 
 if TYPE_CHECKING:
+    from tercet.server.core.sources import MountedSource
     from tercet.state.handles import Handles
     from tercet.state.state import State
-    from tercet.transports.http import HttpApp
+    from tercet.transports.http.app import HttpApp
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -63,6 +77,7 @@ class MCPServer:
         cache: Cache = NO_CACHE,
         log_calls: bool | None = None,
         resources_as_tools: bool = False,
+        extensions: Sequence[Extension] = (),
     ) -> None:
         self.name = name
         identity = wire.present(
@@ -73,6 +88,7 @@ class MCPServer:
                 raise DefinitionError(f"MCPServer: {option} is {value!r}. Give it a string.")
         lists = {
             "middleware": middleware,
+            "extensions": extensions,
             "allowed_origins": allowed_origins,
             "expose_errors": expose_errors,
             "ignore_arguments": ignore_arguments,
@@ -112,13 +128,17 @@ class MCPServer:
             cache=cache,
             log_calls=log_calls,
         )
-        self._registry = Registry(settings)
-        self._runtime = Runtime(self._registry)
+        for extension in extensions:
+            if not isinstance(extension, Extension):
+                raise DefinitionError(f'Server "{name}": {extension!r} is no tercet.Extension.')
+        self._catalogue = Catalogue(settings, extensions, _apply_policies)
+        for extension in extensions:
+            self._add_extension(extension)
         if resources_as_tools:
-            from tercet.server import bridge
+            from tercet.server.functions import resource_tools
 
-            self.tool(read_only=True)(bridge.list_resources)
-            self.tool(read_only=True)(bridge.read_resource)
+            self.tool(read_only=True)(resource_tools.list_resources)
+            self.tool(read_only=True)(resource_tools.read_resource)
 
     # The three primitives
 
@@ -159,7 +179,7 @@ class MCPServer:
         name: str | None = None,
         title: str | None = None,
         description: str | None = None,
-        **options: Unpack[ItemOptions],
+        **options: Unpack[EntryOptions],
     ) -> F: ...
     @overload
     def prompt(
@@ -167,7 +187,7 @@ class MCPServer:
         name: str | None = None,
         title: str | None = None,
         description: str | None = None,
-        **options: Unpack[ItemOptions],
+        **options: Unpack[EntryOptions],
     ) -> Callable[[F], F]: ...
     def prompt(self, *positional: Any, **options: Any) -> Any:
         """Register a function that writes messages, which the user starts by name."""
@@ -181,38 +201,53 @@ class MCPServer:
     ) -> Callable[[F], F]: ...
     def completion(self, target: Any = None, argument: str | None = None) -> Any:
         """Register suggestions for one argument of a prompt or template, or else for them all."""
-        from tercet.server.completion import register
+        from tercet.server.functions.completion import register
 
         if callable(target):
-            return register(self._registry, None, None, target)
-        return partial(register, self._registry, target, argument)
+            return register(self._catalogue, None, None, target)
+        return partial(register, self._catalogue, target, argument)
 
     def add_tool(self, fn: Callable[..., Any], name: str | None = None, **options: Any) -> None:
         self.tool(name, **options)(fn)
 
     def remove_tool(self, name: str) -> None:
-        self._registry.remove("tool", name)
+        self._catalogue.remove("tool", name)
 
     def remove_resource(self, uri: str) -> None:
-        self._registry.remove("template" if "{" in uri else "resource", uri)
+        self._catalogue.remove("template" if "{" in uri else "resource", uri)
 
     def remove_prompt(self, name: str) -> None:
-        self._registry.remove("prompt", name)
+        self._catalogue.remove("prompt", name)
 
-    def mount(self, other: MCPServer, prefix: str | None = None) -> None:
-        """Serve another server's catalogue too. Names become `prefix_name`, and URIs stay."""
-        self._registry.mount(other._registry, f"{prefix.rstrip('_')}_" if prefix else "")
+    def mount(self, other: MCPServer | Source, prefix: str | None = None) -> None:
+        """Serve another server's or a source's entries too. Names become `prefix_name`."""
+        prefix = f"{prefix.rstrip('_')}_" if prefix else ""
+        if isinstance(other, MCPServer):
+            return self._catalogue.mount(other._catalogue, prefix)
+        if not all(callable(getattr(other, name, None)) for name in ("entries", "find")):
+            raise DefinitionError(
+                f'Server "{self.name}": {other!r} is no MCPServer, and no source, which has the '
+                "async methods entries(kind, request) and find(kind, key, request)."
+            )
+        return self._catalogue.add_source(self._source(other, prefix))
+
+    def visible(self, rule: F) -> F:
+        """Register a rule that says whether the caller may see an entry.
+
+        What it hides cannot be listed, called, read, completed, subscribed to or suggested.
+        """
+        self._catalogue.add_rule(visibility_rule(rule, self._catalogue.settings))
+        return rule
 
     # State
 
     def handles(self, kind: type[T], *, ttl: Duration = 3600) -> Handles[T]:
         """Keep values of one type between calls, each under an id that only its caller can use."""
-        from tercet.signatures.values import Codec
         from tercet.state.handles import Handles
 
         name = kind.__name__ if isinstance(kind, type) else str(kind)
         codec = Codec(kind, label=f'Handles of "{name}"')
-        self._registry.declares_handles = True
+        self._catalogue.declares_handles = True
         return Handles(
             name, ttl=seconds(ttl), encode=codec.store, decode=codec.decode, locate=_caller_state
         )
@@ -223,9 +258,7 @@ class MCPServer:
         This works outside any request, and from a process that serves nothing. Await it in async
         code, and call it plainly anywhere else.
         """
-        from tercet.server.hub import announce_from_outside
-
-        announcement = announce_from_outside(self._registry, f"updated {uri}")
+        announcement = self._catalogue.announce(f"updated {uri}")
         if asyncio._get_running_loop() is not None:
             return Pending(announcement)
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
@@ -248,26 +281,26 @@ class MCPServer:
     ) -> None:
         """Serve until the host hangs up or a signal arrives."""
         if transport == "stdio":
-            from tercet.transports import stdio
+            from tercet.transports.stdio import serve as stdio
 
-            return stdio.serve(self._runtime)
+            return stdio.serve(self._catalogue)
         if transport not in ("streamable-http", "http"):
             raise DefinitionError(
                 f'There is no transport "{transport}". Use "stdio" or "streamable-http".'
             )
-        from tercet.transports import listener
+        from tercet.transports.http import serve as http
 
         rebuild = partial(_rebuild, *self._address(), path, dev) if workers > 1 else None
         app = self.asgi_app(path=path, dev=dev)
-        return listener.serve(
+        return http.serve(
             app, rebuild, host=host, port=port, workers=workers, tls_cert=tls_cert, tls_key=tls_key
         )
 
     def asgi_app(self, path: str = "/mcp", *, dev: bool = False) -> HttpApp:
         """The server as an ASGI application, to run or to mount in another."""
-        from tercet.transports.http import HttpApp
+        from tercet.transports.http.app import HttpApp
 
-        return HttpApp(self._runtime, path=path, dev=dev)
+        return HttpApp(self._catalogue, path=path, dev=dev)
 
     def connect(
         self, receive: Callable[[bytes], None], *, caller: Caller | None = None
@@ -275,19 +308,37 @@ class MCPServer:
         """Exchange raw messages in this process, as over stdio. `Client(server)` is built on it."""
         from tercet.transports.pipe import connect
 
-        return connect(self._runtime, receive, caller)
+        return connect(self._catalogue, receive, caller)
 
     # For tools that look at a server's source
 
     @property
     def local_only(self) -> bool:
-        return any(member.settings.local_only for member in self._registry.family())
+        return self._catalogue.local_only
 
     def locations(self) -> dict[tuple[str, str], tuple[str, int]]:
-        return {(item.kind, item.key): item.location for item in self._registry if item.location}
+        return {(each.kind, each.key): each.location for each in self._catalogue if each.location}
+
+    def _add_extension(self, extension: Extension) -> None:
+        others = [each.methods() for each in self._catalogue.extensions() if each is not extension]
+        for method in extension.methods():
+            if any(method in taken for taken in (METHODS, *others)):
+                raise DefinitionError(
+                    f'Server "{self.name}" already has the method "{method}". Give it another name.'
+                )
+        for entry in extension.entries():
+            self._catalogue.add(self._source(extension, "").adopt(entry))
+
+    def _source(self, source: Any, prefix: str) -> MountedSource:
+        from tercet.server.core.sources import MountedSource
+
+        return MountedSource(source, msgspec.structs.replace(self._catalogue.home, prefix=prefix))
 
     def _register(
-        self, kind: Callable[..., Item], positional: Sequence[Any], options: dict[str, Any]
+        self,
+        kind: Callable[..., CatalogueEntry],
+        positional: Sequence[Any],
+        options: dict[str, Any],
     ) -> Any:
         if positional and callable(positional[0]):
             return self._register(kind, positional[1:], options)(positional[0])
@@ -297,7 +348,7 @@ class MCPServer:
         )
 
         def register(fn: F) -> F:
-            self._registry.add(kind(fn, options, self._registry.home))
+            self._catalogue.add(kind(fn, options, self._catalogue.home))
             return fn
 
         return register
@@ -312,6 +363,19 @@ class MCPServer:
             f'Server "{self.name}": each worker imports it afresh, so with workers= it must be '
             "a variable at the top level of a module."
         )
+
+
+def _apply_policies(catalogue: Catalogue, entry: CatalogueEntry) -> None:
+    if entry.options.get("task"):
+        from tercet.extensions.tasks.extension import Tasks
+
+        if not any(isinstance(each, Tasks) for each in catalogue.extensions(entry.home)):
+            if entry.has_own_rounds:  # found too late for clients to have been told of tasks
+                raise DefinitionError(
+                    f"{entry.label}: task= needs MCPServer(extensions=[Tasks()])."
+                )
+            catalogue.own_extensions.append(Tasks())
+    policies.apply(entry, catalogue.extensions(entry.home))
 
 
 def _rebuild(module: str, name: str, path: str, dev: bool) -> HttpApp:

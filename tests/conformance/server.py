@@ -6,6 +6,7 @@ from dataclasses import dataclass, make_dataclass
 from typing import Annotated, Literal
 
 from tercet import (
+    Ask,
     Audio,
     Confirm,
     Context,
@@ -315,11 +316,11 @@ async def multi_input(ctx: Context) -> str:
 
 
 @mcp.tool(task="required")
-async def test_tool_with_task(ctx: Context) -> str:
+async def test_tool_with_task(
+    user: Annotated[Name, Ask(lambda: Elicit("What is your name?", Name, key="user_name"))],
+) -> str:
     """Ask first, then become a task."""
-    answer = await ctx.elicit("What is your name?", Name, key="user_name")
-    await ctx.start_task()
-    return f"Hello, {answer.data.name}!"
+    return f"Hello, {user.name}!"
 
 
 # Resources

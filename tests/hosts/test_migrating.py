@@ -9,8 +9,8 @@ import pytest
 
 import tercet
 from tercet import Client, MCPError
-from tercet.server.resources import ResourceOptions
-from tercet.server.tools import ToolOptions
+from tercet.server.functions.resources import ResourceOptions
+from tercet.server.functions.tools import ToolOptions
 from tests.support import ROOT
 
 FRAMEWORKS = ("mcp", "fastmcp", "tercet")
@@ -32,7 +32,7 @@ def blocks(result):
 
 # A tool, its arguments, what is looked at, and what that is on each framework.
 CLAIMS = [
-    ("ask", {}, outcome, RPC, ERROR, "ran 2"),
+    ("ask", {}, outcome, RPC, ERROR, "ran 1"),
     ("take", {"other": 1}, outcome, DEFAULTS, ERROR, ERROR),
     ("take", {"where": {"citty": "x"}}, outcome, *["took 10 False any []"] * 2, ERROR),
     ("take", {"n": True}, outcome, *["took 1 False None []"] * 2, ERROR),

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tercet import Caller, Context, Limits, MCPServer, ResourceNotFoundError, ToolError
-from tercet.transports import connection, listener
+from tercet.transports.http import connection, serve
 
 if cap := int(os.environ.get("PLANT_MEMORY_CAP", 0)):
     import resource
@@ -17,7 +17,7 @@ if cap := int(os.environ.get("PLANT_MEMORY_CAP", 0)):
 
 # Waits that no option shortens, and that the tests would only sit through.
 connection.IDLE_SECONDS = float(os.environ.get("PLANT_IDLE_SECONDS", connection.IDLE_SECONDS))
-listener.LAME_DUCK_SECONDS = 0
+serve.LAME_DUCK_SECONDS = 0
 
 
 class TokenIsName:

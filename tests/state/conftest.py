@@ -33,27 +33,32 @@ def other(store_url, connect):
     return connect(store_url)
 
 
+@pytest.fixture
+def server_file():
+    return DESK
+
+
 @pytest.fixture(scope="package")
 def pairs(tmp_path_factory):
     """Started on first use, and shared by the tests that leave them running."""
     with contextlib.ExitStack() as stack:
         started = {}
 
-        def pair(kind):
-            if kind not in started:
+        def pair(kind, server=DESK):
+            if (kind, server) not in started:
                 folder = tmp_path_factory.mktemp(kind)
                 url = f"sqlite:///{folder / 'store.db'}"
                 if kind == "redis":
                     url = stack.enter_context(redis_service(folder)).url
-                started[kind] = stack.enter_context(Pair(url))
-            return started[kind]
+                started[kind, server] = stack.enter_context(Pair(url, server=server))
+            return started[kind, server]
 
         yield pair
 
 
 @pytest.fixture(params=["sqlite", "redis"])
-def pair(request, pairs):
-    return pairs(request.param)
+def pair(request, pairs, server_file):
+    return pairs(request.param, server_file)
 
 
 @pytest.fixture
@@ -73,16 +78,16 @@ async def b(pair):
 @pytest.fixture(
     params=[f"{way}-{era}" for way in ("stdio", "sqlite", "redis") for era in ("modern", "legacy")]
 )
-def anywhere(request, pairs, tmp_path):
+def anywhere(request, pairs, server_file, tmp_path):
     """Makes a client in each era: on stdio, and alternating between two workers on each store."""
     way, era = request.param.split("-")
 
     def client(on_question=agree, **options):
         options |= {"era": era, "on_question": on_question}
         if way != "stdio":
-            return pairs(way).balanced(**options)
+            return pairs(way, server_file).balanced(**options)
         env = {"TERCET_STORE": f"sqlite:///{tmp_path / 'store.db'}"}
-        return Client([*TERCET, "run", DESK], env=env, **options)
+        return Client([*TERCET, "run", server_file], env=env, **options)
 
     return client
 

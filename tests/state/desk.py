@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from typing import Annotated
 
-from tercet import APIKeys, Confirm, Context, Elicit, MCPError, MCPServer, ToolError
+from tercet import APIKeys, Ask, Confirm, Context, Elicit, MCPError, MCPServer, ToolError
 from tercet.state import presence
-from tercet.transports import exchange
+from tercet.transports.http import exchange
 
 presence.LEASE = float(os.environ.get("DESK_LEASE", presence.LEASE))
 if interval := os.environ.get("DESK_KEEP_ALIVE"):
@@ -130,7 +131,7 @@ async def side_by_side(tag: str, ctx: Context) -> str:
 
     async def step():
         receipt = effect(tag)
-        await asyncio.sleep(0.1)  # the question ends the round meanwhile
+        await asyncio.sleep(0.1)  # the question is put meanwhile
         return receipt
 
     async with asyncio.TaskGroup() as group:
@@ -139,10 +140,13 @@ async def side_by_side(tag: str, ctx: Context) -> str:
     return receipt.result()
 
 
+def pay_question(tag):
+    return Confirm(f"Pay {Path(tag + '.price').read_text()}?")
+
+
 @mcp.tool
-async def priced(tag: str, ctx: Context) -> str:
-    price = Path(f"{tag}.price").read_text()
-    return effect(tag, price) if await ctx.confirm(f"Pay {price}?") else "no"
+async def priced(tag: str, agreed: Annotated[bool, Ask(pay_question)]) -> str:
+    return effect(tag, Path(f"{tag}.price").read_text()) if agreed else "no"
 
 
 @mcp.tool
@@ -234,7 +238,7 @@ async def interview(tag: str, ctx: Context) -> str:
     return f"{sure} {seat.data.row} {await ctx.confirm('Really?')}"
 
 
-@mcp.tool(task=True)
+@mcp.tool(task="deferred")
 async def ask_first(tag: str, ctx: Context) -> str:
     if not await ctx.confirm("Start?"):
         return "no"

@@ -64,11 +64,11 @@ def let_go(tag):
 
 
 class Pair:
-    """Two desk servers, each a process of its own, on one store."""
+    """Two servers, each a process of its own, on one store."""
 
-    def __init__(self, url, size=2):
+    def __init__(self, url, size=2, server=DESK):
         self.store = url
-        self.workers = [serving(DESK, env=self.env) for _ in range(size)]
+        self.workers = [serving(server, env=self.env) for _ in range(size)]
 
     @property
     def env(self):

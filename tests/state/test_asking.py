@@ -125,13 +125,13 @@ async def test_a_key_used_for_two_steps_is_an_error_and_not_a_lost_step(caplog):
     assert "Give each step its own key" in caplog.text
 
 
-async def test_a_key_is_not_used_up_by_a_client_that_cannot_be_asked(pair, b, tag):
+async def test_a_keyed_call_that_could_not_ask_is_not_run_again(pair, b, tag):
     arguments = {"tag": tag, "idempotency_key": tag}
     async with Client(pair.workers[0].url, token=ANN) as mute:
         with pytest.raises(MCPError, match="has not declared"):
             await mute.call_tool("order", arguments)
-    await b.call_tool("order", arguments)
-    assert effects(tag) == ["quoted", "ran"]
+    assert "new key" in (await b.call_tool("order", arguments)).text
+    assert effects(tag) == ["quoted"]
 
 
 async def test_a_form_that_is_asked_again_says_what_was_wrong(a):
@@ -146,7 +146,7 @@ async def test_a_form_that_is_asked_again_says_what_was_wrong(a):
     assert (await a.request("prompts/get", answered(first, again)))["messages"]
 
 
-async def test_a_steps_value_keeps_its_type_in_every_round(a):
+async def test_a_steps_value_keeps_its_type(a):
     assert (await a.call_tool("typed")).structured_content == {"result": True}
 
 

@@ -29,6 +29,10 @@ async def test_the_travel_agent_asks_and_takes_one_quote():
         await client.call_tool("cancel_booking", {"reference": "AB123"})
         assert (await client.call_tool("book", {"flight": "LX1"})).text == "Booked LX1."
         assert (await client.call_tool("check_in")).text == "Checked in with 2 bags."
+        assert "economy" in (await client.call_tool("change_seat", {"flight": "LX1"})).text
+        assert (await client.call_tool("page", {"first_name": "Bob"})).text == "Paged Bob Fox."
+        content["value"] = "Ann Ray"
+        assert (await client.call_tool("page", {"first_name": "Ann"})).text == "Paged Ann Ray."
     assert ({"LX1"}, ["LX1"]) == (travel.BOOKINGS, travel.QUOTES)
 
 

@@ -150,25 +150,6 @@ async def test_a_repeat_is_replayed_then_refused_then_forgotten(server, runs, la
         assert text(await client.request("tools/call", keyed)) == "run 2"
 
 
-async def test_an_answer_that_outlives_its_key_still_runs_once(server, runs, later):
-    mcp = server()
-
-    @mcp.tool(idempotency_key=True)
-    async def asks(ctx: Context) -> None:
-        await ctx.confirm("Sure?")
-        runs.append(ctx.arguments["idempotency_key"])
-
-    first = call("asks", idempotency_key="k")
-    async with Client(mcp, on_question=agree) as client:
-        await client.request("tools/call", first)
-        later(23.9 * 3600)
-        retry = answered(first, await client.request("tools/call", first))
-        await client.request("tools/call", retry)
-        later(24.1 * 3600)
-        await client.request("tools/call", retry)
-    assert runs == ["k"]
-
-
 async def test_a_confirmation_expires_before_its_record_does(server, runs, later):
     first = call("confirmed")
     async with Client(server(), on_question=agree) as client:
@@ -230,27 +211,6 @@ async def test_cancelling_a_task_on_a_full_store_fails_and_does_not_hang(server,
             admin.config_set("maxmemory", 0)
         await client.request("tasks/cancel", task)
         await reaches(client, task, "cancelled")
-
-
-async def test_a_step_is_not_repeated_by_a_task_that_outlives_its_record(server, runs, later):
-    mcp = server()
-
-    @mcp.tool(task=True)
-    async def long(ctx: Context) -> None:
-        await ctx.once("charge", lambda: runs.append("charged"))
-        await ctx.confirm("Start?")
-        await ctx.start_task()
-        await ctx.confirm("Finish?")
-
-    async with Client(mcp, on_question=agree) as client:
-        retry = answered(call("long"), await client.request("tools/call", call("long")))
-        task = {"taskId": (await client.request("tools/call", retry))["taskId"]}
-        asked = await reaches(client, task, "input_required")
-        later(2 * 3600)
-        answers = {key: agree(**each) for key, each in asked["inputRequests"].items()}
-        await client.request("tasks/update", task | {"inputResponses": answers})
-        await reaches(client, task, "completed")
-    assert runs == ["charged"]
 
 
 async def test_a_task_whose_question_cannot_be_sent_still_ends(server):

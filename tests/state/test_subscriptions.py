@@ -12,7 +12,6 @@ import pytest
 import redis
 
 from tercet import Client, MCPServer
-from tercet.server import hub
 from tests.state.support import ANN, DESK, Pair
 from tests.support import serving
 
@@ -163,7 +162,7 @@ async def test_news_that_the_store_refused_reaches_other_workers_later(
     redis_server, monkeypatch, room
 ):
     """With too much of it to keep, their streams end instead."""
-    monkeypatch.setattr(hub, "MAX_OVERDUE", room)
+    monkeypatch.setattr("tercet.server.core.events.MAX_OVERDUE", room)
     near, far = (MCPServer("desk", store=redis_server.url) for _ in range(2))
     far.resource(ONE, name="one")(lambda: "")
     async with Client(near), Client(far) as client, client.listen([ONE]) as events:

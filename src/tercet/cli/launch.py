@@ -7,11 +7,13 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from tercet.auth.caller import NoAuth
+from tercet.protocol.errors import DefinitionError
 from tercet.transports import descriptors
 
 if TYPE_CHECKING:
     from tercet.app import MCPServer
-    from tercet.transports.http import HttpApp
+    from tercet.transports.http.app import HttpApp
 
 
 def over_stdio(target: str) -> None:
@@ -22,22 +24,19 @@ def over_stdio(target: str) -> None:
 def over_http(target: str, *, dev: bool, no_auth: bool, workers: int, **address: Any) -> None:
     from functools import partial
 
-    from tercet.protocol.errors import DefinitionError
-    from tercet.transports import listener
+    from tercet.transports.http.serve import serve
 
     build = partial(_app, target, dev, no_auth)
     try:
-        listener.serve(build(), build if workers > 1 else None, workers=workers, **address)
+        serve(build(), build if workers > 1 else None, workers=workers, **address)
     except DefinitionError as error:
         _fail(str(error))
 
 
 def _app(target: str, dev: bool, no_auth: bool) -> HttpApp:
-    from tercet.auth.caller import NoAuth
-
     server = server_at(target)
     if no_auth:
-        settings = server._registry.settings
+        settings = server._catalogue.settings
         if settings.auth is not None and not isinstance(settings.auth, NoAuth):
             _fail(f'Server "{server.name}" has auth=, which --no-auth does not remove. Try --dev.')
         settings.auth = NoAuth()

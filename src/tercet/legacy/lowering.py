@@ -11,29 +11,28 @@ from tercet.legacy.revisions import Revision
 from tercet.protocol import wire
 from tercet.protocol.errors import INTERNAL_ERROR, MCPError
 from tercet.protocol.revisions import SERVER_INFO_KEY
+from tercet.server.core.result import Result
 
 _Object = dict[str, Any]
 
-_STATELESS_ONLY = ("resultType", "ttlMs", "cacheScope", "_meta")
+_STATELESS_ONLY = ("ttlMs", "cacheScope")
 
 
-def lower(result: bytes, method: str, revision: Revision, stamp: bytes) -> bytes:
-    if method.endswith("/list"):
-        return _lower_list(result, revision)
-    if method == "tools/call" and result.startswith(stamp) and not revision.lacks:
-        return b"{" + result[len(stamp) :]
-    return _lower(result, revision)
+def lower(result: Result, method: str, revision: Revision) -> bytes:
+    meta = result.meta and {k: v for k, v in result.meta.items() if k != SERVER_INFO_KEY}
+    if not meta and method.endswith("/list"):
+        return _lower_list(result.body, revision)
+    if not meta and method == "tools/call" and not revision.lacks:
+        return result.body
+    return _lower(result.body, revision, meta)
 
 
-def _lower(result: bytes, revision: Revision) -> bytes:
-    members = wire.members(result)
+def _lower(body: bytes, revision: Revision, meta: object = None) -> bytes:
     lowered: _Object = {
         name: value
-        for name, value in members.items()
+        for name, value in wire.members(body).items()
         if name not in _STATELESS_ONLY and name not in revision.lacks
     }
-    meta = wire.members(members.get("_meta", wire.EMPTY_OBJECT))
-    meta.pop(SERVER_INFO_KEY, None)
     if meta:
         lowered["_meta"] = meta
     for name in lowered.keys() & _ENTRIES.keys():

@@ -13,10 +13,11 @@ from tercet.legacy.lowering import lower_question
 from tercet.legacy.session import Session
 from tercet.protocol import wire
 from tercet.protocol.errors import ToolError, quoted
-from tercet.server.channel import Channel
-from tercet.server.runtime import Runtime
-
-ANSWER_SECONDS = 10 * 60
+from tercet.server.calls.asking import STOPPED, interrupted
+from tercet.server.core.channel import Channel
+from tercet.server.core.events import Bell
+from tercet.server.core.result import Result
+from tercet.server.core.runtime import Runtime
 
 _CHECK_SECONDS = 2.0
 _KEPT_SECONDS = 60
@@ -24,12 +25,12 @@ _KEPT_SECONDS = 60
 
 class _Question(Struct):
     method: str
-    params: Raw
+    params: Raw = wire.EMPTY_OBJECT
 
 
 class _InputRequired(Struct, rename="camel"):
-    input_requests: dict[str, _Question]
-    request_state: str
+    input_requests: dict[str, _Question] = {}
+    request_state: str | None = None
 
 
 class Relay:
@@ -40,36 +41,33 @@ class Relay:
         self._waiting: dict[str, asyncio.Future[bytes]] = {}
 
     async def ask(
-        self, session: Session, channel: Channel, result: bytes, params: wire.Params
-    ) -> None:
-        """Put a round's questions to the client as requests, and ready `params` for the next."""
-        round_ = msgspec.json.decode(result, type=_InputRequired)
-        responses = {}
-        self._runtime.streams.take(channel.account)
-        try:
-            for key, question in round_.input_requests.items():
-                responses[key] = await self._ask(session, channel, question)
-        finally:
-            self._runtime.streams.give_back(channel.account)
-        params.request_state = round_.request_state
-        params.input_responses = Raw(wire.encode(responses))
+        self, session: Session, channel: Channel, result: Result
+    ) -> tuple[dict[str, Raw], str | None]:
+        """Put a round's questions to the client as requests. Returns its answers and state."""
+        round_ = msgspec.json.decode(result.body, type=_InputRequired)
+        with self._runtime.streams.held(channel.account):
+            asked = round_.input_requests.items()
+            responses = {key: await self._ask(session, channel, each) for key, each in asked}
+        return responses, round_.request_state
 
     async def _ask(self, session: Session, channel: Channel, question: _Question) -> Raw:
         id = os.urandom(16).hex()
         params = lower_question(question.params, session.revision, id)
         topic = session.topic("answer", channel, id)
         request = wire.request(id, question.method, params)
+        runtime, stop = self._runtime, partial(self._fail, topic, STOPPED)
+        runtime.on_stop.add(stop)
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with asyncio.timeout(runtime.settings.limits.answer_seconds):
                 mail = await self._receive(session, channel, topic, partial(channel.send, request))
         except TimeoutError:
-            raise ToolError(
-                "The user did not answer in time, so the call went no further."
-            ) from None
+            raise ToolError(interrupted("The user did not answer in time.")) from None
+        finally:
+            runtime.on_stop.discard(stop)
         answer = msgspec.json.decode(mail, type=wire.Message)
         if not answer.result:
             error = quoted(bytes(answer.error).decode(errors="replace"))
-            raise ToolError(f"The client could not answer, so the call went no further: {error}")
+            raise ToolError(interrupted(f"The client could not answer: {error}."))
         return answer.result
 
     async def until_cancelled(self, session: Session, channel: Channel, topic: str) -> None:
@@ -79,7 +77,7 @@ class Relay:
         """Hand `mail` to whoever waits for it, in this worker or in another."""
         if not self.post_here(topic, mail) and session.nonce is not None:
             await self._runtime.state.put(channel.caller.owner, topic, mail, _KEPT_SECONDS)
-            await self._runtime.hub.announce(topic)
+            await self._runtime.announce(topic)
 
     def post_here(self, topic: str, mail: bytes) -> bool:
         waiter = self._waiting.get(topic)
@@ -88,9 +86,13 @@ class Relay:
         return waiter is not None
 
     def hang_up(self) -> None:
-        for waiter in self._waiting.values():
-            if not waiter.done():
-                waiter.set_exception(ToolError("The client left before it answered."))
+        for topic in self._waiting:
+            self._fail(topic, interrupted("The client left before it answered."))
+
+    def _fail(self, topic: str, reason: str) -> None:
+        waiter = self._waiting.get(topic)
+        if waiter is not None and not waiter.done():
+            waiter.set_exception(ToolError(reason))
 
     async def _receive(
         self, session: Session, channel: Channel, topic: str, once_ready: Callable[[], None]
@@ -109,16 +111,13 @@ class Relay:
                 collector.cancel()
 
     async def _collect(self, owner: str, topic: str) -> None:
-        state, hub, news = self._runtime.state, self._runtime.hub, asyncio.Event()
-        with hub.listening(topic, lambda _: news.set()):
+        state, events, bell = self._runtime.state, self._runtime.events, Bell()
+        with events.listening(topic, bell.ring):
             while True:
                 with contextlib.suppress(ToolError, TimeoutError):
-                    await hub.join()
+                    await events.join()
                     if mail := await state.get(owner, topic):
                         self.post_here(topic, mail)
                         state.insist(owner, topic, mail, None, 0)
                         return
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_CHECK_SECONDS):
-                        await news.wait()
-                news.clear()
+                await bell.wait(_CHECK_SECONDS)

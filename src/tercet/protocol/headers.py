@@ -2,7 +2,7 @@
 
 import binascii
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tercet.protocol.errors import HEADER_MISMATCH, MCPError
@@ -69,6 +69,24 @@ def mismatch(name: str, sent: bytes | None, source: str) -> MCPError:
     """The error for a header that does not say what `source`, in the body, says."""
     problem = "is missing. It must repeat" if sent is None else "does not match"
     return MCPError(HEADER_MISMATCH, f"The {name} header {problem} {source}.")
+
+
+def checker(input_schema: object) -> Callable[..., None]:
+    """A function that refuses a call whose `Mcp-Param-*` headers and arguments disagree."""
+    paths = mirrored(input_schema)
+
+    def check(headers: Mapping[bytes, bytes], arguments: object, *, required: bool) -> None:
+        for name, path in paths.items():
+            sent, value = (
+                headers.get(f"mcp-param-{name}".lower().encode()),
+                value_at(arguments, path),
+            )
+            if sent is None and (value is None or not required):
+                continue
+            if sent is None or not agrees(sent, value):
+                raise mismatch(f"Mcp-Param-{name}", sent, f'the argument "{".".join(path)}"')
+
+    return check
 
 
 def value_at(arguments: object, path: tuple[str, ...]) -> Any:

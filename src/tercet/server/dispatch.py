@@ -1,105 +1,52 @@
-"""Takes a request on revision 2026-07-28 and returns its encoded result."""
+"""Takes a request on revision 2026-07-28, and finds what serves it."""
 
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
-from importlib import import_module
-from typing import TypeAlias, cast
+
+import msgspec
 
 from tercet.protocol import errors, wire
-from tercet.protocol.errors import (
-    INVALID_PARAMS,
-    MCPError,
-    nearest,
-    quoted,
-)
-from tercet.protocol.revisions import CAPABILITIES_KEY, LOG_LEVELS, MODERN, VERSION_KEY
-from tercet.server.context import CURRENT, Context
-from tercet.server.failures import as_sendable, explain
-from tercet.server.listing import discover, list_items
-from tercet.server.middleware import chain
-from tercet.server.resources import not_found
-from tercet.server.runtime import Runtime
-from tercet.server.tools import Tool
+from tercet.protocol.errors import INVALID_PARAMS, MCPError, ToolError, nearest, quoted
+from tercet.protocol.kinds import KINDS, Kind
+from tercet.protocol.revisions import CAPABILITIES_KEY, LISTEN, LOG_LEVELS, MODERN, VERSION_KEY
+from tercet.server.core.catalogue import Catalogue
+from tercet.server.core.entry import CatalogueEntry
+from tercet.server.core.errors import InsufficientScope, as_sendable, explain
+from tercet.server.core.request import Method, Request
+from tercet.server.core.result import Result
+from tercet.server.core.runtime import CURRENT
+from tercet.server.functions.middleware import chain
+from tercet.server.functions.resources import not_found
+from tercet.server.functions.results import tool_error
+from tercet.server.listing import discover, list_entries
 
-Route: TypeAlias = Callable[[Context], Awaitable[bytes]]
-
-LISTEN = "subscriptions/listen"
-
-# A caller whose tasks fill its share of calls must still be able to watch and cancel them.
-_NOT_CALLS = frozenset((LISTEN, "tasks/get", "tasks/update", "tasks/cancel"))
 _MOST_TO_COMPARE = 200
 
 
-def call_tool(ctx: Context) -> Awaitable[bytes]:
-    params = ctx._params
-    tool = cast("Tool | None", ctx._runtime.registry.items["tool"].get(params.name or ""))
-    if tool is None:
-        raise _unknown(ctx, "tool")
-    if not wire.is_object(params.arguments):
-        ctx.arguments = ctx.arguments  # null is as good as none, and anything else raises
-    if tool.mirrors and ctx._channel.headers is not None:
-        tool.check_mirrors(ctx, ctx._channel.headers)
-    return tool.serve(ctx, None)
-
-
-def read_resource(ctx: Context) -> Awaitable[bytes]:
-    uri = ctx._params.uri
-    if uri is None:
-        raise MCPError(INVALID_PARAMS, 'Invalid params: "uri" is missing.')
-    found = ctx._runtime.registry.find_resource(uri)
-    if found is None:
-        raise not_found(uri)
-    return found[0].serve(ctx, found[1])
-
-
-def get_prompt(ctx: Context) -> Awaitable[bytes]:
-    prompt = ctx._runtime.registry.items["prompt"].get(ctx._params.name or "")
-    if prompt is None:
-        raise _unknown(ctx, "prompt")
-    return prompt.serve(ctx, None)
-
-
-def _on_first_use(module: str, name: str) -> Route:
-    return lambda ctx: cast(Route, getattr(import_module(f"tercet.server.{module}"), name))(ctx)
-
-
-ROUTES: dict[str, Route] = {
-    "server/discover": discover,
-    "tools/list": partial(list_items, "tool"),
-    "tools/call": call_tool,
-    "resources/list": partial(list_items, "resource"),
-    "resources/templates/list": partial(list_items, "template"),
-    "resources/read": read_resource,
-    "prompts/list": partial(list_items, "prompt"),
-    "prompts/get": get_prompt,
-    "completion/complete": _on_first_use("completion", "complete"),
-    LISTEN: _on_first_use("subscriptions", "listen"),
-    "tasks/get": _on_first_use("tasks", "get_task"),
-    "tasks/update": _on_first_use("tasks", "update_task"),
-    "tasks/cancel": _on_first_use("tasks", "cancel_task"),
-}
-
-
-def dispatcher(runtime: Runtime, *, log_calls: bool = False) -> Route:
+def dispatcher(catalogue: Catalogue, *, log_calls: bool = False) -> Method:
     """The function that serves one request. It raises `MCPError`, or its task's cancellation."""
-    settings = runtime.settings
-    route = runtime.route = chain(settings.middleware, _route) if settings.middleware else _route
+    runtime, settings = catalogue.runtime, catalogue.settings
+    route: Method = partial(_route, catalogue)
+    route = runtime.route = chain(settings.middleware, route) if settings.middleware else route
     calls, streams, pace = runtime.calls, runtime.streams, runtime.pace
 
-    async def handle(ctx: Context) -> bytes:
-        _check_meta(ctx._params.meta)
-        account = ctx._channel.account
+    async def handle(request: Request) -> Result:
+        _check_meta(request.params.meta)
+        account, method = request.channel.account, request.method
         if account is not None:
             pace.spend(account)
-        slots = streams if ctx.method in _NOT_CALLS else calls
+        is_call = method in _CALLS or (method != LISTEN and method not in _added(catalogue)[1])
+        slots = calls if is_call else streams
         slots.take(account)
-        CURRENT.set((runtime, ctx.caller))
+        CURRENT.set((runtime, request.caller))
         try:
-            return await route(ctx)
+            return await route(request)
         except BaseException as error:
-            failure = explain(error, ctx, "The server", settings.expose_errors)
-            raise as_sendable(failure, ctx) if isinstance(failure, Exception) else failure from None
+            failure = explain(error, request, "The server", settings.expose_errors)
+            if isinstance(failure, Exception):
+                failure = as_sendable(failure, request)
+            raise failure from None
         finally:
             slots.give_back(account)
 
@@ -108,15 +55,123 @@ def dispatcher(runtime: Runtime, *, log_calls: bool = False) -> Route:
     if log or trace:
         from tercet.server.telemetry import observed
 
-        return observed(handle, server_name=settings.name, log=log, trace=trace)
+        def is_known(method: str) -> bool:
+            return method in METHODS or method in _added(catalogue)[0]
+
+        return observed(handle, is_known, server_name=settings.name, log=log, trace=trace)
     return handle
 
 
-def _route(ctx: Context) -> Awaitable[bytes]:
-    route = ctx._route or ROUTES.get(ctx.method)
-    if route is None:
-        raise MCPError(errors.METHOD_NOT_FOUND, f"Method not found: {quoted(ctx.method)}.")
-    return route(ctx)
+def _route(catalogue: Catalogue, request: Request) -> Awaitable[Result]:
+    if request.own_method is not None:
+        return request.own_method(request)
+    if method := METHODS.get(request.method):
+        return method(catalogue, request)
+    if added := _added(catalogue)[0].get(request.method):
+        return _checked(added, request)
+    raise MCPError(errors.METHOD_NOT_FOUND, f"Method not found: {quoted(request.method)}.")
+
+
+def _added(catalogue: Catalogue) -> tuple[dict[str, Method], set[str]]:
+    """The extensions' methods, and the names of those that count as streams."""
+    if "methods" not in catalogue.derived:
+        extensions = catalogue.extensions()
+        catalogue.derived["methods"] = (
+            {name: method for each in extensions for name, method in each.methods().items()},
+            {name for each in extensions for name in each.watching_methods},
+        )
+    added: tuple[dict[str, Method], set[str]] = catalogue.derived["methods"]
+    return added
+
+
+async def _checked(method: Method, request: Request) -> Result:
+    result = await method(request)
+    if not isinstance(result, Result):
+        raise TypeError(f"The method {request.method} must return a Result, as from Result.of.")
+    return result
+
+
+def _call(kind: Kind, catalogue: Catalogue, request: Request) -> Awaitable[Result]:
+    key = request.params.uri if kind == "resource" else request.params.name
+    if key is None:
+        missing = "uri" if kind == "resource" else "name"
+        raise MCPError(INVALID_PARAMS, f'Invalid params: "{missing}" is missing.')
+    entry = None if catalogue.has_rules else catalogue.own(kind, key, request)
+    return (
+        _find_and_serve(kind, key, catalogue, request) if entry is None else _serve(entry, request)
+    )
+
+
+async def _find_and_serve(kind: Kind, key: str, catalogue: Catalogue, request: Request) -> Result:
+    if entry := await catalogue.find(kind, key, request):
+        return await _serve(entry, request)
+    if kind == "resource":
+        raise not_found(key)
+    meant = nearest(key, await _listed_names(kind, catalogue, request), 0.75)
+    advice = f'Did you mean "{meant}"?' if meant else f"See {kind}s/list."
+    raise MCPError(INVALID_PARAMS, f"Unknown {kind} {quoted(key)}. {advice}")
+
+
+async def _listed_names(kind: Kind, catalogue: Catalogue, request: Request) -> list[str]:
+    """What the caller's own list shows, so that nothing hidden is suggested."""
+    if len(catalogue.entries[kind]) > _MOST_TO_COMPARE:
+        return []
+    try:
+        listed = msgspec.json.decode((await request.make(f"{kind}s/list")).body)[f"{kind}s"]
+    except (MCPError, ToolError):
+        return []
+    return [entry["name"] for entry in listed[:_MOST_TO_COMPARE]]
+
+
+def _serve(entry: CatalogueEntry, request: Request) -> Awaitable[Result]:
+    """The one way in to an entry, and so the one place where scopes are checked."""
+    params = request.params
+    if not wire.is_object(params.arguments):
+        params.arguments = msgspec.Raw(wire.encode(request.arguments))  # null is as good as none
+    if entry.check_headers and (headers := request.channel.headers) and request.parent is None:
+        entry.check_headers(headers, request.arguments, required=request.protocol_version == MODERN)
+    request.target, request.home = entry.key, entry.owner
+    if entry.scopes:
+        if not request.caller.holds(entry.scopes):
+            raise InsufficientScope(entry.label, entry.scopes)
+        request.use_scopes(entry.scopes)
+    if entry.middleware:
+        return chain(entry.middleware, partial(_respond, entry))(request)
+    return _respond(entry, request)
+
+
+async def _respond(entry: CatalogueEntry, request: Request) -> Result:
+    try:
+        return await entry.with_policies(request)
+    except ToolError as error:
+        if entry.kind == "tool":
+            return tool_error(error)
+        if request.parent is not None:
+            raise  # the handler that is reading this decides what it means
+        raise MCPError(errors.INTERNAL_ERROR, str(error)) from None
+
+
+def _complete(catalogue: Catalogue, request: Request) -> Awaitable[Result]:
+    from tercet.server.functions.completion import complete
+
+    return complete(catalogue, request)
+
+
+def _listen(catalogue: Catalogue, request: Request) -> Awaitable[Result]:
+    from tercet.server.subscriptions import listen
+
+    return listen(catalogue, request)
+
+
+_CALLS: dict[str, Callable[[Catalogue, Request], Awaitable[Result]]] = {
+    "server/discover": discover,
+    **{kind.method: partial(list_entries, kind) for kind in KINDS},
+    "tools/call": partial(_call, "tool"),
+    "resources/read": partial(_call, "resource"),
+    "prompts/get": partial(_call, "prompt"),
+    "completion/complete": _complete,
+}
+METHODS = _CALLS | {LISTEN: _listen}
 
 
 def _check_meta(meta: wire.Meta | None) -> None:
@@ -136,13 +191,3 @@ def _check_meta(meta: wire.Meta | None) -> None:
     if meta.log_level is not None and meta.log_level not in LOG_LEVELS:
         problem = f"{quoted(meta.log_level)} is not a log level. Use {', '.join(LOG_LEVELS)}."
         raise wire.BadMessage(INVALID_PARAMS, f"Invalid params: {problem}")
-
-
-def _unknown(ctx: Context, kind: str) -> MCPError:
-    name, items = ctx._params.name, ctx._runtime.registry.items[kind]
-    if name is None:
-        return MCPError(INVALID_PARAMS, 'Invalid params: "name" is missing.')
-    candidates = items.values() if len(items) <= _MOST_TO_COMPARE else ()
-    meant = nearest(name, [item.key for item in candidates if ctx.caller.holds(item.scopes)], 0.75)
-    advice = f'Did you mean "{meant}"?' if meant else f"See {kind}s/list."
-    return MCPError(INVALID_PARAMS, f"Unknown {kind} {quoted(name)}. {advice}")

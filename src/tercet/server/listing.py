@@ -1,118 +1,117 @@
-"""Discovery and the four lists. Each page is encoded once for each set of scopes that sees it."""
+"""Discovery and the four lists. A page that is the same for many callers is encoded once."""
 
 import binascii
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Raw
 
 from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_PARAMS, MCPError
-from tercet.protocol.revisions import MODERN, TASKS_EXTENSION
-from tercet.server.context import Context
-from tercet.server.registry import Registry
+from tercet.protocol.kinds import KindNames
+from tercet.protocol.revisions import MODERN
+from tercet.server.core.catalogue import Catalogue
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
 
 PAGE_SIZE = 500
 _MAX_VIEWS = 256
 
-_MEMBER = {
-    "tool": "tools",
-    "prompt": "prompts",
-    "resource": "resources",
-    "template": "resourceTemplates",
-}
 
-
-def capabilities(registry: Registry) -> dict[str, Any]:
-    items, is_dynamic = registry.items, registry.settings.dynamic
+def capabilities(catalogue: Catalogue) -> dict[str, Any]:
+    entries, is_dynamic = catalogue.entries, catalogue.settings.dynamic
+    may_have_any = is_dynamic or bool(catalogue.sources)
     # Hosts hold a stream open for any server that says its lists may change.
     changing = {"listChanged": True} if is_dynamic else {}
     found: dict[str, Any] = {}
-    if is_dynamic or items["tool"] or not any(items.values()):
+    if may_have_any or entries["tool"] or not any(entries.values()):
         found["tools"] = changing
-    if is_dynamic or items["resource"] or items["template"]:
+    if may_have_any or entries["resource"] or entries["template"]:
         found["resources"] = {"subscribe": True, **changing}
-    if is_dynamic or items["prompt"]:
+    if may_have_any or entries["prompt"]:
         found["prompts"] = changing
-    if is_dynamic or items["prompt"] or items["template"]:
+    if is_dynamic or entries["prompt"] or entries["template"]:
         found["completions"] = {}
-    if is_dynamic or any(item.handler.takes_context for item in registry):
+    extensions = catalogue.extensions()
+    has_hooks = catalogue.has_rules or any(each.settings.middleware for each in catalogue.family())
+    if may_have_any or has_hooks or any(entry.may_ask for entry in catalogue):
         found["logging"] = {}
-    if any(tool.task for tool in items["tool"].values()):
-        found["extensions"] = {TASKS_EXTENSION: {}}
+    if offered := {id: value for each in extensions for id, value in each.capabilities().items()}:
+        found["extensions"] = offered
     return found
 
 
-async def discover(ctx: Context) -> bytes:
-    registry = ctx._runtime.registry
-    derived = registry.derived
+async def discover(catalogue: Catalogue, request: Request) -> Result:
+    derived, settings = catalogue.derived, catalogue.settings
     if "discovery" not in derived:
-        derived["discovery"] = ctx._runtime.result(
-            **registry.settings.cache.hints(varies=False),
+        members = wire.present(
+            **settings.cache.hints(varies=False),
             supportedVersions=[MODERN],
-            capabilities=capabilities(registry),
-            **wire.present(instructions=registry.settings.instructions),
+            capabilities=capabilities(catalogue),
+            instructions=settings.instructions,
         )
-    return cast(bytes, derived["discovery"])
+        derived["discovery"] = Result.of(members)
+    result: Result = derived["discovery"]
+    return result
 
 
-async def list_items(kind: str, ctx: Context) -> bytes:
-    registry = ctx._runtime.registry
-    derived = registry.derived
-    survey: _Survey = derived.get(kind) or derived.setdefault(kind, _Survey(registry, kind))
-    allowed = frozenset(filter(ctx.caller.holds, survey.scope_sets)) if survey.scope_sets else None
-    if survey.listers:
-        entries = survey.entries(allowed)
-        for template in survey.listers:
-            if ctx.caller.holds(template.scopes):
-                for uri, entry in await template.curated(ctx):
-                    entries.setdefault(uri, entry)
-        return _Pages(ctx, kind, entries, varies=True).page(ctx._params.cursor)
-    pages = survey.views.get(allowed)
+async def list_entries(kind: KindNames, catalogue: Catalogue, request: Request) -> Result:
+    derived = catalogue.derived
+    views: _Views = derived.get(kind) or derived.setdefault(kind, _Views(catalogue, kind))
+    held = frozenset(filter(request.caller.holds, views.scope_sets)) if views.scope_sets else None
+    pages = views.by_scopes.get(held)
     if pages is None:
-        if len(survey.views) >= _MAX_VIEWS:
-            survey.views.clear()
-        pages = _Pages(ctx, kind, survey.entries(allowed), varies=allowed is not None)
-        survey.views[allowed] = pages
-    return pages.page(ctx._params.cursor)
-
-
-class _Survey:
-    """What can make one list differ between callers."""
-
-    def __init__(self, registry: Registry, kind: str) -> None:
-        self._items = list(registry.items[kind].values())
-        self.scope_sets = {item.scopes for item in self._items if item.scopes}
-        templates: list[Any] = list(registry.items["template"].values())
-        self.listers = [t for t in templates if t.lister] if kind == "resource" else []
-        self.views: dict[frozenset[frozenset[str]] | None, _Pages] = {}
-
-    def entries(self, allowed: frozenset[frozenset[str]] | None) -> dict[str, bytes]:
-        return {
-            item.key: item.listing
-            for item in self._items
-            if not item.scopes or (allowed and item.scopes in allowed)
+        listings = {
+            entry.key: entry.listing for entry in await catalogue.listed(kind.name, request)
         }
+        for template in views.with_instances:
+            may_see = request.caller.holds(template.scopes)
+            if (
+                template.list_instances
+                and may_see
+                and await catalogue.is_visible(template, request)
+            ):
+                for uri, listing in await template.list_instances(request):
+                    listings.setdefault(uri, listing)
+        hints = catalogue.settings.cache.hints(varies=views.are_personal or held is not None)
+        pages = _Pages(kind, listings, hints)
+        if not views.are_personal:
+            if len(views.by_scopes) >= _MAX_VIEWS:
+                views.by_scopes.clear()
+            views.by_scopes[held] = pages
+    return pages.page(request.params.cursor)
+
+
+class _Views:
+    """The forms that one list takes for different callers."""
+
+    def __init__(self, catalogue: Catalogue, kind: KindNames) -> None:
+        entries = catalogue.entries[kind.name].values()
+        templates = catalogue.entries["template"].values() if kind.name == "resource" else ()
+        self.scope_sets = {entry.scopes for entry in entries if entry.scopes}
+        self.with_instances = [template for template in templates if template.list_instances]
+        self.are_personal = bool(self.with_instances or catalogue.has_rules or catalogue.sources)
+        """Whether more than the caller's scopes decides the list, so that none can be kept."""
+        self.by_scopes: dict[frozenset[frozenset[str]] | None, _Pages] = {}
 
 
 class _Pages:
     """A cursor names the entry that its page starts with, so any worker can honour it."""
 
-    def __init__(self, ctx: Context, kind: str, entries: dict[str, bytes], *, varies: bool) -> None:
-        self._runtime = ctx._runtime
-        self._member = _MEMBER[kind]
-        self._hints = ctx._runtime.settings.cache.hints(varies=varies)
-        self._entries = entries
-        self._keys = list(entries)
-        self._encoded: dict[str | None, bytes] = {}
+    def __init__(self, kind: KindNames, listings: dict[str, bytes], hints: dict[str, Any]) -> None:
+        self._member = kind.result_field
+        self._hints = hints
+        self._listings = listings
+        self._keys = list(listings)
+        self._encoded: dict[str | None, Result] = {}
 
-    def page(self, cursor: str | None) -> bytes:
+    def page(self, cursor: str | None) -> Result:
         if (encoded := self._encoded.get(cursor)) is not None:
             return encoded
         start = self._position(cursor) if cursor else 0
         end = start + PAGE_SIZE
-        page = [Raw(self._entries[key]) for key in self._keys[start:end]]
+        page = [Raw(self._listings[key]) for key in self._keys[start:end]]
         more = {"nextCursor": self._cursor(end)} if end < len(self._keys) else {}
-        encoded = self._runtime.result(None, **self._hints, **{self._member: page}, **more)
+        encoded = Result.of({**self._hints, self._member: page, **more})
         if start % PAGE_SIZE == 0 and cursor == (self._cursor(start) if start else None):
             self._encoded[cursor] = encoded
         return encoded

@@ -9,14 +9,16 @@ from msgspec import Struct
 
 from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_PARAMS, MCPError, Refusal, ToolError
-from tercet.protocol.revisions import SUBSCRIPTION_KEY
-from tercet.server.channel import BACKLOG_LIMIT, Channel
-from tercet.server.context import Context
-from tercet.server.failures import RoundEnded
-from tercet.server.hub import GAP, Listener
-from tercet.server.items import InsufficientScope
-from tercet.server.resources import not_found, read_parts
-from tercet.server.runtime import Runtime
+from tercet.protocol.revisions import SUBSCRIPTION_KEY, TASKS_EXTENSION
+from tercet.server.core.catalogue import Catalogue
+from tercet.server.core.channel import BACKLOG_LIMIT, Channel
+from tercet.server.core.errors import InsufficientScope
+from tercet.server.core.events import GAP, OnEvent
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+from tercet.server.core.runtime import Runtime
+from tercet.server.functions.context import read_parts
+from tercet.server.functions.resources import not_found
 
 LISTS = ("tools", "prompts", "resources")
 MAX_URIS = 1_000
@@ -35,87 +37,80 @@ class _Params(Struct):
     notifications: _Filter
 
 
-async def listen(ctx: Context) -> bytes:
-    runtime, channel = ctx._runtime, ctx._channel
-    wanted: _Filter = wire.read_params(ctx._source, _Params).notifications
+async def listen(catalogue: Catalogue, request: Request) -> Result:
+    runtime, channel = request.runtime, request.channel
+    wanted: _Filter = request.read(_Params).notifications
     if wanted.task_ids is not None:
-        from tercet.server.tasks import require_tasks
-
-        require_tasks(ctx)  # and then they go unacknowledged, which tells the client to poll
+        request.require_extension(TASKS_EXTENSION)  # they go unacknowledged, so the client polls
     if not channel.can_stream:
         raise Refusal(406, "Listening needs an Accept header that admits text/event-stream.")
     lists = [k for k in LISTS if runtime.settings.dynamic and getattr(wanted, f"{k}_list_changed")]
-    uris = await granted(ctx, wanted.resource_subscriptions or [])
+    uris = await granted(catalogue, request, wanted.resource_subscriptions or [])
     honoured: dict[str, Any] = {f"{kind}ListChanged": True for kind in lists}
     if uris:
         honoured["resourceSubscriptions"] = uris
     if honoured:
-        await runtime.hub.join()
+        await runtime.events.join()
 
-    tag = {SUBSCRIPTION_KEY: ctx.request_id}
-    with Feed(runtime, channel, {"_meta": tag}) as feed:
-        feed.tell("notifications/subscriptions/acknowledged", notifications=honoured)
-        feed.follow_lists(lists)
+    tag = {SUBSCRIPTION_KEY: request.id}
+    with Subscriber(runtime, channel, {"_meta": tag}) as subscriber:
+        subscriber.tell("notifications/subscriptions/acknowledged", notifications=honoured)
+        subscriber.follow_lists(lists)
         for uri in uris:
-            feed.follow(uri)
-        await feed.until_ended()
-    return runtime.result(tag)
+            subscriber.follow(uri)
+        await subscriber.until_ended()
+    return Result.of({"_meta": tag})
 
 
-async def check_may_follow(ctx: Context, uri: str) -> None:
-    """A caller may listen only to what it could read. Raises what the read would."""
-    found = len(uri) <= MAX_URI_LENGTH and ctx._runtime.registry.find_resource(uri)
-    if not found:
+async def check_may_follow(catalogue: Catalogue, request: Request, uri: str) -> frozenset[str]:
+    """A caller may listen only to what it could read. Raises what the read would.
+
+    Returns the scopes that the resource needs.
+    """
+    entry = await catalogue.find("resource", uri, request) if len(uri) <= MAX_URI_LENGTH else None
+    if entry is None:
         raise not_found(uri)
-    if ctx.name == uri:  # a request for this one resource, which the call log then names
-        ctx._item = found[0]
-    if ctx._channel.account is not None:
-        ctx._runtime.pace.spend(ctx._channel.account)
-        try:
-            await read_parts(ctx, uri)  # row-level checks live in the handler
-        except RoundEnded:
-            ctx._rounds.again({})
-            message = "This resource asks before it is read, so it cannot be subscribed to."
-            raise MCPError(INVALID_PARAMS, message) from None
-    elif not ctx.caller.holds(found[0].scopes):
-        raise InsufficientScope(found[0].label, found[0].scopes)
+    if request.name == uri:  # a request for this one resource, which the call log then names
+        request.target = entry.key
+    if request.channel.account is not None:
+        request.runtime.pace.spend(request.channel.account)
+        await read_parts(request, uri)  # row-level checks live in the handler
+    elif not request.caller.holds(entry.scopes):
+        raise InsufficientScope(entry.label, entry.scopes)
+    return entry.scopes
 
 
-async def granted(ctx: Context, uris: Iterable[str]) -> list[str]:
+async def granted(catalogue: Catalogue, request: Request, uris: Iterable[str]) -> list[str]:
     wanted, allowed = dict.fromkeys(uris), []
     if len(wanted) > MAX_URIS:
         message = f"One stream can follow {MAX_URIS} resources. Open more streams for the rest."
         raise MCPError(INVALID_PARAMS, message)
-    calls, account = ctx._runtime.calls, ctx._channel.account
-    calls.take(account)
-    try:
+    with request.runtime.calls.held(request.channel.account):
         for uri in wanted:
             try:
-                await check_may_follow(ctx, uri)
+                await check_may_follow(catalogue, request, uri)
                 allowed.append(uri)
             except (MCPError, ToolError) as error:
                 if isinstance(error, Refusal) and "retry-after" in error.headers:
-                    raise  # "not now" is not "not yours"
-    finally:
-        calls.give_back(account)
+                    raise  # a limit was reached, which says nothing about this URI
     return allowed
 
 
-class Feed:
+class Subscriber:
     """Ends when the server stops, the token expires, events may be lost, or the client lags."""
 
     def __init__(self, runtime: Runtime, channel: Channel, tag: Mapping[str, Any]) -> None:
         self._runtime = runtime
-        self._hub = runtime.hub
+        self._events = runtime.events
         self._channel = channel
         self._tag = tag
-        self._topics: dict[str, Listener] = {}
+        self._topics: dict[str, OnEvent] = {}
         self._unread = 0
         self._ended = asyncio.Event()
         self.has_missed = False
 
     def __enter__(self) -> Self:
-        self._hub.on(GAP, self._miss)
+        self._events.on(GAP, self._miss)
         self._runtime.on_stop.add(self.end)
         if self._runtime.is_stopping:
             self.end()
@@ -123,9 +118,9 @@ class Feed:
 
     def __exit__(self, *failure: object) -> None:
         self._runtime.on_stop.discard(self.end)
-        self._hub.off(GAP, self._miss)
+        self._events.off(GAP, self._miss)
         for topic, listener in self._topics.items():
-            self._hub.off(topic, listener)
+            self._events.off(topic, listener)
 
     def __len__(self) -> int:
         return len(self._topics)
@@ -138,7 +133,7 @@ class Feed:
 
     def unfollow(self, uri: str) -> None:
         if listener := self._topics.pop(f"updated {uri}", None):
-            self._hub.off(f"updated {uri}", listener)
+            self._events.off(f"updated {uri}", listener)
 
     def follow_lists(self, kinds: Iterable[str]) -> None:
         for kind in kinds:
@@ -169,7 +164,7 @@ class Feed:
         if topic not in self._topics:
             message = wire.notification(method, {**self._tag, **params})
             self._topics[topic] = listener = lambda _: self._send(message)
-            self._hub.on(topic, listener)
+            self._events.on(topic, listener)
 
     def _send(self, message: bytes) -> None:
         if self._ended.is_set():

@@ -21,7 +21,7 @@ from tercet.signatures.hints import (
     remarks,
     unwrap,
 )
-from tercet.signatures.markers import Depends, Header
+from tercet.signatures.markers import Ask, Depends, Header
 
 _FRAMEWORKS = {"mcp", "fastmcp", "fastapi", "uncalled_for", "docket"}
 _INJECTORS = {"Dependency", "Depends", "Resolve"}
@@ -55,6 +55,7 @@ class Signature:
         self.parameters: dict[str, Parameter] = {}
         self.context_names: tuple[str, ...] = ()
         self.dependencies: dict[str, Depends] = {}
+        self.asks: dict[str, tuple[Ask, Parameter]] = {}
         self.rest: str | None = None
         """The name of the `**` parameter, if there is one."""
 
@@ -75,7 +76,7 @@ class Signature:
         for parameter in parameters:
             self._check_form(parameter)
             self._sort(parameter)
-        self.reserved = (*bound, *self.context_names, *self.dependencies)
+        self.reserved = (*bound, *self.context_names, *self.dependencies, *self.asks)
         """Keywords that the caller must never supply, even through `**`."""
         self._returns = fn if isinstance(fn, type) else signature.return_annotation
 
@@ -135,6 +136,11 @@ class Signature:
         self._refuse_foreign(name, classes, [*notes, default])
         if marker := next((note for note in notes if isinstance(note, Depends)), None):
             self.dependencies[name] = marker
+        elif ask := next((note for note in (*notes, default) if isinstance(note, Ask)), None):
+            self.asks[name] = (
+                ask,
+                Parameter(name, annotation, REQUIRED if default is ask else default),
+            )
         elif any(isinstance(c, type) and issubclass(c, self._context_type) for c in classes):
             self.context_names += (name,)
         else:
@@ -143,6 +149,8 @@ class Signature:
     def _refuse_foreign(self, name: str, classes: list[Any], notes: list[Any]) -> None:
         if any(note is Depends for note in notes):
             raise self._error(f'parameter "{name}" names no provider. Write Depends(provider).')
+        if any(note is Ask for note in notes):
+            raise self._error(f'parameter "{name}" has no question. Write Ask("...").')
         for candidate in (*classes, *map(type, notes)):
             for cls in getattr(candidate, "__mro__", ()):
                 if (package := package_of(cls)) not in _FRAMEWORKS:

@@ -13,6 +13,19 @@ class Depends:
         self.provider = provider
 
 
+class Ask:
+    """`Annotated[Seat, Ask("Which seat on {flight}?")]`: the user supplies this parameter.
+
+    In place of text, give a function that returns a question or a ready value. It may take the
+    handler's parameters by name, and dependencies of its own.
+    """
+
+    __slots__ = ("question",)
+
+    def __init__(self, question: str | Callable[..., Any]) -> None:
+        self.question = question
+
+
 class Header:
     """`Annotated[str, Header("Region")]`: clients repeat this argument in an HTTP header."""
 

@@ -80,11 +80,17 @@ class Claim:
 
 
 async def claim(
-    presence: Presence, owner: str, key: str, fingerprint: bytes, ttl: float, sealed_by: str
+    presence: Presence,
+    owner: str,
+    key: str,
+    fingerprint: bytes,
+    ttl: float,
+    sealed_by: str,
+    interim: str,
 ) -> Claim | Record:
     mine = Claim(presence.keys, owner, key, _Stored(fingerprint, await presence.signature()), ttl)
     while not await mine._take(sealed_by):
-        if record := await _outcome(presence, owner, key, fingerprint):
+        if record := await _outcome(presence, owner, key, fingerprint, interim):
             return record
     return mine
 
@@ -94,7 +100,9 @@ async def recorded(keys: Keyspace, owner: str, key: str, fingerprint: bytes) -> 
     return None if entry is None or entry.result is None else Record(entry.result, entry.at)
 
 
-async def _outcome(presence: Presence, owner: str, key: str, fingerprint: bytes) -> Record | None:
+async def _outcome(
+    presence: Presence, owner: str, key: str, fingerprint: bytes, interim: str
+) -> Record | None:
     """Wait for whoever holds the key. None means that it was released."""
     waits = pauses()
     dead = b""
@@ -107,6 +115,8 @@ async def _outcome(presence: Presence, owner: str, key: str, fingerprint: bytes)
                 "and it was not run again. Check whether it took effect before repeating it."
             )
         if await presence.is_held(entry.holder):
+            if interim and (so_far := await presence.keys.get(owner, interim)):
+                return Record(so_far, time.time())
             await asyncio.sleep(next(waits))
         else:
             dead = entry.holder  # read again, in case it recorded a result before it died

@@ -62,10 +62,20 @@ class State(Keyspace):
         return await self.presence.is_alive(worker_id)
 
     async def claim(
-        self, owner: str, key: str, *, fingerprint: bytes = b"", ttl: float, sealed_by: str = ""
+        self,
+        owner: str,
+        key: str,
+        *,
+        fingerprint: bytes = b"",
+        ttl: float,
+        sealed_by: str = "",
+        interim: str = "",
     ) -> Claim | Record:
-        """The first comer gets a `Claim`. A duplicate waits for it, and gets its `Record`."""
-        return await ledger.claim(self.presence, owner, key, fingerprint, ttl, sealed_by)
+        """The first comer gets a `Claim`. A duplicate waits for it, and gets its `Record`.
+
+        While it waits, a duplicate takes what the holder has left under the key `interim`.
+        """
+        return await ledger.claim(self.presence, owner, key, fingerprint, ttl, sealed_by, interim)
 
     async def recorded(self, owner: str, key: str, *, fingerprint: bytes = b"") -> Record | None:
         return await ledger.recorded(self, owner, key, fingerprint)

@@ -8,13 +8,20 @@ from msgspec import UNSET, Raw, Struct
 
 from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_REQUEST, MCPError, Refusal
-from tercet.server.settings import Limits
+from tercet.protocol.revisions import LEGACY
+from tercet.server.core.settings import Limits
 
 MAX_BATCH = 100
 
 
 class _Cancellation(Struct, rename="camel"):
     request_id: wire.RequestId
+
+
+def names_stateless_revision(message: wire.Message) -> bool:
+    """Such a request is served as a stateless one, whatever its session or its headers say."""
+    meta = message.params.meta if message.params else None
+    return meta is not None and meta.version is not None and meta.version not in LEGACY
 
 
 def cancelled_id(message: wire.Message, data: bytes) -> wire.RequestId | None:
@@ -52,9 +59,10 @@ def batch(data: bytes, limits: Limits) -> list[bytes] | None:
 async def answer_batch(
     members: list[bytes],
     limits: Limits,
-    answer: Callable[[wire.Message, bytes], Awaitable[bytes | None]],
+    note: Callable[[wire.Message, bytes], Awaitable[None]],
+    serve: Callable[[wire.Message, bytes], Awaitable[bytes]],
 ) -> bytes | None:
-    """Answer each member at once. `answer` gives a result, or None where no reply is owed."""
+    """Answer each member at once. `note` takes those that are owed no reply."""
 
     async def reply(data: bytes) -> bytes | None:
         try:
@@ -65,10 +73,12 @@ async def answer_batch(
         try:
             if message.method == "initialize":
                 raise MCPError(INVALID_REQUEST, "initialize cannot be part of a batch.")
-            result = await answer(message, data)
+            if message.method is None or id is None:
+                await note(message, data)
+                return None
+            return wire.response(id, await serve(message, data))
         except MCPError as error:
             return wire.error_response(id, error)
-        return None if result is None or id is None else wire.response(id, result)
 
     replies = [found for found in await asyncio.gather(*map(reply, members)) if found]
     return b"[%b]" % b",".join(replies) if replies else None

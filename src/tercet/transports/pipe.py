@@ -2,10 +2,10 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import UNSET
 
@@ -13,13 +13,18 @@ from tercet.auth.caller import LOCAL_USER, Caller
 from tercet.protocol import wire
 from tercet.protocol.errors import INTERNAL_ERROR, MCPError
 from tercet.protocol.lines import Overlong
-from tercet.protocol.revisions import LEGACY, SUBSCRIPTION_KEY
-from tercet.server.channel import Channel
-from tercet.server.context import Context
-from tercet.server.dispatch import LISTEN, dispatcher
-from tercet.server.runtime import Runtime
-from tercet.transports.messages import answer_batch, batch, cancelled_id, too_large
-from tercet.transports.starter import Work
+from tercet.protocol.revisions import LISTEN, SUBSCRIPTION_KEY
+from tercet.server.core.catalogue import Catalogue
+from tercet.server.core.channel import Channel
+from tercet.server.core.request import Request
+from tercet.server.dispatch import dispatcher
+from tercet.transports.messages import (
+    answer_batch,
+    batch,
+    cancelled_id,
+    names_stateless_revision,
+    too_large,
+)
 
 if TYPE_CHECKING:
     from tercet.legacy.adapter import Adapter
@@ -34,7 +39,7 @@ class Outlet(Protocol):
     def write(self, message: bytes) -> None: ...
 
 
-class _Request(Channel):
+class _PipeChannel(Channel):
     task: asyncio.Task[None]
     is_open = True
 
@@ -56,16 +61,17 @@ class _Request(Channel):
 class Pipe:
     """Each message picks its own era, since a host may probe and then shake hands on one pipe."""
 
-    def __init__(self, runtime: Runtime, outlet: Outlet, caller: Caller | None = None) -> None:
+    def __init__(self, catalogue: Catalogue, outlet: Outlet, caller: Caller | None = None) -> None:
         self.outlet = outlet
         self.caller = caller or LOCAL_USER
         self.account = caller.owner if caller else None
-        self.requests: set[_Request] = set()
-        self.start: Callable[[Work], asyncio.Task[None]] = asyncio.create_task
+        self.requests: set[_PipeChannel] = set()
+        self.start: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]] = asyncio.create_task
         self.on_finished: Callable[[], None] | None = None
-        self._runtime = runtime
-        self._limits = runtime.settings.limits
-        self._handle = dispatcher(runtime)
+        self._catalogue = catalogue
+        self._runtime = catalogue.runtime
+        self._limits = catalogue.settings.limits
+        self._handle = dispatcher(catalogue)
         self._session: Session | None = None
 
     def feed(self, line: bytes | Overlong) -> None:
@@ -83,7 +89,7 @@ class Pipe:
             session = self._session_for(message, line)  # now, since the next line may depend on it
         except MCPError as error:
             return self.outlet.write(wire.error_response(message.id, error))
-        request = _Request(self, message.id)
+        request = _PipeChannel(self, message.id)
         request.is_alone = not self.requests
         self.requests.add(request)
         request.task = self.start(self._answer(request, session, message, line))
@@ -97,29 +103,27 @@ class Pipe:
         if self._session is not None:
             if "relay" in vars(self._legacy):
                 self._legacy.relay.hang_up()
-            if self._session.following is not None:
-                self._session.following.close()
-                self._session.following = None
+            self._session.exits.close()
 
-    def cancel(self, request: _Request) -> None:
+    def cancel(self, request: _PipeChannel) -> None:
         if request.is_open:
             request.is_open, request.cancelled = False, True
             request.task.cancel()
             request.task.add_done_callback(lambda _: self._finish(request))  # if it never began
 
     async def _answer(
-        self, request: _Request, session: "Session | None", message: wire.Message, line: bytes
+        self, request: _PipeChannel, session: "Session | None", message: wire.Message, line: bytes
     ) -> None:
-        id, method, params = request.id, message.method, message.params or wire.Params()
+        id, method, runtime = request.id, message.method, self._runtime
         assert id is not None and method is not None
         try:
             if session is not None:
-                result = await self._legacy.serve(session, request, id, method, params, line)
+                body = await self._legacy.serve(session, request, message, line)
+                request.send(wire.response(id, body))
             else:
-                result = await self._handle(
-                    Context(self._runtime, request, id, method, params, line)
-                )
-            request.send(wire.response(id, result))
+                params = message.params or wire.Params()
+                result = await self._handle(Request(runtime, request, id, method, params, line))
+                request.send(runtime.stamp.response(id, result))
             if method == LISTEN:
                 ending = {"requestId": id, "_meta": {SUBSCRIPTION_KEY: id}}
                 request.send(wire.notification("notifications/cancelled", ending))
@@ -133,7 +137,7 @@ class Pipe:
         finally:
             self._finish(request)
 
-    def _finish(self, request: _Request) -> None:
+    def _finish(self, request: _PipeChannel) -> None:
         request.is_open = False
         self.requests.discard(request)
         if self.on_finished is not None:
@@ -158,53 +162,47 @@ class Pipe:
             except wire.BadMessage as problem:
                 error = problem
         if members is not None:
-            request = _Request(self, None)
+            request = _PipeChannel(self, None)
             self.requests.add(request)
             request.task = self.start(self._answer_batch(request, members))
         elif error.answerable:
             self.outlet.write(wire.error_response(error.id, error))
         return None
 
-    async def _answer_batch(self, request: _Request, members: list[bytes]) -> None:
-        async def answer(message: wire.Message, data: bytes) -> bytes | None:
-            if message.method is None or message.id is UNSET:
-                self._note(message, data)
-                return None
+    async def _answer_batch(self, request: _PipeChannel, members: list[bytes]) -> None:
+        async def note(message: wire.Message, data: bytes) -> None:
+            self._note(message, data)
+
+        async def serve(message: wire.Message, data: bytes) -> bytes:
             assert self._session is not None
-            params, channel = message.params or wire.Params(), _Request(self, message.id)
+            channel = _PipeChannel(self, None)
             try:
-                return await self._legacy.serve(
-                    self._session, channel, message.id, message.method, params, data
-                )
+                return await self._legacy.serve(self._session, channel, message, data)
             finally:
                 channel.is_open = False
 
         try:
-            if replies := await answer_batch(members, self._limits, answer):
+            if replies := await answer_batch(members, self._limits, note, serve):
                 request.send(replies)
         finally:
             self._finish(request)
 
     def _session_for(self, message: wire.Message, line: bytes) -> "Session | None":
-        method, meta = message.method, message.params.meta if message.params else None
-        if meta is not None and meta.version is not None and meta.version not in LEGACY:
+        if names_stateless_revision(message):
             return None
-        if method == "initialize" or (method == "ping" and self._session is None):
-            from tercet.legacy.revisions import NEWEST
-            from tercet.legacy.session import Session
-
-            if method == "ping":  # the one request allowed ahead of the handshake
-                return Session(NEWEST)
-            session = Session.begin(line)
+        if message.method == "ping" and self._session is None:  # allowed ahead of the handshake
+            return self._legacy.session_without_handshake()
+        if message.method == "initialize":
+            session = self._legacy.begin_session(line)
             self.hang_up()
-            self._session, session.pipe = session, _Request(self, None)
+            self._session, session.pipe = session, _PipeChannel(self, None)
         return self._session
 
     @cached_property
     def _legacy(self) -> "Adapter":
         from tercet.legacy.adapter import Adapter
 
-        return Adapter(self._runtime, self._handle)
+        return Adapter(self._catalogue, self._handle)
 
 
 class _Callback:
@@ -219,12 +217,12 @@ class _Callback:
 
 @asynccontextmanager
 async def connect(
-    runtime: Runtime, receive: Callable[[bytes], None], caller: Caller | None
+    catalogue: Catalogue, receive: Callable[[bytes], None], caller: Caller | None
 ) -> AsyncIterator[Callable[[bytes], None]]:
     """A pipe whose other end is in this process."""
-    limit = runtime.settings.limits.message_bytes
-    async with runtime.serving(scratch=True, patience=_LOCAL_PATIENCE):
-        pipe = Pipe(runtime, _Callback(receive), caller)
+    limit = catalogue.settings.limits.message_bytes
+    async with catalogue.runtime.serving(scratch=True, patience=_LOCAL_PATIENCE):
+        pipe = Pipe(catalogue, _Callback(receive), caller)
 
         def send(line: bytes) -> None:
             pipe.feed(line if len(line) <= limit else Overlong(wire.id_at_either_end(line)))

@@ -6,8 +6,10 @@ import gc
 import os
 import sys
 import threading
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None]) -> None:
@@ -15,7 +17,7 @@ def run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None])
     gc.freeze()  # the catalogue and the modules stay, so no collection need walk them again
     asyncio.set_event_loop(loop)
     try:
-        unstoppable(loop).run_until_complete(main)
+        run_through_exits(loop.run_until_complete, loop.create_task(main))
     finally:
         if left := asyncio.all_tasks(loop):
             for straggler in left:
@@ -27,19 +29,12 @@ def run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None])
         _leave_stuck_threads()
 
 
-def unstoppable(loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:
+def run_through_exits(run: Callable[[Any], Any], task: asyncio.Future[T]) -> T:
     """asyncio lets `SystemExit` out of any task, even one that a handler started and awaits."""
-    run = loop.run_until_complete
-
-    def run_until_complete(work: Any) -> Any:
-        task = asyncio.ensure_future(work, loop=loop)
-        while not task.done():
-            with contextlib.suppress(SystemExit, KeyboardInterrupt):
-                run(task)
-        return task.result()
-
-    setattr(loop, run.__name__, run_until_complete)
-    return loop
+    while not task.done():
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            run(task)
+    return task.result()
 
 
 def exit_within(seconds: float) -> threading.Timer:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import uvicorn
 
-from tercet.transports.exchange import Headers, Receive, Scope, Send
+from tercet.transports.http.exchange import Headers, Receive, Scope, Send
 
 App = Callable[[Scope, Receive, Send], Awaitable[None]]
 

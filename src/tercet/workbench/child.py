@@ -18,9 +18,9 @@ from tercet.app import MCPServer
 from tercet.audit.findings import Locations
 from tercet.protocol import wire
 from tercet.transports import descriptors
-from tercet.transports.exchange import Receive, Scope, Send
+from tercet.transports.http.exchange import Receive, Scope, Send
 from tercet.transports.process import run_to_end
-from tercet.transports.stdio import Stdio
+from tercet.transports.stdio.serve import Stdio
 from tercet.workbench import asgi
 
 NOT_OFFERED = "Hosts are offered only a Tercet source that is not local_only."
@@ -40,7 +40,7 @@ def serve(server: MCPServer, notes: Path) -> None:
 
 async def _serve(server: MCPServer, path: Path) -> None:
     notes = Notes(_authors_files(), list(server.locations().items()))
-    stdio = Stdio(server._runtime)
+    stdio = Stdio(server._catalogue)
     if server.local_only:
         path.write_bytes(wire.encode(notes))
         return await stdio.run(*descriptors.claim())
@@ -52,7 +52,13 @@ async def _serve(server: MCPServer, path: Path) -> None:
             return await asgi.respond(send, 403, (), b"")
         if server.local_only:  # a local_only server was mounted after the start
             return await asgi.respond(send, 404, (), NOT_OFFERED.encode())
-        return await app(scope, receive, send)
+
+        async def send_unless_reloading(event: Scope) -> None:
+            if server._catalogue.runtime.is_abandoning:
+                await receive()  # the connection is dropped, and the relay then names the reload
+            await send(event)
+
+        return await app(scope, receive, send_unless_reloading)
 
     listener = asgi.listen()
     notes.url = f"http://{asgi.LOOPBACK}:{listener.getsockname()[1]}{app.path}?token={token}"

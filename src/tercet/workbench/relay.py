@@ -9,7 +9,7 @@ from tercet.client.connections import Endpoint
 from tercet.client.sse import EventStream
 from tercet.protocol import wire
 from tercet.protocol.errors import INTERNAL_ERROR, MCPError, Refusal
-from tercet.transports.exchange import Scope, Send
+from tercet.transports.http.exchange import Scope, Send
 from tercet.workbench import asgi
 from tercet.workbench.bench import Bench
 from tercet.workbench.child import NOT_OFFERED

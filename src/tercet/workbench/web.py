@@ -13,7 +13,7 @@ from tercet.client.errors import ClientError
 from tercet.client.links import MAX_MESSAGE
 from tercet.protocol import wire
 from tercet.protocol.errors import MCPError, Refusal
-from tercet.transports.exchange import Headers, Receive, Scope, Send
+from tercet.transports.http.exchange import Headers, Receive, Scope, Send
 from tercet.workbench import asgi, snippets
 from tercet.workbench.bench import Bench
 from tercet.workbench.relay import relay

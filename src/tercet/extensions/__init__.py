@@ -1,0 +1,1 @@
+"""Features that a server switches on. Each is built on `Extension`."""

@@ -1,0 +1,1 @@
+"""Tasks: calls that answer at once with an id, which the client polls."""

@@ -1,0 +1,1 @@
+"""What happens around a call: questions, pauses, claims and the other policies."""

@@ -1,0 +1,153 @@
+"""Puts questions to the client from the middle of a call, which waits for the answers."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Raw
+
+from tercet.protocol import wire
+from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError, ToolError
+from tercet.protocol.revisions import LISTEN
+from tercet.server.calls.questions import Question, check_capabilities
+from tercet.server.core.entry import Wrapper
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+
+MAX_ATTEMPTS = 10
+"""How often one question is put to a client whose answers are missing or invalid."""
+
+PAUSED = "~"
+"""How the `requestState` of a paused call begins. Other state is plain base64."""
+
+MAX_EMPTY_ROUNDS = 32
+_EARLIER_WORK = "What came before the question may have happened. Nothing was run again."
+STOPPED = (
+    "This call was interrupted, because the server process that held it stopped, so its outcome "
+    f"is unknown. {_EARLIER_WORK} Check what it did before repeating it."
+)
+
+
+def interrupted(cause: str) -> str:
+    return f"This call was interrupted at a question. {cause} {_EARLIER_WORK}"
+
+
+def read_responses(sent: Raw) -> dict[str, Raw]:
+    responses = wire.read(sent, dict[str, Raw] | None, "inputResponses") if sent else None
+    # A copy, since a view would keep the whole request alive.
+    return {key: response.copy() for key, response in (responses or {}).items()}
+
+
+class _Conversation:
+    """What one call remembers between its questions."""
+
+    def __init__(self, request: Request) -> None:
+        self.turn = asyncio.Lock()
+        self.up_front = read_responses(request.params.input_responses)
+        self._uses: Counter[str] = Counter()
+
+    def key(self, question: Question[Any]) -> str:
+        """No key is used twice, so one answer never passes for the answer to a later question."""
+        key = question.key or "question"
+        self._uses[key] += 1
+        return key if self._uses[key] == 1 else f"{key}-{self._uses[key]}"
+
+
+async def ask(request: Request, question: Question[Any]) -> Any:
+    return (await ask_all(request, [question]))[0]
+
+
+async def ask_all(request: Request, questions: Sequence[Question[Any]]) -> list[Any]:
+    root = request.root
+    root.has_asked = request.has_asked = True
+    talk = root.notes.get(_Conversation) or root.notes.setdefault(
+        _Conversation, _Conversation(root)
+    )
+    waiting = {talk.key(question): question for question in questions}
+    answers = dict.fromkeys(waiting)
+    responses = {
+        key: talk.up_front.pop(key)
+        for key, question in waiting.items()
+        if key in talk.up_front and question.key and not question.is_consent
+    }
+    failures = 0
+    while True:
+        asked = {}
+        for key, question in waiting.items():
+            try:
+                answers[key] = question.read(bytes(responses[key]))
+            except KeyError:
+                asked[key] = question.to_wire()
+            except ValueError as fault:
+                asked[key] = question.to_wire(fault)
+        if not asked:
+            return list(answers.values())
+        failures = failures + 1 if len(asked) == len(waiting) else 0
+        if failures > MAX_ATTEMPTS:
+            raise ToolError(
+                interrupted(f"The client gave no usable answer in {MAX_ATTEMPTS} tries.")
+            )
+        if root.method in (LISTEN, "resources/subscribe"):
+            problem = "This resource asks before it is read, so it cannot be subscribed to."
+            raise MCPError(INVALID_PARAMS, problem)
+        check_capabilities(asked, root.client_capabilities)
+        waiting = {key: waiting[key] for key in asked}
+        responses = await _wait(root, talk.turn, asked)
+
+
+async def _wait(request: Request, turn: asyncio.Lock, asked: dict[str, Any]) -> dict[str, Raw]:
+    """Wait for the responses. The call is cancelled if they are late, or if the server stops."""
+    runtime, work, task = request.runtime, request.work, asyncio.current_task()
+    if request.asker is None or work is None or task is None:
+        raise DefinitionError(
+            "Only a tool, a resource or a prompt can ask a question, and only until it returns. "
+            "Move the question there."
+        )
+    stop, patience = partial(request.interrupt, STOPPED), runtime.settings.limits.answer_seconds
+    if runtime.is_stopping:
+        stop()
+    if request.cancelled:
+        raise asyncio.CancelledError
+    work.asking.add(task)
+    try:
+        async with turn:  # questions from concurrent tasks go one after the other
+            reason, began = (
+                interrupted(f"Nobody answered in {patience:g} seconds."),
+                runtime.loop.time(),
+            )
+            timer = runtime.loop.call_later(patience, request.interrupt, reason)
+            runtime.on_stop.add(stop)
+            try:
+                return await request.asker(asked)
+            finally:
+                timer.cancel()
+                runtime.on_stop.discard(stop)
+                work.waited += runtime.loop.time() - began
+    finally:
+        work.asking.discard(task)
+
+
+class OwnRounds(Wrapper):
+    """Answers an entry's own `input_required` results, so that the policies see one call."""
+
+    async def serve(self, request: Request) -> Result:
+        if request.root.asker is None:
+            return await super().serve(request)
+        params, empty_rounds = request.params, 0
+        params.request_state, params.input_responses = None, wire.ABSENT  # those were ours
+        result = await super().serve(request)
+        while result.kind == "input_required":
+            round_ = wire.read(result.body, dict, "result")
+            asked = round_.get("inputRequests") or {}
+            if (empty_rounds := 0 if asked else empty_rounds + 1) > MAX_EMPTY_ROUNDS:
+                raise ToolError(f"{self.label} kept asking to be called again, and was given up.")
+            questions = [
+                Question[Any](q["method"], q.get("params", {}), None) for q in asked.values()
+            ]
+            answers = await ask_all(request, questions) if asked else await asyncio.sleep(0.1, [])
+            params.request_state = round_.get("requestState")
+            params.input_responses = Raw(wire.encode(dict(zip(asked, answers, strict=True))))
+            result = await super().serve(request)
+        return result

@@ -1,0 +1,204 @@
+"""Questions that come before the body. No worker waits: sealed state carries the answers."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping
+from enum import Enum
+from string import Formatter
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from tercet.protocol import wire
+from tercet.protocol.errors import DefinitionError, ToolError, printable
+from tercet.server.calls.asking import MAX_ATTEMPTS, ask, read_responses
+from tercet.server.calls.outcomes import canonical
+from tercet.server.calls.questions import Confirm, Question, check_capabilities
+from tercet.server.core.entry import KEY_ARGUMENT, CatalogueEntry, Wrapper
+from tercet.server.core.errors import Unanswered, explain
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+
+LIFETIME = 3600.0
+"""How long a call may go on asking before its body, from its first round."""
+
+
+class Declined(ToolError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"The user said no, so {name} was not run. Do not try again unless they ask."
+        )
+
+
+class _Sealed(Struct):
+    """What travels with the client. A worker of the release before may be the one to open it."""
+
+    id: str
+    deadline: float
+    asked: list[str] = []
+    answers: dict[str, Raw] = {}
+    is_counted: bool = False
+    """Whether the tool's rate limit has been charged, which happens once for all rounds."""
+    has_left_key: bool = False
+    failures: int = 0
+
+
+class Rounds:
+    """One request's view of a call that takes several."""
+
+    def __init__(self, entry: CatalogueEntry, request: Request) -> None:
+        meaning = [request.method, request.name, entry.meaning(request)]
+        self.fingerprint = hashlib.sha256(canonical(meaning)).digest()
+        """Stands for the method, its target and the arguments, however they were spelt."""
+        self.carried = _Sealed(os.urandom(16).hex(), time.time() + LIFETIME)
+        self.sealed_by = ""
+        """The key that opened the state, which the claim must find to be still in the store."""
+        self.unanswered: dict[str, dict[str, Any]] = {}
+        self._binding = self.fingerprint + request.caller.owner.encode()
+        self._offered = read_responses(request.params.input_responses)
+        self._uses: Counter[str] = Counter()
+        self._has_advanced = False
+
+    @classmethod
+    async def of(cls, entry: CatalogueEntry, request: Request) -> Rounds:
+        rounds: Rounds | None = request.notes.get(cls)
+        if rounds is None:
+            rounds = request.notes[cls] = cls(entry, request)
+            if (token := request.params.request_state) is not None:
+                await rounds._open(request, token, is_keyed=entry.options.get("idempotency_key"))
+        return rounds
+
+    async def _open(self, request: Request, token: str, *, is_keyed: object) -> None:
+        state = request.runtime.state
+        if is_keyed:
+            payload = await state.unseal(token, bound_to=self._binding)
+        else:
+            payload, self.sealed_by = await state.unseal_on_trust(token, bound_to=self._binding)
+        self.carried = msgspec.json.decode(payload, type=_Sealed)
+
+    async def answer(self, request: Request, question: Question[Any], name: str = "") -> Any:
+        """The answer, or `Unanswered` if the question has yet to be put."""
+        if request.parent is not None:  # the handler that made this request is already running
+            return await ask(request, question)
+        request.has_asked = True
+        carried, key, fault = self.carried, self._key(question, name), None
+        response = carried.answers.get(key)
+        if response is None and (
+            key in carried.asked or (question.key and not question.is_consent)
+        ):
+            response = self._offered.get(key)
+        if response is not None:
+            try:
+                answer = question.read(bytes(response))
+            except ValueError as error:
+                carried.answers.pop(key, None)
+                fault = error
+            else:
+                self._has_advanced |= key not in carried.answers
+                carried.answers[key] = response
+                return answer
+        self.unanswered[key] = question.to_wire(fault)
+        raise Unanswered
+
+    async def end(self, request: Request) -> Result:
+        """The result that puts the unanswered questions to the client."""
+        carried = self.carried
+        check_capabilities(self.unanswered, request.client_capabilities)
+        carried.asked = list(self.unanswered)
+        carried.failures = 0 if self._has_advanced else carried.failures + 1
+        if carried.failures > MAX_ATTEMPTS:
+            raise ToolError(
+                f"A question had no usable answer in {MAX_ATTEMPTS} tries, so nothing was run. "
+                "Either the answers were invalid, or the question changed each time."
+            )
+        token = await request.runtime.state.seal(
+            wire.encode(carried), bound_to=self._binding, ttl=carried.deadline - time.time()
+        )
+        body = {"inputRequests": self.unanswered, "requestState": token}
+        return Result("input_required", wire.encode(body))
+
+    def _key(self, question: Question[Any], name: str) -> str:
+        """Derived from the question itself, so an answer cannot be moved to another one."""
+        key = question.key
+        if key is None:
+            digest = hashlib.sha256(canonical([question.method, question.params])).hexdigest()
+            key = name + digest[:24]
+        self._uses[key] += 1
+        return key if self._uses[key] == 1 else f"{key}-{self._uses[key]}"
+
+
+class AsksFirst(Wrapper):
+    """Ends the round for a function whose `Ask` parameters lack answers."""
+
+    async def serve(self, request: Request) -> Result:
+        rounds = await Rounds.of(self.inner, request)
+        try:
+            return await super().serve(request)
+        except Unanswered:
+            return await rounds.end(request)
+
+
+class Confirmed(Wrapper):
+    def __init__(self, inner: Any) -> None:
+        super().__init__(inner)
+        self._text = self.options["confirm"]
+        if self._text == "":
+            raise DefinitionError(f"{self.label}: confirm= is empty. Give the question, or True.")
+        if not isinstance(self._text, str | bool):
+            raise DefinitionError(f"{self.label}: confirm= is the question to ask, or True.")
+        self._defaults = self.defaults()
+        fields_in(str(self._text), self._defaults, f"{self.label}: confirm=")
+
+    async def serve(self, request: Request) -> Result:
+        rounds, values = await Rounds.of(self.inner, request), self.admit(request)
+        try:
+            question = Confirm(fill(self._wording(values), self._defaults | values))
+        except Exception as error:
+            raise explain(error, request, f"The confirm= question of {self.label}") from None
+        try:
+            if not await rounds.answer(request, question):
+                raise Declined(self.key)
+        except Unanswered:
+            return await rounds.end(request)
+        return await super().serve(request)
+
+    def _wording(self, values: Mapping[str, Any]) -> str:
+        if isinstance(self._text, str):
+            return self._text
+        shown = [name for name in values if name.isidentifier() and name != KEY_ARGUMENT]
+        details = ", ".join(f"{name}={{{name}}}" for name in shown)
+        name = self.key.replace("{", "{{").replace("}", "}}")
+        return f"Go ahead with {name}{f' ({details})' if details else ''}?"
+
+
+class _OneLine(Formatter):
+    """Keeps an argument, which the model chose, from forging the rest of the question."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return printable(format(value.value if isinstance(value, Enum) else value, format_spec))
+
+
+def fill(text: str, values: Mapping[str, Any]) -> str:
+    return _OneLine().vformat(text, (), values)
+
+
+def fields_in(text: str, known: Collection[str], label: str) -> list[str]:
+    """The names in a question's braces, which must all be known."""
+    try:
+        fields = [part[1] for part in Formatter().parse(text) if part[1] is not None]
+    except ValueError as error:
+        raise DefinitionError(f"{label} is not valid. {error}.") from None
+    names = [re.split(r"[.\[]", field)[0] for field in fields]
+    for field, name in zip(fields, names, strict=True):
+        if name not in known:
+            raise DefinitionError(
+                f"{label} names {{{field}}}, which is not a parameter. "
+                f"Use one of: {', '.join(sorted(known)) or 'none, since it has none'}."
+            )
+    return names

@@ -1,0 +1,69 @@
+"""Lets one method serve both kinds of handler: awaited on the loop, called plainly in a thread."""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Awaitable, Coroutine, Generator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Pending(Coroutine[Any, Any, T]):
+    """An awaitable with no truth value, so that a forgotten `await` is never taken for a yes."""
+
+    __slots__ = ("_source", "_steps")
+
+    def __init__(self, source: Awaitable[T]) -> None:
+        self._source = source
+        self._steps = source.__await__()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._steps
+
+    def send(self, value: Any) -> Any:
+        return self._steps.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._steps.throw(*error)
+
+    def close(self) -> None:
+        self._steps.close()
+
+    def __bool__(self) -> bool:
+        self.close()
+        raise TypeError("This Context method was not awaited, so it has no answer yet. Await it.")
+
+
+class _Finished:
+    def __await__(self) -> Generator[Any, None, None]:
+        yield from ()
+
+
+class _Breath:
+    def __await__(self) -> Generator[Any, None, None]:
+        yield  # a turn of the loop for the stream's writer,
+        yield  # and one for uvloop to pass that to the socket
+
+
+def breath() -> Pending[None]:
+    """Lets what was just sent leave, and a cancel arrive, before a busy handler goes on."""
+    return Pending(_Breath())
+
+
+def finished() -> Pending[None]:
+    """The result of work that is already done, and so need not be awaited."""
+    return Pending(_Finished())
+
+
+def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> Pending[T]:
+    """Run `work` on `loop`. A thread with no loop of its own waits, and gets the plain value."""
+    current = asyncio._get_running_loop()
+    if current is loop:
+        return Pending(work)
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    if current is None:
+        try:
+            return future.result()  # type: ignore[return-value]
+        except concurrent.futures.CancelledError:
+            raise asyncio.CancelledError from None  # which `except Exception` does not swallow
+    return Pending(asyncio.wrap_future(future))

@@ -1,0 +1,105 @@
+"""Events by topic, from any worker to every worker."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from tercet.protocol import wire
+from tercet.server.core.result import sendable
+from tercet.state.errors import StoreError
+from tercet.state.state import State
+
+logger = logging.getLogger("tercet")
+
+GAP = "gap"
+"""The topic on which listeners hear that events may have been missed."""
+
+MAX_OVERDUE = 1_000
+"""How many topics may wait for the store. Any more are announced as a gap."""
+
+OnEvent = Callable[[Any], None]
+
+
+def _event(topic: str, payload: Any = None) -> bytes:
+    return wire.encode((sendable(topic), payload))
+
+
+class Events:
+    def __init__(self, state: State, spawn: Callable[[Coroutine[Any, Any, None]], object]) -> None:
+        self._state = state
+        self._spawn = spawn
+        self._listeners: dict[str, dict[OnEvent, None]] = {}
+        self._joining = asyncio.Lock()
+        self._has_joined = False
+        self._overdue: set[str] = set()
+
+    async def join(self) -> None:
+        """Return once every later event is sure to be heard, or reported as a gap."""
+        async with self._joining:
+            if not self._has_joined:
+                await self._state.subscribe(self._receive, partial(self.deliver, GAP, None))
+                self._has_joined = True
+
+    def on(self, topic: str, listener: OnEvent) -> None:
+        self._listeners.setdefault(topic, {})[listener] = None
+
+    def off(self, topic: str, listener: OnEvent) -> None:
+        listeners = self._listeners[topic]
+        del listeners[listener]
+        if not listeners:
+            del self._listeners[topic]
+
+    @contextmanager
+    def listening(self, topic: str, listener: OnEvent) -> Iterator[None]:
+        self.on(topic, listener)
+        try:
+            yield
+        finally:
+            self.off(topic, listener)
+
+    def deliver(self, topic: str, payload: Any) -> None:
+        """Tell this worker's listeners only."""
+        for listener in list(self._listeners.get(topic, ())):
+            listener(payload)
+
+    async def publish(self, topic: str, payload: Any = None) -> None:
+        await self._state.publish(_event(topic, payload))
+
+    async def announce(self, topic: str) -> None:
+        """Publish news of a change already made, without failing the call that made it."""
+        try:
+            await self.publish(topic)
+        except StoreError as error:
+            logger.warning("Subscribers will hear of a change late. %s", error)
+            topic = topic if len(self._overdue) < MAX_OVERDUE else GAP
+            if topic not in self._overdue:
+                self._overdue.add(topic)
+                self._spawn(self._catch_up(topic))
+
+    async def _catch_up(self, topic: str) -> None:
+        await self._state.keep_publishing(_event(topic))
+        self._overdue.discard(topic)
+
+    def _receive(self, data: bytes) -> None:
+        self.deliver(*msgspec.json.decode(data, type=tuple[str, Any]))
+
+
+class Bell:
+    """Wakes a loop that reads the store. It also reads at intervals, in case an event is lost."""
+
+    def __init__(self) -> None:
+        self._rung = asyncio.Event()
+
+    def ring(self, _: object = None) -> None:
+        self._rung.set()
+
+    async def wait(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._rung.wait()
+        self._rung.clear()

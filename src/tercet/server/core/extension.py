@@ -1,0 +1,47 @@
+"""The base class of a feature that a server switches on."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any, NamedTuple
+
+from tercet.server.core.entry import Entry
+from tercet.server.core.request import Method
+
+
+class Route(NamedTuple):
+    """An ASGI application at one path, behind the server's auth unless it is `public`."""
+
+    path: str
+    app: Callable[[Any, Any, Any], Awaitable[None]]
+    methods: Collection[str] = ("GET",)
+    public: bool = False
+
+
+class Extension:
+    """For `MCPServer(extensions=[...])`. Override any of these."""
+
+    watching_methods: Collection[str] = ()
+    """Methods that count as streams, so that a caller at its limit of calls can use them."""
+    answers_early = False
+    """Whether its wrapper may answer before the call ends. It then goes outside the others."""
+
+    def capabilities(self) -> Mapping[str, Mapping[str, Any]]:
+        """What to advertise under `capabilities.extensions`: identifiers, and their settings."""
+        return {}
+
+    def methods(self) -> Mapping[str, Method]:
+        return {}
+
+    def routes(self) -> Sequence[Route]:
+        return ()
+
+    def entries(self) -> Sequence[Entry]:
+        return ()
+
+    def lifespan(self) -> AbstractAsyncContextManager[Any]:
+        """Entered once in each process, before the server's own lifespan."""
+        return nullcontext()
+
+    def wrap(self, entry: Entry, options: Mapping[str, Any]) -> Entry:
+        """Called once for each entry, with the options of its registration."""
+        return entry

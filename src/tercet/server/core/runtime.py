@@ -1,0 +1,262 @@
+"""What lives as long as a server runs: lifespans, threads, the store, background work."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tercet.auth.caller import Caller
+from tercet.server.core.awaitables import Pending, on_loop
+from tercet.server.core.limits import Pace, Slots
+from tercet.server.core.result import Result, Stamp
+from tercet.server.core.settings import Lifespan, Settings
+from tercet.server.core.threads import Threads
+
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
+
+    from tercet.server.core.events import Events
+    from tercet.state.state import State
+
+T = TypeVar("T")
+
+CLEAN_UP_SECONDS = 0.1
+"""How long cancelled work gets to unwind. A host's SIGKILL follows its SIGINT by half a second."""
+
+CURRENT: ContextVar[tuple[Runtime, Caller]] = ContextVar("tercet.current")
+"""Not the request itself, which would then hold its own task in a cycle, and stay in memory."""
+
+
+class Runtime:
+    loop: asyncio.AbstractEventLoop
+    threads: Threads
+    _started: asyncio.Future[None]
+    _stopped: asyncio.Event
+    route: Callable[[Any], Awaitable[Result]]
+    """Serves a `Request` that a handler makes, with the middleware around it."""
+
+    def __init__(
+        self, settings: Settings, lifespans: Callable[[], Iterable[tuple[object, Lifespan]]]
+    ) -> None:
+        self.settings = settings
+        self._lifespans = lifespans
+        limits = settings.limits
+        self.calls = Slots("calls in flight", limits.calls, limits.calls_per_caller)
+        self.streams = Slots("open streams", limits.streams, limits.streams_per_caller)
+        buffered = max(limits.buffered_bytes, limits.message_bytes)
+        share = max(buffered // 4, limits.message_bytes)
+        self.buffers = Slots("bytes of requests and unread replies", buffered, share)
+        self.pace = Pace(limits.calls_per_second)
+        waiting = "calls that wait for an answer"
+        self.paused = Slots(waiting, limits.paused, limits.paused_per_caller)
+        self.paused_threads = Slots(f"sync {waiting}", limits.paused_threads, limits.paused)
+        self.stamp = Stamp(settings.identity)
+        self.lifespans: dict[object, Any] = {}
+        """What each server's or extension's lifespan yielded."""
+        self.notes: dict[Any, Any] = {}
+        """What other parts keep until the server stops, each under a key of its own."""
+        self.is_running = False
+        self.is_stopping = False
+        self.is_abandoning = False
+        self.stop_by = 0.0
+        self.on_stop: set[Callable[[], None]] = set()
+        self.background: set[asyncio.Task[Any]] = set()
+        self._users = 0
+        self._life: asyncio.Task[None] | None = None
+        self._patience = 0.0
+        self._is_scratch = False
+
+    # Starting and stopping
+
+    @asynccontextmanager
+    async def serving(self, *, scratch: bool = False, patience: float = 0) -> AsyncIterator[None]:
+        """Run the server. Overlapping users, such as two test clients, share one run."""
+        self._users += 1
+        try:
+            await self.start(scratch=scratch)
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                await self.stop(patience)
+
+    async def start(self, *, scratch: bool = False) -> None:
+        """Start, unless that has been done. A start that failed is tried again."""
+        loop = asyncio.get_running_loop()
+        if self._life is not None and self.loop is loop and self._stopped.is_set():
+            await asyncio.wait([self._life])
+        if self._life is None or self._life.done() or self.loop is not loop:
+            self.loop, self._is_scratch = loop, scratch
+            self._started = loop.create_future()
+            self._stopped = asyncio.Event()
+            # One task enters and leaves the lifespans, as task groups and cancel scopes demand.
+            self._life = loop.create_task(self._live())
+        await asyncio.shield(self._started)
+
+    def wind_down(self) -> None:
+        """End the streams, which would otherwise keep a graceful stop waiting for ever."""
+        if not self.is_stopping:
+            self.is_stopping = True
+            self.stop_by = self.loop.time() + self.settings.limits.stop_seconds
+        for end in list(self.on_stop):
+            end()
+
+    async def stop(self, patience: float = 0) -> None:
+        """Cancel what outlasts `patience`, then leave the lifespans and close the store."""
+        if self._life is None or self._life.done():
+            return
+        self.wind_down()
+        if not self.is_running:
+            self._life.cancel()
+        self._patience = patience
+        self._stopped.set()
+        await asyncio.wait([self._life])
+        if not self._life.cancelled():
+            self._life.result()
+
+    async def finish(self, tasks: set[asyncio.Task[Any]], patience: float) -> None:
+        """Let `tasks` and the background work end by themselves, for up to `patience` seconds."""
+        deadline = self.loop.time() + patience
+        while left := {task for task in tasks | self.background if not task.done()}:
+            if self.loop.time() >= deadline:
+                return
+            await asyncio.wait(left, timeout=deadline - self.loop.time())
+
+    async def abandon(self, tasks: set[asyncio.Task[Any]]) -> None:
+        self.is_abandoning = True
+        # Twice, since a task that is waiting for a thread ignores the first cancel.
+        for _ in range(2):
+            for task in tasks | self.background:
+                task.cancel()
+            await self.finish(tasks, CLEAN_UP_SECONDS)
+
+    async def _live(self) -> None:
+        self.threads = Threads(self.loop)
+        self.is_stopping = self.is_abandoning = False
+        try:
+            async with AsyncExitStack() as stack:
+                stack.push_async_callback(self._release)
+                for owner, lifespan in self._lifespans():
+                    self.lifespans[owner] = await stack.enter_async_context(lifespan())
+                self.is_running = True
+                self._started.set_result(None)
+                try:
+                    await self._stopped.wait()
+                    await self.finish(set(), self._patience)
+                except asyncio.CancelledError:
+                    pass  # the loop is closing; a lifespan with no `finally` still cleans up
+                self.is_running = False
+                await self.abandon(set())
+        except Exception as error:
+            if self._started.done():
+                raise
+            self._started.set_exception(error)
+        finally:
+            self._started.cancel()
+
+    async def _release(self) -> None:
+        self.is_running = False
+        self.lifespans.clear()
+        self.notes.clear()
+        self.threads.close()
+        vars(self).pop("events", None)
+        if state := vars(self).pop("state", None):
+            await state.close()
+        if folder := vars(self).pop("_scratch", None):
+            folder.cleanup()
+
+    # The store
+
+    @property
+    def store_url(self) -> str | None:
+        return self.settings.store or os.environ.get("TERCET_STORE") or None
+
+    @cached_property
+    def state(self) -> State:
+        if self.store_url or not self._is_scratch:
+            return self.open_state(self.store_url)
+        return self.open_state(f"sqlite:///{os.path.join(self._scratch.name, 'store.db')}")
+
+    @cached_property
+    def events(self) -> Events:
+        return self._events_on(self.state)
+
+    def open_state(self, url: str | None) -> State:
+        from tercet.state.state import State
+
+        settings = self.settings
+        quota = settings.limits.stored_bytes
+        return State(settings.name, url=url, origin=settings.origin, quota=quota)
+
+    @cached_property
+    def _scratch(self) -> TemporaryDirectory[str]:
+        from tempfile import TemporaryDirectory
+
+        return TemporaryDirectory(prefix="tercet-", ignore_cleanup_errors=True)
+
+    def _events_on(self, state: State) -> Events:
+        from tercet.server.core.events import Events
+
+        return Events(state, self.spawn)
+
+    async def announce(self, topic: str) -> None:
+        await self.events.announce(topic)
+
+    async def announce_while_stopped(self, topic: str) -> None:
+        state = self.open_state(self.store_url)
+        try:
+            await self._events_on(state).publish(topic)
+        finally:
+            await state.close()
+
+    # Work that may outlive a request
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = self.loop.create_task(work)
+        self.background.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self.background.discard(task)
+        if not task.cancelled():
+            task.exception()  # handlers' failures are logged where they happen
+
+    def begin(self, work: Coroutine[Any, Any, T]) -> Pending[T]:
+        """Like `on_loop`, but `work` is done even if nobody awaits it."""
+        if asyncio._get_running_loop() is self.loop:
+            return Pending(self.spawn(work))
+        return on_loop(self.loop, work)
+
+
+class Work:
+    """A call running in a task of its own, which its request may leave behind."""
+
+    def __init__(self, runtime: Runtime, work: Coroutine[Any, Any, Any], account: str | None):
+        self.task = runtime.spawn(work)
+        self.cancelled = False
+        self.asking: set[asyncio.Task[Any]] = set()
+        """The tasks that wait for an answer. A sync handler's is not a child of `task`."""
+        self.waited = 0.0
+        """The seconds that it has spent waiting for answers."""
+        self._slots = runtime.calls
+        self._account = account
+        self._is_left = False
+
+    def leave(self) -> None:
+        """Let it run on, still counted among the calls in flight."""
+        if not self._is_left and not self.task.done():
+            self._is_left = True
+            self._slots.keep(self._account)
+            self.task.add_done_callback(lambda _: self._slots.give_back(self._account))
+
+    def cancel(self) -> None:
+        self.leave()
+        self.cancelled = not self.task.done()
+        for task in {self.task, *self.asking}:
+            task.cancel()

@@ -1,0 +1,131 @@
+"""Brings the entries of a source or an extension under the server's own rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tercet.protocol import wire
+from tercet.protocol.errors import DefinitionError, ToolError
+from tercet.protocol.kinds import NAMES_OF, Kind
+from tercet.server.core.entry import (
+    KEY_ARGUMENT,
+    KEY_DESCRIPTION,
+    CatalogueEntry,
+    Entry,
+    Home,
+    Source,
+)
+from tercet.server.core.errors import explain
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+
+_MOST_REMEMBERED = 50_000
+_NAMED = ("tool", "prompt")
+_TOOL_OPTIONS = ("idempotency_key", "rate_limit", "timeout", "task")
+_KEY_SCHEMA = {"type": "string", "minLength": 1, "maxLength": 255, "description": KEY_DESCRIPTION}
+
+
+class MountedSource:
+    def __init__(self, source: Source, home: Home) -> None:
+        self.home = home
+        self._source = source
+        self._seen: dict[tuple[str, str], SourceEntry] = {}
+
+    def moved_to(self, home: Home) -> MountedSource:
+        return MountedSource(self._source, home)
+
+    async def entries(self, kind: Kind, request: Request) -> Sequence[CatalogueEntry]:
+        return [self.adopt(entry) for entry in await self._source.entries(kind, request)]
+
+    async def find(self, kind: Kind, key: str, request: Request) -> CatalogueEntry | None:
+        prefix = self.home.prefix if kind in _NAMED else ""
+        if not key.startswith(prefix):
+            return None
+        entry = await self._source.find(kind, key.removeprefix(prefix), request)
+        return None if entry is None else self.adopt(entry)
+
+    def adopt(self, entry: Entry) -> SourceEntry:
+        known = self._seen.get((entry.kind, entry.key))
+        if known is None or known.entry is not entry:
+            if len(self._seen) >= _MOST_REMEMBERED:
+                self._seen.clear()
+            known = self._seen[entry.kind, entry.key] = SourceEntry(entry, self.home)
+        return known
+
+
+class SourceEntry(CatalogueEntry):
+    has_own_rounds = True
+
+    def __init__(self, entry: Entry, home: Home) -> None:
+        if entry.kind not in NAMES_OF:
+            raise DefinitionError(f"{entry!r}: its kind must be one of {', '.join(NAMES_OF)}.")
+        options = {"tags": getattr(entry, "tags", ()), **getattr(entry, "options", {})}
+        key = (home.prefix if entry.kind in _NAMED else "") + entry.key
+        super().__init__(entry.kind, key, options | {"scopes": entry.scopes}, home)
+        self.entry = entry
+        for option in _TOOL_OPTIONS if entry.kind != "tool" else ():
+            if options.get(option):
+                raise DefinitionError(f"{self.label}: {option} is an option of tools. Remove it.")
+        # Under a policy, its own rounds of questions must all be part of one call.
+        self.may_ask = any(map(options.get, ("confirm", *_TOOL_OPTIONS)))
+        try:
+            listing = msgspec.json.decode(entry.listing, type=dict[str, Any])
+        except (TypeError, ValueError) as error:
+            raise DefinitionError(f"{self.label}: its listing is no JSON object. {error}") from None
+        listing[NAMES_OF[entry.kind].key] = key
+        self._withheld = home.ignore_arguments
+        if options.get("idempotency_key"):
+            self._withheld |= {KEY_ARGUMENT}
+            schema = listing.setdefault("inputSchema", {"type": "object"})
+            schema["properties"] = {**schema.get("properties", {}), KEY_ARGUMENT: _KEY_SCHEMA}
+            schema["required"] = list(dict.fromkeys([*schema.get("required", ()), KEY_ARGUMENT]))
+            listing.setdefault("annotations", {})["idempotentHint"] = True
+        if entry.kind == "template":
+            self.compile_template()
+        self.publish(listing)
+
+    def moved_to(self, home: Home) -> SourceEntry:
+        return SourceEntry(self.entry, home)
+
+    def defaults(self) -> dict[str, Any]:
+        if self.kind == "template":
+            return dict.fromkeys(self.template.names)
+        fields = self.definition.get("inputSchema", {}).get("properties", {})
+        names = [argument["name"] for argument in self.definition.get("arguments", ())]
+        given = {k: v.get("default") if isinstance(v, dict) else None for k, v in fields.items()}
+        return dict.fromkeys(names) | given
+
+    def decode(self, request: Request) -> dict[str, Any]:
+        if self.kind == "template":
+            return self.template.match(request.name or "") or {}
+        arguments = self.meaning(request)
+        if self.options.get("idempotency_key"):
+            key = arguments.get(KEY_ARGUMENT)
+            if not isinstance(key, str) or not 0 < len(key) <= 255:
+                raise ToolError(f"{KEY_ARGUMENT}: expected 1 to 255 characters. Send a new UUID.")
+        return arguments
+
+    async def serve(self, request: Request) -> Result:
+        if self._withheld and self.kind in _NAMED:
+            kept = {k: v for k, v in request.arguments.items() if k not in self._withheld}
+            request.params.arguments = Raw(wire.encode(kept))
+        request.has_begun = True
+        try:
+            result = await self.entry.serve(request)
+            if not isinstance(result, Result):
+                raise TypeError(f"serve() returned a {type(result).__name__}, and no Result.")
+        except BaseException as error:
+            raise explain(error, request, self.label, self.home.expose_errors) from None
+        if self.kind in _NAMED or result.kind != "complete":
+            return result
+        # The protocol requires cache hints on a read.
+        members: dict[str, Any] = {"ttlMs": 0, **wire.members(result.body)}
+        if request.scopes_used or request.is_personal or "cacheScope" not in members:
+            members["cacheScope"] = "private"
+        if request.has_asked:
+            members |= {"ttlMs": 0, "cacheScope": "private"}
+        return Result("complete", wire.encode(members), result.meta)

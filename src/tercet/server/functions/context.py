@@ -1,0 +1,282 @@
+"""One request, as a handler and a middleware see it."""
+
+from __future__ import annotations
+
+import asyncio
+import binascii
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from types import GenericAlias, SimpleNamespace
+from typing import Any, TypeVar, overload
+
+import msgspec
+from msgspec import Raw, Struct
+
+from tercet.auth.caller import Caller
+from tercet.protocol import wire
+from tercet.protocol.errors import INVALID_PARAMS, MCPError, ResourceNotFoundError
+from tercet.protocol.revisions import LOG_LEVELS
+from tercet.server.calls.asking import ask, ask_all
+from tercet.server.calls.questions import (
+    Answer,
+    Confirm,
+    Elicit,
+    ElicitUrl,
+    ListRoots,
+    Question,
+    Sample,
+)
+from tercet.server.core.awaitables import Pending, breath, finished, on_loop
+from tercet.server.core.errors import logger
+from tercet.server.core.request import Request
+from tercet.server.core.result import sendable
+
+T = TypeVar("T")
+
+
+class Contents(Struct):
+    """One part of a resource, as `ctx.read_resource` gives it."""
+
+    content: str | bytes
+    mime_type: str | None
+    uri: str
+
+
+class Context:
+    """Name this as a parameter's type to receive it. The caller never sees that parameter.
+
+    An async handler awaits these methods. A sync handler calls them plainly.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_request", "_runtime")
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._runtime = request.runtime
+        # Shared by the request's contexts, so a handler sees attributes that a middleware set.
+        self.__dict__ = request.notes.setdefault(Context, {})
+
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
+
+    # The request
+
+    @property
+    def caller(self) -> Caller:
+        return self._request.caller
+
+    @property
+    def method(self) -> str:
+        return self._request.method
+
+    @property
+    def request_id(self) -> wire.RequestId:
+        return self._request.id
+
+    @property
+    def name(self) -> str | None:
+        """The tool's or prompt's name, or the resource's URI."""
+        return self._request.name
+
+    @property
+    def target(self) -> str | None:
+        """The registered name, URI or template that the request turned out to be for."""
+        return self._request.target
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """A copy of the arguments as they were sent. A middleware may assign new ones."""
+        return self._request.arguments
+
+    @arguments.setter
+    def arguments(self, arguments: Mapping[str, Any]) -> None:
+        self._request.params.arguments = Raw(wire.encode(arguments))
+        self._request.values = None
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        """The request's `_meta`, as it was sent."""
+        return self._request.sent_meta
+
+    @property
+    def protocol_version(self) -> str:
+        return self._request.protocol_version
+
+    @property
+    def client_capabilities(self) -> dict[str, Any]:
+        return self._request.client_capabilities
+
+    @property
+    def client_info(self) -> dict[str, Any] | None:
+        """The name and version that the client claims, if it gave any."""
+        sent = self._request.meta.client_info
+        return wire.read(sent, dict | None, "client info") if sent else None
+
+    @property
+    def transport(self) -> str:
+        return self._request.channel.transport
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether nobody wants the result any more. A long sync handler should look."""
+        return self._request.cancelled
+
+    @property
+    def lifespan(self) -> Any:
+        """What the lifespan yielded, of the server on which the handler was declared."""
+        return self._runtime.lifespans.get(self._request.home or self._runtime.settings)
+
+    @property
+    def request_context(self) -> SimpleNamespace:
+        """The lifespan's value under the official SDK's name for it, `lifespan_context`."""
+        return SimpleNamespace(lifespan_context=self.lifespan, meta=self.meta)
+
+    # Telling the client
+
+    def report_progress(
+        self, progress: float, total: float | None = None, message: str | None = None
+    ) -> Pending[None]:
+        """Say how far the call has come. Progress that has not risen is not sent."""
+        request = self._request.root
+        is_wanted = request.meta.progress_token is not None or request.on_progress is not None
+        if is_wanted and (done := _finite(progress)) is not None:
+            report = (done, _finite(total), None if message is None else sendable(str(message)))
+            if asyncio._get_running_loop() is self._runtime.loop:
+                request.report_progress(*report)
+                return breath()
+            self._runtime.loop.call_soon_threadsafe(request.report_progress, *report)
+        return finished()
+
+    def notify_resource_updated(self, uri: str) -> Pending[None]:
+        """Tell the subscribers of `uri`, on every worker, to read it again."""
+        return self._runtime.begin(self._runtime.announce(f"updated {uri}"))
+
+    def log(self, level: str, data: Any, *, logger_name: str | None = None) -> Pending[None]:
+        """Send a log message, if the client asked for them. The protocol deprecates this."""
+        if level not in LOG_LEVELS:
+            raise ValueError(f"{level!r} is not a log level. Use one of {', '.join(LOG_LEVELS)}.")
+        return self._runtime.begin(self._request.log(level, data, logger_name))
+
+    def debug(self, data: Any, *, logger_name: str | None = None) -> Pending[None]:
+        return self.log("debug", data, logger_name=logger_name)
+
+    def info(self, data: Any, *, logger_name: str | None = None) -> Pending[None]:
+        return self.log("info", data, logger_name=logger_name)
+
+    def warning(self, data: Any, *, logger_name: str | None = None) -> Pending[None]:
+        return self.log("warning", data, logger_name=logger_name)
+
+    def error(self, data: Any, *, logger_name: str | None = None) -> Pending[None]:
+        return self.log("error", data, logger_name=logger_name)
+
+    # Reading
+
+    def read_resource(self, uri: str) -> Pending[list[Contents]]:
+        """Read one of this server's resources as the caller, scopes and middleware included."""
+        return on_loop(self._runtime.loop, _read_contents(self._request, str(uri)))
+
+    # Asking. A question pauses the handler until the answer comes.
+
+    def confirm(self, message: str, *, key: str | None = None) -> Pending[bool]:
+        """Ask the user a yes-or-no question."""
+        return self._ask(Confirm(message, key=key))
+
+    @overload
+    def elicit(
+        self, message: str, schema: type[T], *, key: str | None = None
+    ) -> Pending[Answer[T]]: ...
+    @overload
+    def elicit(
+        self, message: str, schema: Any, *, key: str | None = None
+    ) -> Pending[Answer[Any]]: ...
+    def elicit(self, message: str, schema: Any, *, key: str | None = None) -> Pending[Answer[Any]]:
+        """Ask the user to fill in a form, given as a flat record type or a JSON Schema."""
+        return self._ask(Elicit(message, schema, key=key))
+
+    def elicit_url(
+        self, message: str, url: str, elicitation_id: str | None = None, *, key: str | None = None
+    ) -> Pending[Answer[None]]:
+        """Ask the user to open a page. Accepting means that they agreed to, not that they did."""
+        return self._ask(ElicitUrl(message, url, key=key or elicitation_id))
+
+    def sample(
+        self,
+        messages: str | Sequence[Any],
+        *,
+        max_tokens: int = 1024,
+        key: str | None = None,
+        **params: Any,
+    ) -> Pending[dict[str, Any]]:
+        """Ask the client's model for a message. The protocol deprecates this."""
+        return self._ask(Sample(messages, max_tokens=max_tokens, key=key, **params))
+
+    def list_roots(self, *, key: str | None = None) -> Pending[list[dict[str, Any]]]:
+        """Ask the client for its folders. The protocol deprecates this."""
+        return self._ask(ListRoots(key=key))
+
+    def ask_all(self, *questions: Question[Any]) -> Pending[list[Any]]:
+        """Put several questions in one round, and get their answers in order."""
+        return on_loop(self._runtime.loop, ask_all(self._request, questions))
+
+    @overload
+    def once(
+        self, key: str, fn: Callable[[], Awaitable[T]], *, returns: Any = None
+    ) -> Pending[T]: ...
+    @overload
+    def once(self, key: str, fn: Callable[[], T], *, returns: Any = None) -> Pending[T]: ...
+    def once(self, key: str, fn: Callable[[], Any], *, returns: Any = None) -> Pending[Any]:
+        """Run a step, and store its result under the call.
+
+        The result's type is `returns`, or else `fn`'s annotation, or else the value's own.
+        """
+        from tercet.server.calls.once import Step
+
+        return Step(self._request, key, fn, returns).run()
+
+    def start_task(self) -> Pending[None]:
+        """Answer the client with a task, and carry on as that task, if the client has tasks."""
+        start = self._request.root.start_task
+        if start is None:
+            logger.warning(
+                '"%s" calls ctx.start_task(), and goes on as an ordinary call because it has no '
+                'task= option. Declare task="deferred".',
+                self.target,
+            )
+        return on_loop(self._runtime.loop, start()) if start else finished()
+
+    def _ask(self, question: Question[T]) -> Pending[T]:
+        return on_loop(self._runtime.loop, ask(self._request, question))
+
+
+def request_of(ctx: Context) -> Request:
+    return ctx._request
+
+
+async def read_parts(request: Request, uri: str) -> list[Raw]:
+    """Read a resource on behalf of another request, by the path that a client's read takes."""
+    result = await request.make("resources/read", uri=uri)
+    if result.kind != "complete":
+        raise MCPError(INVALID_PARAMS, "This resource asks before it is read. Read it directly.")
+    return msgspec.json.decode(wire.members(result.body)["contents"], type=list[Raw])
+
+
+async def _read_contents(request: Request, uri: str) -> list[Contents]:
+    try:
+        parts = [msgspec.json.decode(part) for part in await read_parts(request, uri)]
+    except MCPError as error:
+        if error.code == INVALID_PARAMS:  # a URI that fits no template names nothing either
+            raise ResourceNotFoundError(error.message) from None
+        raise
+    return [
+        Contents(
+            part["text"] if "text" in part else binascii.a2b_base64(part["blob"]),
+            part.get("mimeType"),
+            part["uri"],
+        )
+        for part in parts
+    ]
+
+
+def _finite(value: float | None) -> float | None:
+    if value is None or type(value) is int:
+        return value
+    return float(value) if math.isfinite(value) else None  # NumPy's become Python's

@@ -1,0 +1,81 @@
+"""What supplies the parameters that the caller does not."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import (
+    AsyncContextDecorator,
+    AsyncExitStack,
+    ContextDecorator,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from typing import Any, Protocol
+
+from tercet.protocol.errors import DefinitionError
+from tercet.server.core.request import Request
+from tercet.server.functions.context import Context
+from tercet.signatures.function import Signature
+
+Provided = dict[Any, Any]
+"""One call's values so far: a dependency's under its function, and a parameter's under its name."""
+
+
+class Provider(Protocol):
+    on_loop: bool
+    takes_context: bool
+    needs: Sequence[object]
+    """The keys of the providers that must run before it."""
+
+    def enter(self, request: Request, provided: Provided, stack: ExitStack) -> Any: ...
+
+    async def enter_async(
+        self, request: Request, provided: Provided, stack: AsyncExitStack
+    ) -> Any: ...
+
+
+class Dependency:
+    """The function behind a `Depends`."""
+
+    def __init__(self, fn: Callable[..., Any], owner: str) -> None:
+        label = f'{owner}, dependency "{getattr(fn, "__name__", fn)}"'
+        self._signature = signature = Signature(fn, label=label, context_type=Context)
+        for name, parameter in signature.parameters.items():
+            if parameter.required:
+                raise DefinitionError(
+                    f'{label}: nothing supplies its parameter "{name}". '
+                    "Give it a default, type it as Context, or mark it with Depends."
+                )
+        if signature.asks:
+            raise DefinitionError(
+                f"{label}: Ask is for the handler's own parameters. Move it there."
+            )
+        self.on_loop = signature.is_async or is_a(inspect.isasyncgenfunction, inspect.unwrap(fn))
+        self.takes_context = bool(signature.context_names)
+        self.needs: Sequence[object] = [each.provider for each in signature.dependencies.values()]
+
+    def enter(self, request: Request, provided: Provided, stack: ExitStack | AsyncExitStack) -> Any:
+        value = self._signature.fn(**injected(self._signature, request, provided))
+        if inspect.isgenerator(value):
+            return stack.enter_context(contextmanager(lambda: value)())
+        if isinstance(value, ContextDecorator):  # what @contextmanager makes
+            return stack.enter_context(value)  # type: ignore[arg-type]
+        return value
+
+    async def enter_async(self, request: Request, provided: Provided, stack: AsyncExitStack) -> Any:
+        value = self.enter(request, provided, stack)
+        if inspect.isasyncgen(value):
+            return await stack.enter_async_context(asynccontextmanager(lambda: value)())
+        if isinstance(value, AsyncContextDecorator):
+            return await stack.enter_async_context(value)  # type: ignore[arg-type]
+        return await value if asyncio.iscoroutine(value) else value
+
+
+def injected(signature: Signature, request: Request, provided: Provided) -> dict[str, Any]:
+    values = {name: provided[marker.provider] for name, marker in signature.dependencies.items()}
+    return values | {name: Context(request) for name in signature.context_names}
+
+
+def is_a(kind: Callable[[Any], bool], fn: Callable[..., Any]) -> bool:
+    return kind(fn) or (not inspect.isroutine(fn) and kind(type(fn).__call__))

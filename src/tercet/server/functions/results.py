@@ -1,0 +1,222 @@
+"""Turns what a tool returns into a result. Each of the two channels is complete alone."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from types import NoneType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from msgspec import Raw
+
+from tercet.protocol.content import (
+    CONTENT_TYPES,
+    BlobResourceContents,
+    CallToolResult,
+    TextContent,
+    TextResourceContents,
+    to_block,
+)
+from tercet.protocol.errors import DefinitionError
+from tercet.protocol.wire import encode
+from tercet.server.core.result import Result, sendable
+from tercet.signatures.faults import ResultError
+from tercet.signatures.hints import is_union, package_of
+from tercet.signatures.values import Codec
+
+_TEXT = b'{"content":[{"type":"text","text":%b}]}'
+_OBJECT = b'{"content":[{"type":"text","text":%b}],"structuredContent":%b}'
+_WRAPPED = b'{"content":[{"type":"text","text":%b}],"structuredContent":{"result":%b}}'
+
+_OPEN_LISTS = (list, list[Any])
+_LONG = 4096
+_BYTES = (bytes, bytearray, memoryview)
+_CONTENT = (*CONTENT_TYPES, *_BYTES, CallToolResult)
+_READY = (*_CONTENT, TextResourceContents, BlobResourceContents)
+
+
+def tool_error(error: Exception) -> Result:
+    return Result.text(str(error) or "The tool failed.", is_error=True)
+
+
+def wrong_type(expected: str, value: object) -> ResultError:
+    return ResultError([((), f"expected {expected}, got {type(value).__name__}.")])
+
+
+class Results:
+    """Chooses an encoding once, from the return annotation."""
+
+    encode: Callable[[Any], Result]
+
+    def __init__(
+        self, returns: Any, label: str, schema: dict[str, Any] | None, structured: bool | None
+    ) -> None:
+        self.schema = schema
+        """The tool's `outputSchema`."""
+        self._structured = structured is not False
+        self._template = _OBJECT
+        members, data = members_of(returns), without_content(returns)
+        for member in members:
+            for part in _parts(member) or [member]:
+                if advice := _if_foreign(part):
+                    raise DefinitionError(f"{label}: its return type {advice}")
+        # Such a list is blocks even when it happens to be empty, or to hold only text.
+        self._lists_are_blocks = any(is_content(m) and _parts(m) for m in members)
+        self._takes_only_content = all(is_content(m) or m is NoneType for m in members)
+        if schema is not None:
+            if schema.get("type") != "object" or not self._structured:
+                raise DefinitionError(
+                    f'{label}: output_schema= needs "type": "object" at its root, or older clients '
+                    "reject the whole tool list, and cannot go with structured_output=False."
+                )
+            self._codec = Codec(Any if data is NoneType else data, label=label, schema=schema)
+            self.encode = self._checked_or_whole
+        elif get_origin(returns) is Annotated and _is_typed_whole(*get_args(returns)):
+            self._codec = Codec(get_args(returns)[1], label=label)
+            self.encode = self._checked_or_whole
+            self._publish(self._codec.schema)
+        elif returns is str and not structured:
+            self.encode = self._text
+        elif returns in (None, NoneType):
+            self.encode = self._nothing
+        elif any(map(is_content, members)) or returns in (Any, object):
+            self._codec = Codec(data, label=label)
+            self._any = Codec(Any, label=label)
+            self.encode = self._by_value
+        else:
+            self._codec = Codec(returns, label=label)
+            self.encode = self._checked
+            if returns in _OPEN_LISTS:  # which may hold blocks, and then no schema could be met
+                self._codec = self._any = Codec(Any, label=label)
+                self.encode = self._by_value
+            elif self._structured:
+                self._publish(self._codec.schema)
+
+    def _publish(self, schema: dict[str, Any]) -> None:
+        self.schema = schema
+        if schema.get("type") != "object":
+            self.schema, self._template = _wrapped(schema), _WRAPPED
+
+    def _text(self, value: Any) -> Result:
+        if not isinstance(value, str):
+            raise wrong_type("a string", value)
+        text = str.__str__(value)
+        if len(text) > _LONG:
+            with contextlib.suppress(UnicodeEncodeError):
+                return Result.of({"content": [TextContent(text)]})  # two copies fewer
+        return Result("complete", _TEXT % encode(sendable(text)))
+
+    def _nothing(self, value: Any) -> Result:
+        if value is not None:
+            raise wrong_type("None", value)
+        return Result("complete", b'{"content":[]}')
+
+    def _checked(self, value: Any) -> Result:
+        data = self._codec.encode(value)
+        if self._structured:
+            return Result("complete", self._template % (encode(data.decode()), data))
+        return Result("complete", _TEXT % encode(data.decode()))
+
+    def _checked_or_whole(self, value: Any) -> Result:
+        if isinstance(value, CallToolResult):
+            return self._whole(value, self._codec)
+        return self._checked(value)
+
+    def _by_value(self, value: Any) -> Result:
+        if isinstance(value, str) and not self._takes_only_content:
+            return self._text(value)
+        if value is None:
+            return self._nothing(value)
+        if isinstance(value, CallToolResult):
+            return self._whole(value, self._any)
+        if isinstance(value, _CONTENT):
+            value = [value]
+        for kind in set(map(type, value)) if isinstance(value, list | tuple) else [type(value)]:
+            if advice := _if_foreign(kind):
+                raise ResultError(advice)
+        if isinstance(value, list | tuple) and (
+            self._lists_are_blocks or any(isinstance(part, _CONTENT) for part in value)
+        ):
+            return Result.of({"content": self._blocks(value, self._codec)})
+        if self._takes_only_content:
+            raise wrong_type("content", value)
+        data = self._codec.encode(value)
+        if not self._structured:
+            return Result("complete", _TEXT % encode(data.decode()))
+        template = _OBJECT if data[:1] == b"{" else _WRAPPED
+        return Result("complete", template % (encode(data.decode()), data))
+
+    def _whole(self, result: CallToolResult, codec: Codec) -> Result:
+        members: dict[str, Any] = {"content": self._blocks(result.content, codec)}
+        if result.is_error:
+            members["isError"] = True
+        # Some clients hold structured content to the schema even on an error, so that gets none.
+        if (not result.is_error) if self.schema else result.structured_content is not None:
+            data = codec.encode(result.structured_content)
+            members["structuredContent"] = Raw(data) if data[:1] == b"{" else {"result": Raw(data)}
+            members["content"] = members["content"] or [TextContent(data.decode())]
+        return Result.of({**members, "_meta": result.meta})
+
+    def _blocks(self, values: Iterable[Any], codec: Codec) -> list[Any]:
+        blocks = []
+        for value in values:
+            if isinstance(value, _BYTES):
+                value = bytes(value)
+            elif isinstance(value, str):
+                value = sendable(value)
+            elif not isinstance(value, CONTENT_TYPES):
+                value = codec.encode(value).decode()
+            blocks.append(to_block(value))
+        return blocks
+
+
+def members_of(annotation: Any) -> list[Any]:
+    """A union's members, or else the annotation alone."""
+    annotation = getattr(annotation, "__value__", annotation)  # a `type` statement's alias
+    if is_union(annotation):
+        return [member for argument in get_args(annotation) for member in members_of(argument)]
+    return [annotation]
+
+
+def is_content(member: Any) -> bool:
+    """Whether a type is sent as blocks and not as JSON: media, a block, or a list with some."""
+    if get_origin(member) is Annotated:
+        return any(map(is_content, members_of(get_args(member)[0])))
+    return any(isinstance(t, type) and issubclass(t, _READY) for t in _parts(member) or [member])
+
+
+def without_content(annotation: Any) -> Any:
+    """The type of what an annotation admits beside content."""
+    members = members_of(annotation)
+    if not any(map(is_content, members)):
+        return annotation
+    parts = [part for m in members for part in ((is_content(m) and _parts(m)) or [m])]
+    data = [part for part in parts if not is_content(part)]
+    return Any if Any in data else Union[(*data, NoneType)]
+
+
+def _is_typed_whole(annotated: Any, first: Any, *_: Any) -> bool:
+    return annotated is CallToolResult and isinstance(first, type)
+
+
+def _if_foreign(kind: Any) -> str | None:
+    """Another framework's block would pass for a record, and its error result for a success."""
+    package, name = package_of(kind), getattr(kind, "__name__", "")
+    ours = "CallToolResult" if name == "ToolResult" else name
+    if package in ("mcp", "mcp_types", "fastmcp") and any(t.__name__ == ours for t in _READY):
+        return f"is {package}'s {name}. Import {ours} from tercet in its place."
+    return None
+
+
+def _parts(member: Any) -> list[Any]:
+    """The types that a sequence holds."""
+    origin = get_origin(member)
+    if origin is tuple or (isinstance(origin, type) and issubclass(list, origin)):
+        return [
+            part for inner in get_args(member) if inner is not ... for part in members_of(inner)
+        ]
+    return []
+
+
+def _wrapped(schema: dict[str, Any]) -> dict[str, Any]:
+    inner = {key: value for key, value in schema.items() if key != "$defs"}
+    outer = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
+    return outer | ({"$defs": schema["$defs"]} if "$defs" in schema else {})

@@ -1,0 +1,143 @@
+"""Tools: functions that the model decides to call."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from tercet.protocol import portability
+from tercet.protocol.content import ToolAnnotations
+from tercet.protocol.errors import DefinitionError, ResourceNotFoundError, ToolError
+from tercet.server.core.entry import KEY_ARGUMENT, KEY_DESCRIPTION, Home
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+from tercet.server.core.settings import Duration
+from tercet.server.functions.entry import EntryOptions, FunctionEntry
+from tercet.server.functions.results import Results
+from tercet.signatures.arguments import Arguments
+from tercet.signatures.function import Parameter
+
+_HINTS = {
+    "read_only": "readOnlyHint",
+    "destructive": "destructiveHint",
+    "idempotent": "idempotentHint",
+    "open_world": "openWorldHint",
+}
+
+
+class ToolOptions(EntryOptions, total=False):
+    annotations: ToolAnnotations | Mapping[str, Any] | None
+    read_only: bool
+    destructive: bool
+    idempotent: bool
+    open_world: bool
+    structured_output: bool | None
+    input_schema: dict[str, Any]
+    """A hand-written schema, published unchanged and enforced."""
+    output_schema: dict[str, Any]
+    idempotency_key: bool
+    """Adds a required argument of this name, which makes the call safe to retry."""
+    task: bool | Literal["required", "deferred"]
+    timeout: Duration
+    rate_limit: str
+    """For each caller, across workers: "10/minute". Also per second, hour or day."""
+    requires_user_interaction: bool
+    """Makes Claude Code ask the user before every call, whatever its permission rules say."""
+
+
+class Tool(FunctionEntry):
+    option_names = ToolOptions.__optional_keys__ | {"name", "title", "description"}
+
+    def __init__(self, fn: Callable[..., Any], options: Mapping[str, Any], home: Home) -> None:
+        super().__init__("tool", fn, options, home)
+        signature = self.handler.signature
+        self.keyed = self.typed("idempotency_key", bool, False)
+        self._hides_key = self.keyed and KEY_ARGUMENT not in signature.parameters
+        self.arguments = self._arguments(options.get("input_schema"))
+        self._results = Results(
+            signature.returns,
+            self.label,
+            self.typed("output_schema", dict),
+            options.get("structured_output"),
+        )
+        for problem in portability.schema_problems(self.arguments.schema):
+            raise DefinitionError(f"{self.label}: {problem}")
+        always_asks = self.typed("requires_user_interaction", bool)
+        self.describe(
+            {portability.HOST_ASKS_KEY: True} if always_asks else None,
+            name=self.key,
+            inputSchema=self.arguments.schema,
+            outputSchema=self._results.schema,
+            annotations=self._annotations(),
+        )
+
+    def decode(self, request: Request) -> dict[str, Any]:
+        return self.arguments.decode(request.params.arguments)
+
+    def meaning(self, request: Request) -> dict[str, Any]:
+        # An argument counts as repaired, and a default as left out. What is inside a record counts
+        # as sent, because its decoded form may hold a fresh timestamp or hide a secret.
+        sent, decoded = super().meaning(request), self.admit(request)
+        for parameter in self.handler.signature.parameters.values():
+            key, value = parameter.key, decoded.get(parameter.name)
+            if key not in sent:
+                continue
+            if value is None or type(value) in (int, float, bool):
+                sent[key] = value
+            elif isinstance(sent[key], str) and sent[key].lstrip()[:1] in ("[", "{"):
+                with contextlib.suppress(ValueError):
+                    sent[key] = (
+                        sent[key] if isinstance(value, str) else msgspec.json.decode(sent[key])
+                    )
+            if (sent[key] is None and value is not None) or _is_same(sent[key], parameter.default):
+                del sent[key]
+        return sent
+
+    async def serve(self, request: Request) -> Result:
+        arguments = self.take_arguments(request)
+        if self._hides_key:
+            del arguments[KEY_ARGUMENT]
+        try:
+            value = await self.handler.call(request, arguments)
+        except ResourceNotFoundError as error:
+            raise ToolError(error.message) from None  # the model can try another
+        try:
+            return self._results.encode(value)
+        except Exception as error:
+            raise self.wrong_result(request, error) from None
+
+    def _arguments(self, schema: dict[str, Any] | None) -> Arguments:
+        extra = []
+        if self.keyed and schema is not None:
+            if KEY_ARGUMENT not in schema.get("required", ()):
+                raise DefinitionError(
+                    f"{self.label}: a hand-written schema is published unchanged, so with "
+                    f'idempotency_key=True it must require a string property "{KEY_ARGUMENT}".'
+                )
+        elif self.keyed:
+            text = Annotated[str, msgspec.Meta(min_length=1, max_length=255)]
+            extra = [Parameter(KEY_ARGUMENT, text, description=KEY_DESCRIPTION)]
+            self.handler.signature.parameters.pop(KEY_ARGUMENT, None)
+        ignore = self.home.ignore_arguments
+        return Arguments(self.handler.signature, ignore=ignore, extra=extra, schema=schema)
+
+    def _annotations(self) -> dict[str, Any] | None:
+        hints = {"idempotentHint": True} if self.keyed else {}
+        if (given := self.options.get("annotations")) is not None:
+            try:
+                checked = ToolAnnotations(**given) if isinstance(given, Mapping) else None
+            except (TypeError, ValueError) as error:
+                raise DefinitionError(f"{self.label}: annotations= is not valid. {error}") from None
+            hints |= msgspec.to_builtins(checked or self.typed("annotations", ToolAnnotations))
+        for option, hint in _HINTS.items():
+            if self.options.get(option) is not None:
+                hints[hint] = self.typed(option, bool)
+        return hints or None
+
+
+def _is_same(sent: Any, default: Any) -> bool:
+    default = default.value if isinstance(default, Enum) else default
+    is_plain = default is None or isinstance(default, str | int | float)
+    return is_plain and sent == default and isinstance(sent, bool) is isinstance(default, bool)

@@ -1,0 +1,133 @@
+"""Serves one host over the process's standard input and output."""
+
+import asyncio
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from itertools import chain
+
+from tercet.protocol.lines import Lines, Overlong
+from tercet.server.core.catalogue import Catalogue
+from tercet.transports import descriptors
+from tercet.transports.pipe import Pipe
+from tercet.transports.process import exit_within, run_to_end
+from tercet.transports.stdio.eager import EagerTasks
+from tercet.transports.stdio.streams import Reader, Writer
+
+STALL_SECONDS = 0.5
+STUCK_SECONDS = 5.0
+"""After a signal, how long a blocked loop or a slow lifespan may keep the process."""
+
+
+def serve(catalogue: Catalogue) -> None:
+    source, sink = descriptors.claim()
+    run_to_end(asyncio.new_event_loop(), Stdio(catalogue).run(source, sink))
+
+
+class Stdio:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._runtime = catalogue.runtime
+        self._limits = catalogue.settings.limits
+        self._lines = Lines(self._limits.message_bytes)
+        self._most_unwritten = 4 * self._limits.message_bytes
+        self._ended = asyncio.Event()
+        self._room = asyncio.Event()
+        self._is_stalled = False
+        self._catching_up: asyncio.Task[None] | None = None
+
+    async def run(self, source: int, sink: int) -> None:
+        work = asyncio.create_task(self._serve())
+        interrupted = asyncio.Event()
+        self._writer = Writer(sink, on_broken=interrupted.set)
+        self._reader = Reader(source, self._take)
+        self._pipe = Pipe(self._catalogue, self._writer)
+        with _on_signals(interrupted):
+            waiter = asyncio.create_task(interrupted.wait())
+            await asyncio.wait([work, waiter], return_when=asyncio.FIRST_COMPLETED)
+            self._reader.pause()
+            for task in (work, waiter, self._catching_up):
+                if task is not None:
+                    task.cancel()
+            await asyncio.wait([work])
+            self._runtime.wind_down()
+            await asyncio.sleep(0)  # for the streams' closing results
+            await self._runtime.abandon(self._pipe.tasks())
+            await self._runtime.stop()
+            await self._writer.flush(0.1)
+        if not work.cancelled():
+            work.result()
+
+    async def _serve(self) -> None:
+        runtime = self._runtime
+        await runtime.start()
+        self._pipe.start = EagerTasks(runtime.loop).start
+        self._reader.resume()
+        await self._ended.wait()
+        await asyncio.sleep(0)  # the last requests begin before the streams are told to end
+        runtime.wind_down()
+        self._pipe.hang_up()
+        await runtime.finish(self._pipe.tasks(), self._limits.stop_seconds)
+        await self._writer.flush(self._limits.stop_seconds)
+
+    def _take(self, chunk: bytes) -> None:
+        lines = iter(self._lines.feed(chunk or b"\n"))  # the last line may lack its newline
+        for line in lines:
+            if self._is_full():
+                self._reader.pause()
+                rest = chain([line], lines)
+                self._catching_up = asyncio.create_task(self._catch_up(rest, is_last=not chunk))
+                return
+            self._pipe.feed(line)
+        if not chunk:
+            self._reader.pause()
+            self._ended.set()
+
+    def _is_full(self) -> bool:
+        is_busy = len(self._pipe.requests) >= self._limits.calls and not self._is_stalled
+        return is_busy or self._writer.backlog > self._most_unwritten
+
+    async def _catch_up(self, lines: Iterator[bytes | Overlong], *, is_last: bool) -> None:
+        """A host that sends faster than we answer is slowed down, not refused.
+
+        If nothing finishes, what is in flight may be waiting for a line that we have yet to
+        read, such as its cancellation. Then we read on, and the limit on calls does refuse.
+        """
+        self._pipe.on_finished = self._make_room
+        for line in lines:
+            while self._is_full():
+                self._room.clear()
+                try:
+                    async with asyncio.timeout(STALL_SECONDS):
+                        await self._room.wait()
+                except TimeoutError:
+                    self._is_stalled = True
+            self._pipe.feed(line)
+        self._ended.set() if is_last else self._reader.resume()
+
+    def _make_room(self) -> None:
+        if len(self._pipe.requests) < self._limits.calls:
+            self._is_stalled = False
+            self._room.set()
+
+
+@contextlib.contextmanager
+def _on_signals(interrupted: asyncio.Event) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+    deadlines: list[threading.Timer] = []
+
+    def interrupt(*_: object) -> None:
+        loop.call_soon_threadsafe(interrupted.set)
+        if not deadlines:
+            deadlines.append(exit_within(STUCK_SECONDS))
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {number: signal.signal(number, interrupt) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            # A host follows its SIGINT with a SIGTERM, which must not cut `atexit` work short.
+            signal.signal(number, signal.SIG_IGN if deadlines else handler)
