@@ -92,9 +92,9 @@ def every_page(method: str, field: str, size: int) -> Work:
     return work
 
 
-def confirm(link: Link) -> None:
+def confirm(link: Link, name: str = "add_confirmed") -> None:
     """Both rounds of a confirmed call: the question, then yes and the result."""
-    call = tool("add_confirmed", NUMBERS, SUM)
+    call = tool(name, NUMBERS, SUM)
     asked = link.ask(replace(call, check=lambda result: result["inputRequests"]))
     ((key, question),) = asked["inputRequests"].items()
     yes = dict.fromkeys(question["params"]["requestedSchema"]["properties"], True)
@@ -103,6 +103,11 @@ def confirm(link: Link) -> None:
         "requestState": asked["requestState"],
     }
     link.ask(replace(call, params=call.params | answer))
+
+
+def pause(link: Link) -> None:
+    """The same, with the question in the handler's body."""
+    confirm(link, "add_asking")
 
 
 def edit_handle(link: Link) -> None:

@@ -41,8 +41,8 @@ class Job:
     replay: str | None = None
 
     def __post_init__(self) -> None:
-        tool = self.chance.choice(["keyed", "keyed", "confirmed", "confirmed", "both"])
-        key = {} if tool == "confirmed" else {"idempotency_key": f"job-{self.number}"}
+        tool = self.chance.choice(["keyed", "confirmed", "both", "paused", "paused_keyed"])
+        key = {} if tool in ("confirmed", "paused") else {"idempotency_key": f"job-{self.number}"}
         self.params = {"name": tool, "arguments": {"job": self.number, **key}}
 
     @property
@@ -63,7 +63,9 @@ class Drill:
             if job.number in faults:
                 await self.faults.put(faults[job.number])
             if "idempotency_key" not in job.params["arguments"]:
-                await self.send(job)  # without a key, only a call that has its state is a duplicate
+                # Without a key, only a call that has its state is a duplicate.
+                while await self.send(job) is not None:
+                    await asyncio.sleep(0.1)
             copies = job.chance.choice([1, 1, 2, 2, 3])
             job.answers += await asyncio.gather(*(self.finish(job) for _ in range(copies)))
 
@@ -113,7 +115,7 @@ class Drill:
             text = result["content"][0]["text"]
             if not result.get("isError"):
                 return text
-            if "outcome is unknown" in text:
+            if "outcome is unknown" in text or "was interrupted" in text:
                 return UNKNOWN
             if "altered" in text:  # the store has lost the key that sealed this confirmation
                 return "forgotten"
@@ -134,13 +136,14 @@ async def each(jobs, action) -> None:
 
 
 def tally(jobs: list[Job], effects: str) -> dict[str, int]:
-    made = defaultdict(list)
+    made, steps = defaultdict(list), Counter()
     for line in effects.splitlines():
-        number, receipt = line.split()
+        number, step, receipt = line.split()
         made[int(number)].append(receipt)
+        steps[number, step] += 1
     acknowledged = [job for job in jobs if job.receipts]
     unknown = [job for job in jobs if job.answers and not job.receipts]
-    twice = sum(len(receipts) > 1 for receipts in made.values())
+    twice = sum(count > 1 for count in steps.values())
     lost = sum(
         job.receipts != {job.replay} or job.replay not in made[job.number] for job in acknowledged
     )

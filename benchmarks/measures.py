@@ -19,6 +19,7 @@ from benchmarks.links import SERIAL, SERIAL_BLOCKS, Broken, Call, Link, Pipe
 CONNECTIONS = 32
 PIPELINE = 100
 SUBSCRIBERS = 1000
+PAUSED = 10_000
 PLAIN = Setup()
 
 
@@ -160,8 +161,30 @@ def memory(work: Work) -> Measure:
 
     def measure(lab: Lab, contender: str, seconds: float) -> Sample:
         pipe, _ = started(lab, contender, work, PLAIN)
-        status = Path(f"/proc/{pipe.process.pid}/status").read_text()
-        return Sample(int(re.findall(r"VmRSS:\s*(\d+) kB", status)[0]) * 1024)
+        return Sample(resident(pipe.process.pid))
+
+    return measure
+
+
+def resident(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(r"VmRSS:\s*(\d+) kB", status)[0]) * 1024
+
+
+def paused_memory(setup: Setup) -> Measure:
+    """What each of many calls adds to a new server's memory while it waits for an answer."""
+    unanswered = replace(
+        calls.tool("add_asking", calls.NUMBERS, ""), check=lambda result: result["inputRequests"]
+    )
+
+    def measure(lab: Lab, contender: str, seconds: float) -> Sample:
+        pipe, _ = started(lab, contender, calls.pause, setup)
+        before = resident(pipe.process.pid)
+        for _ in range(PAUSED // PIPELINE):
+            pipe.ask_many(unanswered, PIPELINE)
+        each = (resident(pipe.process.pid) - before) / PAUSED
+        lab.stop(pipe.process)
+        return Sample(each)
 
     return measure
 

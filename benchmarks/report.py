@@ -63,7 +63,7 @@ def figures(samples: list[Sample]) -> Json:
 
 def amount(value: float, unit: str = "seconds") -> str:
     if unit == "bytes":
-        return f"{value / 1e6:.1f} MB"
+        return f"{value / 1e6:.1f} MB" if value >= 1e6 else f"{value / 1e3:.1f} KB"
     if value < 0.01:
         return f"{value * 1e6:,.0f} µs"
     return f"{value * 1e3:,.0f} ms" if value < 10 else f"{value:.1f} s"
@@ -92,7 +92,7 @@ def notes_cell(row: Json) -> str:
         extra, allowed = 1 / ratio - 1, 1 / row["targets"][BASELINE] - 1
         notes.append(f"{extra:+.0%} on {cost_cell(row, BASELINE)}, at most {allowed:+.0%}")
     if row["at_most"]:
-        notes.append(f"at most {amount(row['at_most'])}")
+        notes.append(f"at most {amount(row['at_most'], row['unit'])}")
     if growth := row["growth"]:
         notes.append(f"{growth['cost']:.1f}x the cost at {growth['size']:g}x the size")
     if row["misses"]:

@@ -15,6 +15,7 @@ from benchmarks.measures import (
     http,
     load,
     memory,
+    paused_memory,
     pipelined,
     start,
     stdio,
@@ -112,10 +113,15 @@ def state() -> Iterator[Row]:
             )
         confirm = each(http(calls.confirm, peers), PYTHON) | {"tercet": http(calls.confirm, setup)}
         yield Row(f"confirm-{store}", f"{label}: confirmation, both rounds", confirm)
+        pause = {"tercet": http(calls.pause, setup)}
+        yield Row(f"pause-{store}", f"{label}: a question in the body, both rounds", pause, {})
         edit = {"tercet": http(calls.edit_handle, setup)}
         yield Row(f"handle-{store}", f"{label}: handle edit", edit, {})
         title = f"{label}: event to 1,000 subscribers on another worker"
         yield Row(f"event-{store}", title, {"tercet": fan_out(setup)}, {}, at_most=0.05)
+    waiting = {"tercet": paused_memory(Setup("state", store="sqlite"))}
+    title = "Memory for each of 10,000 paused calls"
+    yield Row("paused-memory", title, waiting, {}, "bytes", at_most=30_000)
 
 
 def series(name: str, title: str, steps: dict[str, tuple[int, Measure]]) -> Iterator[Row]:

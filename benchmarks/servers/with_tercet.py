@@ -39,6 +39,10 @@ if FEATURE == "state":
         return before
 
     @mcp.tool
+    async def add_asking(a: int, b: int, ctx: Context) -> int:
+        return a + b if await ctx.confirm("Add them?") else 0
+
+    @mcp.tool
     async def touch(uri: str, ctx: Context) -> str:
         await ctx.notify_resource_updated(uri)
         return uri
