@@ -3,15 +3,16 @@
     tercet install claude-code examples/files/server.py --env FILES_ROOT=/path/to/folder
 
 No path or symlink leads out of the folder. Names that start with a dot stay hidden, since .env
-holds secrets, and whoever can write to .git can run code.
+holds secrets, and whoever can write to .git can run code. That holds even while another
+program swaps a folder for a link, except on Windows, which cannot open relative to a folder.
 """
 
 import asyncio
 import contextlib
+import io
 import os
-import shutil
 import stat
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -29,6 +30,8 @@ ROOT = ROOT.expanduser().resolve()
 if not ROOT.is_dir():
     raise SystemExit(f"{ROOT} is not a folder. Set FILES_ROOT to the absolute path of one.")
 MAX_BYTES = 1_000_000
+NOT_A_FILE = "That is not a file in the folder. Give a relative path, not a hidden one."
+ROOT_FD = None if os.name == "nt" else os.open(ROOT, os.O_RDONLY | os.O_DIRECTORY)
 
 
 def inside(path: str | Path) -> Path | None:
@@ -46,8 +49,44 @@ def inside(path: str | Path) -> Path | None:
     return None if any(part.startswith(".") for part in parts) else real
 
 
-def is_readable(file: Path) -> bool:
-    return os.path.isfile(file) and file.stat().st_size <= MAX_BYTES and os.access(file, os.R_OK)
+@contextlib.contextmanager
+def held(real: Path, create: bool = False) -> Iterator[tuple[int | None, Path]]:
+    """A file's folder, held open, and its name there.
+
+    A folder may become a link after `inside` has looked. So each is opened from the one above,
+    and none through a link.
+    """
+    if ROOT_FD is None:
+        if create:
+            real.parent.mkdir(parents=True, exist_ok=True)
+        yield None, real
+        return
+    *folders, name = real.relative_to(ROOT).parts or ["."]
+    with contextlib.ExitStack() as stack:
+        folder = ROOT_FD
+        for each in folders:
+            if create:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(each, dir_fd=folder)
+            folder = os.open(each, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            stack.callback(os.close, folder)
+        yield folder, Path(name)
+
+
+def opener(folder: int | None, mode: int = 0o666) -> Callable[[str, int], int]:
+    """For `open`: it follows no link, and does not wait on a pipe."""
+    careful = 0 if folder is None else os.O_NOFOLLOW | os.O_NONBLOCK
+    return lambda name, flags: os.open(name, flags | careful, mode, dir_fd=folder)
+
+
+def read(real: Path, size: int = MAX_BYTES) -> bytes | None:
+    """None unless it is an ordinary file of up to 1 MB that may be read."""
+    with contextlib.suppress(OSError), held(real) as (folder, name):
+        found = os.lstat(name, dir_fd=folder)
+        if stat.S_ISREG(found.st_mode) and found.st_size <= MAX_BYTES:
+            with open(name, "rb", opener=opener(folder)) as file:
+                return file.read(size)
+    return None
 
 
 def name_of(file: Path) -> str:
@@ -62,7 +101,7 @@ def files() -> Iterator[Path]:
     for folder, folders, names in os.walk(ROOT):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for file in (Path(folder, name) for name in sorted(names)):
-            if inside(file) == file and is_readable(file):
+            if inside(file) == file and read(file, 0) is not None:
                 yield file
 
 
@@ -107,11 +146,8 @@ def first_files() -> list[ResourceLink]:
 def file(path: str) -> str | bytes:
     """The contents of a file in the folder. Subscribe to hear when it changes."""
     real = inside(path)
-    if not (real and os.path.isfile(real)):
-        raise ResourceNotFoundError("The folder has no such file.")
-    if not is_readable(real):
-        raise ResourceNotFoundError("That file is over 1 MB, or you may not read it.")
-    data = real.read_bytes()
+    if not real or (data := read(real)) is None:
+        raise ResourceNotFoundError("The folder has no such file of up to 1 MB that you may read.")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -138,11 +174,11 @@ class Matches:
 
 def lines_with(text: str) -> Iterator[Match]:
     for file in files():
-        with contextlib.suppress(OSError), file.open(encoding="utf-8-sig", errors="replace") as f:
-            for number, line in enumerate(f, start=1):
-                if (at := line.casefold().find(text.casefold())) >= 0:
-                    start = max(at - 100, 0) if len(line) > 300 else 0
-                    yield Match(uri_of(file), number, line[start : start + 300].strip())
+        contents = (read(file) or b"").decode("utf-8-sig", errors="replace")
+        for number, line in enumerate(io.StringIO(contents, newline=None), start=1):
+            if (at := line.casefold().find(text.casefold())) >= 0:
+                start = max(at - 100, 0) if len(line) > 300 else 0
+                yield Match(uri_of(file), number, line[start : start + 300].strip())
 
 
 @mcp.tool(read_only=True, open_world=False)
@@ -159,6 +195,28 @@ def search_files(
     return Matches(found[:limit], more=len(found) > limit)
 
 
+def replace(folder: int | None, name: Path, data: bytes) -> None:
+    """In one step, so that a failure leaves the old file whole."""
+    try:
+        mode = os.lstat(name, dir_fd=folder).st_mode
+    except FileNotFoundError:
+        mode = None
+    if mode and not stat.S_ISREG(mode):
+        raise ToolError(NOT_A_FILE)
+    if mode and not mode & stat.S_IWUSR:
+        raise ToolError("That file is read-only.")
+    draft = name.with_name(f".{uuid4().hex}")
+    try:
+        with open(draft, "xb", opener=opener(folder, 0o600 if mode else 0o666)) as file:
+            if mode and folder is not None:
+                os.fchmod(file.fileno(), stat.S_IMODE(mode))
+            file.write(data)
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
+
+
 @mcp.tool(
     confirm="Write {path}, replacing whatever it holds now?",
     destructive=True,
@@ -173,21 +231,12 @@ def write_file(path: str, text: Annotated[str, Meta(max_length=MAX_BYTES // 4)])
         text: The file's whole new contents.
     """
     real = inside(path)
-    if not real or path.endswith("/") or (os.path.exists(real) and not os.path.isfile(real)):
-        raise ToolError("That is not a file in the folder. Give a relative path, not a hidden one.")
-    draft = real.with_name(f".{uuid4().hex}")
+    if not real or path.endswith("/"):
+        raise ToolError(NOT_A_FILE)
     try:
-        real.parent.mkdir(parents=True, exist_ok=True)
-        if real.exists():
-            if not real.stat().st_mode & stat.S_IWUSR:
-                raise ToolError("That file is read-only.")
-            draft.touch(0o600)
-            shutil.copymode(real, draft)
-        draft.write_bytes(text.encode())
-        draft.replace(real)  # in one step, so a failure leaves the old file whole
+        with held(real, create=True) as (folder, name):
+            replace(folder, name, text.encode())
     except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
         raise ToolError(f"The file could not be written: {error.strerror}.") from None
     return f"Wrote {uri_of(real)}."
 

@@ -101,6 +101,38 @@ async def test_no_path_or_symlink_leaves_the_folder(folder, tmp_path):
     assert [file.read_text() for file in (tmp_path / "outside").iterdir()] == ["secret needle"]
 
 
+@pytest.mark.parametrize("swapped", ["sub", "sub/secret.txt"])
+async def test_a_link_swapped_in_after_the_check_leads_nowhere(
+    folder, tmp_path, monkeypatch, swapped
+):
+    """The swap comes at the worst moment: straight after the path has been looked at."""
+    place, outside = folder / swapped, tmp_path / swapped.replace("sub", "outside")
+    (folder / "sub" / "secret.txt").write_text("harmless")
+    is_link = os.path.islink
+
+    def look_then_swap(path):
+        answer = is_link(path)
+        if str(path) == "/" and armed and not is_link(place):
+            place.rename(tmp_path / "aside")
+            place.symlink_to(outside)
+        return answer
+
+    def swap_back():
+        place.unlink()
+        (tmp_path / "aside").rename(place)
+
+    armed = False
+    monkeypatch.setattr(os.path, "islink", look_then_swap)
+    async with connect() as client:
+        armed = True
+        with pytest.raises(MCPError, match="no such file"):
+            await client.read_resource("files:///sub/secret.txt")
+        swap_back()
+        written = await client.call_tool("write_file", {"path": "sub/secret.txt", "text": "new"})
+        assert written.is_error and is_link(place)
+    assert [file.read_text() for file in (tmp_path / "outside").iterdir()] == ["secret needle"]
+
+
 async def test_a_read_only_file_or_a_pipe_is_not_replaced_and_a_private_file_stays_so(folder):
     for name, mode in {"fixed.md": 0o444, "private.md": 0o600}.items():
         (folder / name).touch(mode)
