@@ -100,7 +100,7 @@ async def test_a_token_and_headers_go_with_every_request_and_never_into_the_wire
         serving(modern()) as server,
         Client(server.url, on_wire=lambda *event: seen.append(event), **options) as client,
     ):
-        await client.call_tool("any")
+        await client.request("tools/call", {"name": "any"})
     assert len(server.heads) == 2
     for head in server.heads:
         assert f"authorization: Bearer {TOKEN}\r\n" in head and "x-team: blue\r\n" in head

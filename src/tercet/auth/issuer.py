@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 import msgspec
@@ -32,9 +34,18 @@ async def exchange(issuer: str) -> AsyncIterator[None]:
         async with asyncio.timeout(TIMEOUT):
             yield
     except TimeoutError:
-        raise IssuerError(f"{issuer} did not answer within {TIMEOUT:g} seconds") from None
+        problem = f"did not answer within {TIMEOUT:g} seconds"
+        raise IssuerError(f"{issuer}{_detour(issuer)} {problem}") from None
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise IssuerError(f"{issuer} could not be reached: {error!r}") from None
+        raise IssuerError(f"{issuer}{_detour(issuer)} could not be reached: {error!r}") from None
+
+
+def _detour(url: str) -> str:
+    """Names the proxy in between, which may be what has failed."""
+    parts, proxies = urlsplit(url), getproxies()
+    key = parts.scheme if parts.scheme in proxies else "all"
+    is_direct = key not in proxies or urls.is_local(url) or proxy_bypass(parts.netloc)
+    return "" if is_direct else f" (through the proxy in {key.upper()}_PROXY)"
 
 
 async def fetch(

@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec import Struct
 
 from tercet.client import listening
-from tercet.client.calls import Calls, OnQuestion, OnTask
+from tercet.client.calls import Calls, OnQuestion
 from tercet.client.errors import ClientError, SessionEnded
 from tercet.client.http import HttpLink
-from tercet.client.jsonrpc import CALLS, Json, JsonRpc, Notify, OnWire, logger, shaped
+from tercet.client.jsonrpc import CALLS, Json, JsonRpc, Notify, OnWire, logger
 from tercet.client.links import MemoryLink, ServerLink
 from tercet.client.opening import Opening
+from tercet.client.outputs import Outputs
 from tercet.client.paging import all_pages
 from tercet.client.process import ProcessLink
+from tercet.client.slips import shaped
+from tercet.client.tasks import OnTask
 from tercet.protocol.errors import HEADER_MISMATCH, MCPError, quoted
 from tercet.protocol.headers import mirrored
 from tercet.protocol.revisions import MODERN
@@ -141,6 +144,8 @@ class Client:
         self._calls = Calls(self._send, on_question, timeout)
         self._rpc = JsonRpc(link, self._calls.answer, on_wire)
         self._opening = Opening(self._rpc, era, client_capabilities, tasks, self._patience)
+        # A Tercet server checks its own results, so a test sees no request that it did not make.
+        self._outputs = Outputs(self._all_tools, is_trusted=isinstance(link, MemoryLink))
         self._listeners: Counter[str] = Counter()
         self._renewals, self._renewing = 0, asyncio.Lock()
 
@@ -160,9 +165,14 @@ class Client:
     async def __aexit__(self, *failure: object) -> None:
         await self._rpc.close()
 
+    @property
+    def slips(self) -> list[str]:
+        """The server's harmless breaches of the protocol so far, a sentence for each."""
+        return list(self._rpc.slips)
+
     async def list_tools(self, *, as_sent: bool = False) -> list[Json]:
         """Every tool. Unless `as_sent`, those that cannot be called over HTTP are left out."""
-        tools = await self._list("tools/list", "tools")
+        tools = await self._all_tools()
         if as_sent or not self._is_http or self.protocol_version != MODERN:
             return tools
         return [tool for tool in tools if _has_valid_headers(tool)]
@@ -192,6 +202,8 @@ class Client:
         raw = await self._calls.run("tools/call", params, _reporter(on_progress), on_task)
         result = shaped(raw | {"raw": {}}, ToolResult, "tool result")
         result.raw, result.is_error = raw, bool(result.is_error)
+        if not (result.is_error or self._outputs.passes(name, raw)):
+            await self._outputs.require(name, raw)
         return result
 
     async def read_resource(self, uri: str, *, on_progress: OnProgress | None = None) -> list[Json]:
@@ -223,7 +235,7 @@ class Client:
             params["context"] = {"arguments": dict(context)}
         result = await self._send("completion/complete", params)
         completion = shaped(result.get("completion"), Json, "completion")
-        return shaped(completion.get("values"), list[str], "completion")
+        return shaped(completion.get("values") or [], list[str], "completion")
 
     def listen(
         self, resources: Iterable[str] = (), lists: bool = False
@@ -235,7 +247,7 @@ class Client:
         if self._rpc.meta:
             return listening.listen(self._rpc, wanted, self._patience)
         return listening.subscribe(
-            self._rpc, self._send, wanted, self.capabilities, self._listeners
+            self._rpc, self._send, wanted, self.capabilities, self._listeners, self._patience
         )
 
     async def request(self, method: str, params: Mapping[str, Any] | None = None) -> Json:
@@ -265,8 +277,13 @@ class Client:
                 raise
         return await self._rpc.request(method, params, patience, on_progress)
 
+    async def _all_tools(self) -> list[Json]:
+        tools = await self._list("tools/list", "tools")
+        self._outputs.learn(tools)
+        return tools
+
     async def _list(self, method: str, key: str) -> list[Json]:
-        items = await all_pages(self._send, method, key, self._patience)
+        items = await all_pages(self._send, method, key, self._patience, self._rpc.note)
         return shaped(items, list[Json], f"list of {key}")
 
 
@@ -275,7 +292,10 @@ def _reporter(on_progress: OnProgress | None) -> Notify | None:
         return None
 
     def report(method: str, params: Json) -> object:
-        step = shaped(params, _Progress, "progress notification")
+        try:
+            step = shaped(params, _Progress, "progress notification")
+        except ClientError:
+            return None  # a garbled report is no reason to give up the call
         return on_progress(step.progress, step.total, step.message)
 
     return report

@@ -1,19 +1,22 @@
 """HTTP/1.1 connections to one endpoint, kept for reuse.
 
 A general HTTP client costs several times the rest of a call, and more than the rest of a command's
-start. This one needs no redirects, cookies or compression, and leaves parsing to httptools.
+start. This one serves a single origin, and leaves parsing to httptools.
 """
 
 import asyncio
-import base64
+import os
 import time
+import zlib
 from functools import cached_property
 from typing import TYPE_CHECKING
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 import httptools
 
-from tercet.client.errors import ClientError
+from tercet.client.cookies import Cookies
+from tercet.client.errors import ClientError, Unavailable
+from tercet.client.proxies import ProxyError, proxy_for
 from tercet.protocol.addresses import is_loopback
 
 if TYPE_CHECKING:
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
 # while it is younger than common servers' idle timeouts.
 _MAX_IDLE_SECONDS = 1.5
 _MAX_OVERHEAD = 2**20  # of headers, or anything else that is not body
+_MAX_REDIRECTS = 5
+_CHUNK = 2**18
 
 
 class Reply:
@@ -31,15 +36,22 @@ class Reply:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.status = 0
         self.headers: dict[bytes, bytes] = {}
+        self.cookies: list[bytes] = []
         self.complete = False
         self.reusable = False
         self.connection = reader, writer
         self._chunks: list[bytes] = []
         self._overhead = 0
+        self._inflater: zlib._Decompress | None = None
         self._parser = httptools.HttpResponseParser(self)
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
+
+    @property
+    def retry_after(self) -> float:
+        seconds = self.headers.get(b"retry-after", b"").strip()
+        return float(seconds) if seconds.isdigit() else 0
 
     async def start(self) -> None:
         while not self.status:
@@ -47,14 +59,24 @@ class Reply:
 
     async def read(self) -> bytes:
         """The next part of the body, or nothing at its end."""
-        while not self._chunks and not self.complete:
-            await self._feed()
-        data = b"".join(self._chunks)
-        self._chunks.clear()
-        return data
+        while True:
+            while not self._chunks and not self.complete:
+                await self._feed()
+            data = b"".join(self._chunks)
+            self._chunks.clear()
+            if not (self._inflater and data):
+                return data
+            try:
+                data = self._inflater.decompress(data, _CHUNK)
+            except zlib.error:
+                raise ConnectionError("the reply's compression is broken") from None
+            if rest := self._inflater.unconsumed_tail:
+                self._chunks.append(rest)
+            if data:
+                return data
 
     async def _feed(self) -> None:
-        data = await self.connection[0].read(2**18)
+        data = await self.connection[0].read(_CHUNK)
         if not data:
             if not self.status or self.headers.keys() & {b"content-length", b"transfer-encoding"}:
                 raise ConnectionError("it was closed before the reply ended")
@@ -69,7 +91,11 @@ class Reply:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:
-            self.headers[name.lower()] = value
+            self.headers[name := name.lower()] = value
+            if name == b"set-cookie":
+                self.cookies.append(value)
+            elif name == b"content-encoding" and value.lower() in (b"gzip", b"deflate"):
+                self._inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)  # though we asked for none
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
@@ -87,7 +113,7 @@ class Reply:
 class Endpoint:
     """Where a URL points. Failures to reach it are raised as `OSError`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, cookie: str = "") -> None:
         try:
             parts = urlsplit(url)
             self._host = parts.hostname or ""
@@ -106,23 +132,58 @@ class Endpoint:
         host = self._authority if parts.port else host
         self.origin = f"{parts.scheme}://{host}"
         """Fit to show: the rest of a URL can hold a secret."""
-        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-        target = quote(path, safe="%/?&=:@!$'()*+,;")
         self.is_loopback = is_loopback(self._host)
-        self._proxy = None if self.is_loopback else _proxy_for(parts.scheme, host)
-        self._head = f" {target} HTTP/1.1\r\nhost: {host}\r\n"
-        if self._proxy and not self.is_secure:
-            self._head = f" {self.origin}{self._head[1:]}{_credentials(self._proxy)}"
+        self._proxy = proxy = None if self.is_loopback else proxy_for(parts.scheme, host)
+        self.detour = f" through {proxy.label}" if proxy else ""
+        self._target = _target(parts)
+        self._cookies = Cookies(cookie)
+        self._prefix, self._head = "", f" HTTP/1.1\r\nhost: {host}\r\n"
+        if proxy and not self.is_secure:
+            self._prefix, self._head = self.origin, self._head + proxy.credentials
         self._idle: list[tuple[float, asyncio.StreamReader, asyncio.StreamWriter]] = []
 
     async def request(self, method: str, headers: str, body: bytes = b"") -> Reply:
         """Send a request and read the reply's headers. The caller must `release` the reply."""
+        target, redirects = self._target, 0
+        while True:
+            url = self.origin + target
+            head = f"{method} {self._prefix}{target}{self._head}{headers}{self._cookies.line(url)}"
+            reply = await self._send(f"{head}content-length: {len(body)}\r\n\r\n", body)
+            if reply.cookies:
+                self._cookies.keep(url, reply.cookies)
+            # Other redirects would turn a POST into a GET, and lose its message.
+            if reply.status not in (307, 308) or (redirects := redirects + 1) > _MAX_REDIRECTS:
+                return reply
+            if not (target := self._within_origin(url, reply.header(b"location"))):
+                return reply
+            self.release(reply)
+
+    def explain(self, error: OSError) -> Unavailable:
+        cause = error.strerror or str(error)
+        if isinstance(error, ConnectionRefusedError) and error.errno:
+            cause = f"{os.strerror(error.errno).lower()}. Check that the server is running"
+        if isinstance(error, ProxyError):
+            return Unavailable(cause)
+        return Unavailable(f"The connection to {self.origin}{self.detour} failed: {cause}.")
+
+    def _within_origin(self, url: str, location: str) -> str:
+        """A redirect's target, or nothing if following it would take credentials elsewhere."""
+        try:
+            old, new = urlsplit(url), urlsplit(urljoin(url, location))
+            place = new.scheme, new.hostname, new.port or (443 if self.is_secure else 80)
+        except ValueError:
+            return ""
+        is_same = place == (old.scheme, self._host, self._port) and "@" not in new.netloc
+        return _target(new) if location and is_same else ""
+
+    async def _send(self, head: str, body: bytes) -> Reply:
         reader, writer = self._reuse() or await self._connect()
         reply = Reply(reader, writer)
         try:
-            head = f"{method}{self._head}{headers}content-length: {len(body)}\r\n\r\n"
             writer.write(head.encode("latin-1") + body)
             await reply.start()
+            if reply.status == 407 and self._proxy:
+                raise self._proxy.refusal(reply.status, self.origin)
         except BaseException:
             self.release(reply)
             raise
@@ -152,16 +213,16 @@ class Endpoint:
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         proxy = self._proxy
-        address = (proxy.hostname, proxy.port or 80) if proxy else (self._host, self._port)
-        reader, writer = await asyncio.open_connection(*address)
+        opening = proxy.connect() if proxy else asyncio.open_connection(self._host, self._port)
+        reader, writer = await opening
         try:
             if self.is_secure:
                 if proxy:
                     tunnel = f"CONNECT {self._authority} HTTP/1.1\r\nhost: {self._authority}\r\n"
-                    writer.write(f"{tunnel}{_credentials(proxy)}\r\n".encode())
+                    writer.write(f"{tunnel}{proxy.credentials}\r\n".encode())
                     await (reply := Reply(reader, writer)).start()
                     if reply.status != 200:
-                        raise ConnectionError(f"the proxy answered HTTP {reply.status}")
+                        raise proxy.refusal(reply.status, self.origin)
                 await writer.start_tls(self._tls, server_hostname=self._host)
         except BaseException:
             writer.transport.abort()
@@ -175,20 +236,6 @@ class Endpoint:
         return httpx2.create_ssl_context()  # the system's trust store, or SSL_CERT_FILE
 
 
-def _proxy_for(scheme: str, host: str) -> SplitResult | None:
-    from urllib.request import getproxies, proxy_bypass
-
-    url = getproxies().get(scheme)
-    if not url or proxy_bypass(host):
-        return None
-    proxy = urlsplit(url if "://" in url else f"http://{url}")
-    if proxy.scheme != "http":
-        raise ClientError(f"{scheme.upper()}_PROXY names a {proxy.scheme} proxy. Use an http one.")
-    return proxy
-
-
-def _credentials(proxy: SplitResult) -> str:
-    if not proxy.username:
-        return ""
-    pair = unquote(f"{proxy.username}:{proxy.password or ''}")
-    return f"proxy-authorization: Basic {base64.b64encode(pair.encode()).decode()}\r\n"
+def _target(url: SplitResult) -> str:
+    path = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    return quote(path, safe="%/?&=:@!$'()*+,;")

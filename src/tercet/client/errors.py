@@ -1,5 +1,7 @@
 """How talking to a server fails, other than by a JSON-RPC error."""
 
+from typing import Any
+
 
 class ClientError(Exception):
     """The server could not be reached, fell silent, went away or broke the protocol."""
@@ -13,12 +15,32 @@ class Disconnected(ClientError):
         self.summary = summary
 
 
-class HTTPError(ClientError):
+class InvalidReply(ClientError):
+    """A reply that is no valid JSON-RPC."""
+
+
+class InvalidOutput(ClientError):
+    """A tool ran, and its `result` breaks its output schema."""
+
+    def __init__(self, message: str, result: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class Unavailable(ClientError):
+    """A request got no answer, though a later one might."""
+
+    retry_after = 0.0
+    """How many seconds the server asked to be left alone."""
+
+
+class HTTPError(Unavailable):
     """An HTTP reply that held no JSON-RPC message."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after
 
 
 class SessionEnded(HTTPError):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import io
-import os
+import math
 import re
 from collections.abc import Coroutine, Mapping
 from typing import Any
@@ -12,16 +12,19 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from tercet.client.connections import Endpoint, Reply
-from tercet.client.errors import ClientError, HTTPError, SessionEnded
+from tercet.client.errors import ClientError, HTTPError, SessionEnded, Unavailable
 from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lose, Receive, ServerLink
+from tercet.client.slips import as_sent, lenient_json
 from tercet.client.sse import EventStream
 from tercet.protocol import wire
-from tercet.protocol.errors import quoted
+from tercet.protocol.errors import METHOD_NOT_FOUND, quoted
 from tercet.protocol.headers import ANNOTATION, NAME_FIELD, encode_value, mirrored, value_at
 from tercet.protocol.wire import RequestId
 
 _POST = "content-type: application/json\r\naccept: application/json, text/event-stream\r\n"
 _COURTESY_SECONDS = 1.0  # the longest wait for a step that a call can do without
+_MAX_BACKOFF_SECONDS = 30.0
+_QUIET_TRIES = 4  # to reopen a stream, before anyone is told that it is lost
 _ADVICE = {
     401: "It needs a valid token.",
     403: "This caller is not allowed.",
@@ -47,7 +50,7 @@ class _Outline(Struct, gc=False):
     method: str | None = None
     params: _HeaderParams | None = None
     result: Raw = wire.ABSENT
-    error: Raw = wire.ABSENT
+    error: dict[str, Any] | None = None
 
 
 _decode_outline = msgspec.json.Decoder(_Outline).decode
@@ -57,24 +60,35 @@ def _outline(message: bytes) -> _Outline:
     try:
         return _decode_outline(message)
     except (ValueError, RecursionError):
-        return _Outline()
+        with contextlib.suppress(ValueError, RecursionError):
+            mended = wire.encode(lenient_json(message))
+            return msgspec.json.decode(mended, type=_Outline, strict=False)
+    return _Outline()
+
+
+def _unbatched(body: bytes) -> list[bytes]:
+    if body.startswith(b"["):
+        with contextlib.suppress(ValueError, RecursionError):
+            return list(map(bytes, msgspec.json.decode(body, type=list[Raw])))
+    return [body]
 
 
 class HttpLink(ServerLink):
     """Sends each message as a POST, with the headers that its body and the session call for.
 
     It learns the session, the revision and each tool's `x-mcp-header` from the replies that pass
-    through it. It follows no redirect, so credentials go to `url` and nowhere else.
+    through it. Credentials go to the origin of `url` and nowhere else.
     """
 
     def __init__(
         self, url: str, *, token: str | None = None, headers: Mapping[str, str] | None = None
     ) -> None:
-        self._endpoint = Endpoint(url)
         self.mirrors: dict[str, dict[str, tuple[str, ...]]] = {}
         self._token = token = (token or "").strip()
         given = {"user-agent": "tercet", "accept-encoding": "identity"}
         given |= {name.lower(): value for name, value in (headers or {}).items()}
+        self._endpoint = Endpoint(url, given.get("cookie", ""))
+        self.detour = self._endpoint.detour
         if token:
             if not self._endpoint.is_secure and not self._endpoint.is_loopback:
                 raise ClientError(
@@ -87,16 +101,29 @@ class HttpLink(ServerLink):
                 raise ClientError("A header's name may hold only letters, digits and hyphens.")
             if not (value.isascii() and value.isprintable()):
                 raise ClientError(f"The {name} header may hold only printable ASCII characters.")
+        given.pop("cookie", None)
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in given.items())
 
     async def open(self, receive: Receive, lose: Lose) -> None:
         self._receive, self._lose = receive, lose
         self._session = self._version = ""  # as header lines
         self._tasks: set[asyncio.Task[None]] = set()
-        self._requests: dict[RequestId, asyncio.Task[None]] = {}
+        self._requests: dict[RequestId | None, asyncio.Task[None]] = {}
         self._standing: asyncio.Task[None] | None = None
         self._ready = asyncio.Event()
         self._ready.set()
+        self._reopened = asyncio.Event()  # clear while the standing stream is being tried for
+        self._reopened.set()
+        self._has_session_ended = False
+
+    async def until_listening(self, patience: float) -> bool:
+        try:
+            async with asyncio.timeout(patience):
+                await self._reopened.wait()
+        except TimeoutError:
+            problem = f"The server did not open its stream of events within {patience:g} s."
+            raise Unavailable(f"{problem} Listen again later.") from None
+        return not self._has_session_ended
 
     def send(self, message: bytes) -> None:
         sent = _outline(message)
@@ -108,6 +135,7 @@ class HttpLink(ServerLink):
                 return  # with no handshake, hanging up is how a request is cancelled
         if sent.method == "notifications/initialized":
             self._ready.clear()
+            self._reopened.clear()
             self._standing = self._spawn(self._stand_by(message, sent, self._standing))
         else:
             task = self._spawn(self._post(message, sent))
@@ -157,7 +185,7 @@ class HttpLink(ServerLink):
         try:
             await self._exchange(message, sent)
         except OSError as error:
-            self._give_up(sent, ClientError(self._explain(error)))
+            self._give_up(sent, self._endpoint.explain(error))
         except ClientError as error:
             self._give_up(sent, error)
         except ValueError as error:
@@ -169,7 +197,7 @@ class HttpLink(ServerLink):
 
     async def _exchange(self, message: bytes, sent: _Outline) -> None:
         reply = await self._endpoint.request("POST", self._headers_for(sent), message)
-        if sent.method == "initialize" and reply.status == 200:
+        if sent.method == "initialize" and reply.status < 300:
             session = reply.header(b"mcp-session-id")
             self._session = session and f"mcp-session-id: {session}\r\n"
         if not sent.method or sent.id is None:
@@ -182,11 +210,11 @@ class HttpLink(ServerLink):
             # A handshake-era server may hang up on purpose, to be polled for the rest.
             while sent.id in self._requests and self._version and events.last_id:
                 await asyncio.sleep(events.retry_seconds)
-                if not (resumed := await self._get(events)):
+                if not (resumed := await self._reopen(events, _QUIET_TRIES)):
                     break
                 await self._read_events(resumed, events, sent)
             if sent.id in self._requests:
-                raise ClientError(f"The server ended its reply to {sent.method} with no result.")
+                raise Unavailable(f"The server ended its reply to {sent.method} with no result.")
 
     async def _read_body(self, reply: Reply) -> bytes:
         body = io.BytesIO()
@@ -202,24 +230,31 @@ class HttpLink(ServerLink):
 
     def _take_body(self, reply: Reply, body: bytes, sent: _Outline) -> None:
         status = reply.status
-        if status == 404 and self._session and sent.method != "initialize":
-            raise SessionEnded(status, "The server has ended this session.")
         if status != 200 and self._token:
             body = body.replace(self._token.encode(), b"[token]")
-        received = _outline(body)
-        if received.error and received.id != sent.id:  # turned away before its id was read
-            body = wire.encode({"jsonrpc": "2.0", "id": sent.id, "error": received.error})
-            received.id = sent.id
-        if received.jsonrpc and (received.error or (status == 200 and received.result)):
-            self._deliver(body, received, sent)
+        for message in _unbatched(body):
+            received = _outline(message)
+            lacks_method = received.error and received.error.get("code") == METHOD_NOT_FOUND
+            if status == 404 and self._session and sent.method != "initialize" and not lacks_method:
+                raise SessionEnded(status, "The server has ended this session.")
+            if received.error and received.id != sent.id:  # turned away before its id was read
+                message = wire.encode({"jsonrpc": "2.0", "id": sent.id, "error": received.error})
+                received.id = sent.id
+            is_good = status < 300 and (received.result or received.id is None)
+            if received.jsonrpc and (received.error or is_good):
+                self._deliver(message, received, sent)
         if sent.id in self._requests:
-            if 300 <= status < 400:
-                place = quoted(reply.header(b"location").partition("?")[0])
-                advice = f"Redirects are not followed. If you trust {place}, connect to that."
-            else:
-                start = quoted(body[:300].decode(errors="replace").strip())
-                advice = _ADVICE.get(status, f"That is no MCP reply: {start}.")
-            raise HTTPError(status, f"{self._endpoint.origin} answered HTTP {status}. {advice}")
+            raise self._failure(reply, body)
+
+    def _failure(self, reply: Reply, body: bytes) -> HTTPError:
+        if 300 <= reply.status < 400:
+            place = quoted(reply.header(b"location").partition("?")[0])
+            advice = f"This redirect is not followed. If you trust {place}, connect to that."
+        else:
+            start = quoted(body[:300].decode(errors="replace").strip())
+            advice = _ADVICE.get(reply.status, f"That is no MCP reply: {start}.")
+        answer = f"{self._endpoint.origin} answered HTTP {reply.status}{self.detour}."
+        return HTTPError(reply.status, f"{answer} {advice}", reply.retry_after)
 
     async def _read_events(self, reply: Reply, events: EventStream, sent: _Outline) -> None:
         try:
@@ -238,7 +273,8 @@ class HttpLink(ServerLink):
 
     def _deliver(self, message: bytes, received: _Outline, sent: _Outline) -> None:
         if received.id is not None and received.method is None:
-            self._requests.pop(received.id, None)
+            is_ours = sent.id is not None and as_sent(received.id) == sent.id
+            self._requests.pop(sent.id if is_ours else received.id, None)
             if received.result and sent.method in ("initialize", "tools/list"):
                 self._learn(sent.method, bytes(received.result))
         self._receive(message)
@@ -247,10 +283,10 @@ class HttpLink(ServerLink):
         # A result of the wrong shape is for the receiver to report.
         with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
             if method == "initialize":
-                version = msgspec.json.decode(result)["protocolVersion"]
+                version = lenient_json(result)["protocolVersion"]
                 self._version = f"mcp-protocol-version: {encode_value(version)}\r\n"
             elif self.mirrors or ANNOTATION.encode() in result:
-                for tool in msgspec.json.decode(result)["tools"]:
+                for tool in lenient_json(result)["tools"]:
                     with contextlib.suppress(ValueError):
                         self.mirrors[tool["name"]] = mirrored(tool["inputSchema"])
 
@@ -269,15 +305,21 @@ class HttpLink(ServerLink):
         events, has_gap = EventStream(), previous is not None
         while True:
             try:
-                reply = await self._get(events)
-                if has_gap or (events.last_id and not reply):
-                    self._report_gap()  # after reconnecting, so a new listener misses nothing
-                self._ready.set()
-                if not reply:
-                    return
+                reply = await self._reopen(events, _QUIET_TRIES)
+            except (OSError, HTTPError):
+                self._report_gap()
+                reply = await self._reopen(events, math.inf)
+            if has_gap or (events.last_id and not reply):
+                self._report_gap()  # after reconnecting, so a new listener misses nothing
+            self._ready.set()
+            self._reopened.set()
+            if not reply:
+                return
+            try:
                 await self._read_events(reply, events, _Outline())
             except (OSError, ClientError):
                 self._report_gap()
+            self._reopened.clear()
             has_gap = not events.last_id
             await asyncio.sleep(events.retry_seconds)
 
@@ -285,21 +327,32 @@ class HttpLink(ServerLink):
         if self.on_gap:
             self.on_gap()
 
+    async def _reopen(self, events: EventStream, tries: float) -> Reply | None:
+        """A stream by GET, or None if the server has none. Backs off while it is unavailable."""
+        wait = min(events.retry_seconds, 0.25)
+        while True:
+            try:
+                return await self._get(events)
+            except (OSError, HTTPError) as error:
+                if (tries := tries - 1) <= 0:
+                    raise
+                asked = getattr(error, "retry_after", 0)
+            await asyncio.sleep(min(max(wait, asked), _MAX_BACKOFF_SECONDS))
+            wait *= 2
+
     async def _get(self, events: EventStream) -> Reply | None:
         resume = events.last_id and f"last-event-id: {events.last_id}\r\n"
         headers = f"{self._usual}accept: text/event-stream\r\n{resume}"
         reply = await self._endpoint.request("GET", headers)
+        self._has_session_ended = reply.status == 404 and bool(self._session)
         if _is_stream(reply):
             events.restart()
             return reply
         self._endpoint.release(reply)
+        # 409: the server has yet to notice that the last stream has gone. 501: it has no GET.
+        if reply.status in (408, 409, 429) or (reply.status >= 500 and reply.status != 501):
+            raise self._failure(reply, b"")
         return None
-
-    def _explain(self, error: OSError) -> str:
-        cause = error.strerror or str(error)
-        if isinstance(error, ConnectionRefusedError) and error.errno:
-            cause = f"{os.strerror(error.errno).lower()}. Check that the server is running"
-        return f"The connection to {self._endpoint.origin} failed: {cause}."
 
 
 def _is_stream(reply: Reply) -> bool:

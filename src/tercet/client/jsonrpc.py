@@ -11,8 +11,9 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from tercet.client.errors import ClientError
+from tercet.client.errors import ClientError, InvalidReply, Unavailable
 from tercet.client.links import ServerLink
+from tercet.client.slips import BYTE_ORDER_MARK, as_sent, lenient_json, shaped
 from tercet.protocol import wire
 from tercet.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, MCPError, quoted
 from tercet.protocol.revisions import SUBSCRIPTION_KEY
@@ -29,6 +30,7 @@ CALLS = frozenset({"tools/call", "resources/read", "prompts/get"})
 
 MAX_DEPTH = 200  # more could overflow the stack of code that walks a result
 _MAX_CALLBACKS = 50_000
+_MAX_SLIPS = 20
 _LISTEN = "subscriptions/listen"
 
 logger = logging.getLogger("tercet.client")
@@ -36,7 +38,7 @@ logger = logging.getLogger("tercet.client")
 
 class Fault(Struct):
     code: int
-    message: str
+    message: str = ""
     data: Any = None
 
     def exception(self) -> MCPError:
@@ -73,14 +75,6 @@ class SentRequest(Struct):
             self.fail(error)
 
 
-def shaped(value: object, shape: type[T], what: str) -> T:
-    """Part of a server's reply, checked against the shape that the protocol gives it."""
-    try:
-        return msgspec.convert(value, shape)
-    except msgspec.ValidationError as error:
-        raise ClientError(f"The server sent an invalid {what}: {error}.") from None
-
-
 def _refuse_nan(params: Mapping[str, Any]) -> None:
     """JSON has no NaN or infinity, and msgspec would send null in their place."""
     import json
@@ -95,6 +89,7 @@ class JsonRpc:
         """What every request says about this client. Empty after a handshake."""
         self.watchers: dict[Notify, Callable[[ClientError], None]] = {}
         """Who wants notifications that belong to no request, and to hear when they stop."""
+        self.slips: list[str] = []
         self._answer = answer
         self._on_wire = on_wire
         self._ids = itertools.count(1)
@@ -164,6 +159,10 @@ class JsonRpc:
     def notify(self, method: str, params: Json) -> None:
         self._send(wire.notification(method, params))
 
+    def note(self, slip: str) -> None:
+        if slip not in self.slips and len(self.slips) < _MAX_SLIPS:
+            self.slips.append(slip)
+
     def _cancel(self, pending: SentRequest) -> None:
         if pending.method not in ("initialize", "server/discover"):
             self.notify("notifications/cancelled", {"requestId": pending.id})
@@ -175,12 +174,22 @@ class JsonRpc:
             self.link.send(message)
 
     def _receive(self, data: bytes) -> None:
+        message: _Incoming | None
         try:
             if len(data) > 2 * MAX_DEPTH and wire.is_nested_beyond(data, MAX_DEPTH):
                 raise ValueError(f"it nests deeper than {MAX_DEPTH} levels")
-            message = _decode(data)
-        except ValueError as error:
+            try:
+                message = _decode(data)
+            except ValueError:
+                message = self._reread(data)
+        except (ValueError, RecursionError) as error:
+            self._reject(data, f"The server sent an invalid message: {error}.")
+            return
+        except ClientError as error:
             self._reject(data, str(error))
+            return
+        if not message:
+            self._skip(data)
             return
         if self._on_wire:
             self._on_wire("received", data)
@@ -192,22 +201,39 @@ class JsonRpc:
             question = self._run(self._respond(message.id, message.method, message.params or {}))
             self._questions[message.id] = question
 
-    def _reject(self, data: bytes, problem: str) -> None:
-        is_message = data.lstrip().startswith(b"{") and b'"jsonrpc"' in data
+    def _reread(self, data: bytes) -> _Incoming | None:
+        """A message with a slip in it, or None for JSON that is no message, such as a log line."""
+        slips: list[str] = []
+        value = lenient_json(data, slips.append)
+        if not (isinstance(value, dict) and "jsonrpc" in value):
+            return None
+        if value.get("params") == []:  # how PHP and Lua write an empty object
+            slips.append('A message has [] as its "params".')
+            del value["params"]
+        message = shaped(value, _Incoming, "message", slips.append)
+        for slip in slips:
+            self.note(slip)
+        return message
+
+    def _skip(self, noise: bytes) -> None:
+        self._stray = noise[:300]
         if self._on_wire:
-            self._on_wire("received" if is_message else "noise", data)
-        if not is_message:
-            self._stray = data[:300]
+            self._on_wire("noise", noise)
+
+    def _reject(self, data: bytes, problem: str) -> None:
+        if not (data.lstrip(BYTE_ORDER_MARK + b" \t").startswith(b"{") and b'"jsonrpc"' in data):
+            self._skip(data)
             return
-        failure = ClientError(f"The server sent an invalid message: {problem}.")
+        if self._on_wire:
+            self._on_wire("received", data)
         try:
             members = wire.members(data)
             is_reply = "method" not in members
-            victims = [self._pending[int(bytes(members["id"]))]] if is_reply else []
+            victims = [self._pending[int(bytes(members["id"]).strip(b'"'))]] if is_reply else []
         except (ValueError, RecursionError, KeyError):
             victims = list(self._pending.values())  # it could have been the reply to any of them
         for pending in victims:
-            pending.fail(failure)
+            pending.fail(InvalidReply(problem))
 
     def _settle(self, message: _Incoming, data: bytes) -> None:
         if message.id is None:
@@ -217,6 +243,8 @@ class JsonRpc:
                 waiting = [p.id for p in self._pending.values() if p.method != _LISTEN]
                 message.id = waiting[0] if len(waiting) == 1 else None
         pending = self._pending.pop(message.id, None)
+        if not pending and (pending := self._pending.pop(as_sent(message.id), None)):
+            self.note("A reply gives a numeric id back as a string.")
         if not pending or pending.reply.done():
             return
         if message.result is not None:
@@ -224,7 +252,7 @@ class JsonRpc:
         elif message.error:
             pending.fail(message.error.exception())
         else:
-            pending.fail(ClientError(f"The server's reply to {pending.method} has no result."))
+            pending.fail(InvalidReply(f"The server's reply to {pending.method} has no result."))
 
     def _route(self, method: str, params: Json) -> None:
         meta = params.get("_meta")
@@ -239,7 +267,7 @@ class JsonRpc:
             for watcher in list(self.watchers):
                 watcher(method, params)
             return
-        pending = self._pending.get(owner) if isinstance(owner, int) else None
+        pending = self._pending.get(as_sent(owner)) if isinstance(owner, RequestId) else None
         if pending and pending.notify:
             pending.deadline = self._loop.time() + pending.patience
             try:
@@ -291,10 +319,11 @@ class JsonRpc:
         if pending.deadline > now:
             pending.timer = self._loop.call_at(pending.deadline, self._expire, pending)
             return
-        problem = f"The server did not answer {pending.method} within {pending.patience:g} s."
+        problem = f"The server did not answer {pending.method} within {pending.patience:g} s"
+        problem += f"{self.link.detour}."
         if self._stray:
             problem += f" It sent this instead: {quoted(self._stray.decode(errors='replace'))}."
-        pending.fail(ClientError(f"{problem} If it is only slow, raise the timeout."))
+        pending.fail(Unavailable(f"{problem} If it is only slow, raise the timeout."))
 
     def _lose(self, id: RequestId | None, error: ClientError) -> None:
         if id is not None:

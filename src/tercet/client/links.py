@@ -27,6 +27,12 @@ class ServerLink(ABC):
     """Called when notifications that belong to no request may have been missed."""
     mirrors: Mapping[str, Mapping[str, tuple[str, ...]]] = {}
     """For each tool, the arguments that are repeated in headers."""
+    detour = ""
+    """Words for an error that name the proxy in between, if there is one."""
+
+    async def until_listening(self, patience: float) -> bool:
+        """Waits until the server can speak unasked. False if its session must be renewed first."""
+        return True
 
     @abstractmethod
     async def open(self, receive: Receive, lose: Lose) -> None: ...

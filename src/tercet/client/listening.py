@@ -83,7 +83,12 @@ async def listen(rpc: JsonRpc, wanted: Json, patience: float) -> AsyncIterator[E
 
 @contextlib.asynccontextmanager
 async def subscribe(
-    rpc: JsonRpc, send: Send, wanted: Json, capabilities: Json, listeners: Counter[str]
+    rpc: JsonRpc,
+    send: Send,
+    wanted: Json,
+    capabilities: Json,
+    listeners: Counter[str],
+    patience: float,
 ) -> AsyncIterator[Events]:
     """`listeners` counts by URI, since the server keeps one subscription for all of them."""
 
@@ -104,11 +109,14 @@ async def subscribe(
     changes = [f"notifications/{LISTS[key]}/list_changed" for key in lists]
     events = Events()
     events.granted = dict.fromkeys(lists, True) | ({"resourceSubscriptions": uris} if uris else {})
+    if events.granted and not await rpc.link.until_listening(patience):
+        await send("ping", {})  # which finds the session gone, and opens another
+        await rpc.link.until_listening(patience)
     listeners.update(uris)
     rpc.watchers[notify] = events.end
     try:
         for uri in uris:
-            await send("resources/subscribe", {"uri": uri}, None)
+            await send("resources/subscribe", {"uri": uri})
         yield events
     finally:
         del rpc.watchers[notify]
@@ -118,4 +126,4 @@ async def subscribe(
             for uri in uris:
                 if not listeners[uri]:
                     del listeners[uri]
-                    await send("resources/unsubscribe", {"uri": uri}, None)
+                    await send("resources/unsubscribe", {"uri": uri})

@@ -5,9 +5,10 @@ import contextlib
 
 from msgspec import Struct
 
-from tercet.client.errors import ClientError, Disconnected, HTTPError
-from tercet.client.jsonrpc import Json, JsonRpc, shaped
+from tercet.client.errors import ClientError, Disconnected, HTTPError, InvalidReply
+from tercet.client.jsonrpc import Json, JsonRpc
 from tercet.client.process import ProcessLink
+from tercet.client.slips import shaped
 from tercet.protocol import errors, revisions
 from tercet.protocol.errors import MCPError, quoted
 from tercet.protocol.revisions import LEGACY, MODERN
@@ -15,6 +16,7 @@ from tercet.protocol.revisions import LEGACY, MODERN
 CLIENT_INFO = {"name": "tercet", "version": "0.1.0"}
 ERAS = ("auto", "modern", "legacy", MODERN, *LEGACY)
 
+_FIRST_DRAFT = "2024-10-07"  # the same as 2024-11-05, and still named by early servers
 _PROBE_SECONDS = 3.0
 # These errors have nothing to do with the era, so a handshake would get them too.
 _FINAL = (*errors.REFUSAL_CODES, errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY)
@@ -74,9 +76,10 @@ class Opening:
             "clientInfo": CLIENT_INFO,
         }
         result = await self._rpc.request("initialize", params, self._patience)
-        greeting = shaped(result, Greeting, "initialize result")
+        greeting = shaped(result, Greeting, "initialize result", self._rpc.note)
         usable = [version] if self._era in LEGACY else LEGACY
-        if greeting.protocol_version not in usable:
+        is_draft = greeting.protocol_version == _FIRST_DRAFT and self._era not in LEGACY
+        if greeting.protocol_version not in usable and not is_draft:
             offered = quoted(greeting.protocol_version)
             raise ClientError(f"The server speaks {offered}, not {' or '.join(usable)}.")
         self._rpc.notify("notifications/initialized", {})
@@ -123,6 +126,8 @@ class Opening:
         except HTTPError as error:
             if error.status in _FINAL:
                 raise
+        except InvalidReply:
+            pass  # an older server may answer a method that it does not know in any way
         return None
 
     async def _discover(self) -> Greeting:
@@ -134,13 +139,13 @@ class Opening:
             if error.code != errors.UNSUPPORTED_VERSION or MODERN not in _supported(error):
                 raise
             result = await self._rpc.request("server/discover", params, self._patience)
-        versions = shaped(result.get("supportedVersions", LEGACY), list[str], "list of versions")
+        versions = shaped(result.get("supportedVersions") or LEGACY, list[str], "list of versions")
         if MODERN not in versions:
             problem = "Unsupported protocol version"
             raise MCPError(errors.UNSUPPORTED_VERSION, problem, {"supported": versions})
-        info = shaped(result.get("_meta", {}), Json, "_meta").get(revisions.SERVER_INFO_KEY, {})
+        info = shaped(result.get("_meta") or {}, Json, "_meta").get(revisions.SERVER_INFO_KEY, {})
         facts = {"serverInfo": info, **result, "protocolVersion": MODERN}
-        return shaped(facts, Greeting, "server/discover result")
+        return shaped(facts, Greeting, "server/discover result", self._rpc.note)
 
 
 def _supported(error: MCPError) -> set[str]:

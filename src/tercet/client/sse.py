@@ -2,6 +2,7 @@
 
 from tercet.client.errors import ClientError
 from tercet.client.links import MAX_MESSAGE, TOO_LARGE
+from tercet.client.slips import BYTE_ORDER_MARK
 from tercet.protocol.lines import Lines, Overlong
 
 
@@ -17,7 +18,7 @@ class EventStream:
         self._lines = Lines(MAX_MESSAGE)
         self._data = bytearray()
         self._id = self.last_id
-        self._after_return = False
+        self._after_return = self._is_foreign = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes, on one line."""
@@ -30,12 +31,17 @@ class EventStream:
         for line in self._lines.feed(chunk):
             if isinstance(line, Overlong):
                 raise ClientError(TOO_LARGE)
+            line = line.removeprefix(BYTE_ORDER_MARK)
             field, _, value = line.partition(b":")
             if not line:
                 self.last_id = self._id
-                if data := bytes(self._data).strip():
+                data = bytes(self._data).strip()
+                if data and (not self._is_foreign or b'"jsonrpc"' in data):
                     events.append(data)
                 self._data.clear()
+                self._is_foreign = False
+            elif field == b"event":  # such as a gateway's own "ping"
+                self._is_foreign = value.strip() not in (b"message", b"")
             elif field == b"data":
                 self._data += value
             elif field == b"id" and b"\0" not in value:

@@ -14,10 +14,10 @@ from tercet.audit.catalogue import Item, Json, list_of, object_of, text_at
 from tercet.audit.changes import shown
 from tercet.audit.cost import estimate
 from tercet.audit.findings import Finding
+from tercet.client.mismatch import mismatch
 from tercet.protocol import portability
 from tercet.protocol.portability import ERROR_TEXT_KEPT, MAX_ERROR_TEXT, MAX_INLINE_RESULT
 from tercet.protocol.schema import Document
-from tercet.workbench.mismatch import mismatch
 
 PREVIEW = 2_000
 

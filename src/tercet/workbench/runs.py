@@ -11,7 +11,7 @@ from msgspec import Struct
 from tercet.audit.catalogue import Item, Json, list_of, object_of, text_at
 from tercet.audit.changes import shown
 from tercet.client.client import Client
-from tercet.client.errors import ClientError, Disconnected
+from tercet.client.errors import ClientError, Disconnected, InvalidOutput
 from tercet.protocol.errors import MCPError, quoted
 from tercet.protocol.revisions import MODERN
 from tercet.protocol.uritemplate import UriTemplate
@@ -174,7 +174,10 @@ class Runs:
         ask = run.ask
         if ask.kind == "tool":
             call = client.call_tool(ask.name, run.values, on_progress=on_progress, on_task=on_task)
-            return (await call).raw
+            try:
+                return (await call).raw
+            except InvalidOutput as error:  # shown all the same, with what a host makes of it
+                return error.result
         if ask.kind == "prompt":
             return await client.get_prompt(ask.name, run.values, on_progress=on_progress)
         return {"contents": await client.read_resource(ask.uri, on_progress=on_progress)}
