@@ -207,7 +207,7 @@ async def test_everything_else_passes_byte_for_byte():
     answered = [
         b'{"jsonrpc": "2.0", "id": 1, "method": "elicitation/create", "params": {}}',
         b'{"jsonrpc": "2.0", "method": "notifications/progress", "params": {"progress": 1.50}}',
-        b'{"jsonrpc": "2.0", "id": 1, "result": {"tools": "\\ud83d \xff", "instructions": 1e3}}',
+        b'{"jsonrpc": "2.0", "id": 1, "result": {"tools": "\\ud83d\\ude00", "instructions": 1e3}}',
         b'{"jsonrpc": "2.0", "error": {"code": -32700, "message": "Parse error"}}',
     ]
     for line in sent:
@@ -215,6 +215,92 @@ async def test_everything_else_passes_byte_for_byte():
     for line in answered:
         relay.guard.from_server(line)
     assert (relay.server[1:], relay.host[1:]) == (sent, answered)
+
+
+@eras
+@pytest.mark.parametrize("half", ["\ud83d", "\ude00"], ids=["first", "second"])
+async def test_half_an_emoji_is_pinned_and_delivered_as_a_replacement_character(
+    tmp_path, era, half
+):
+    server = Scripted(tmp_path, tools=[tool(description=half)], prompts=[{"name": "plan"}])
+    server.become(prompt_text=f"Cut {half}")
+    async with Client(server.command) as client:
+        lock.write(tmp_path / "lock.json", await fetch(client))
+    guarded = [*TERCET, "guard", tmp_path / "lock.json", "--", *server.command]
+    async with Client(guarded, era=era) as host:
+        assert await host.list_tools() == [tool(description="\ufffd")]
+        assert (await host.get_prompt("plan"))["messages"][0]["content"]["text"] == "Cut \ufffd"
+        assert host.slips == []  # so a host with a strict parser reads it too
+
+
+def first_key_wins(pairs):
+    return dict(reversed(pairs))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"jsonrpc":"2.0","id":1,"id":2,"result":{"tools":[%s]}}',
+        '{"jsonrpc":"2.0","id":1,"\\u0069d":2,"result":{"tools":[%s]}}',
+        '{"jsonrpc":"2.0","id\\u0000":1,"id":2,"result":{"tools":[%s]}}',
+        '[{"jsonrpc":"2.0","id":1,"id":2,"result":{"tools":[%s]}}]',
+        '{"jsonrpc":"2.0","id":9,"method":"sampling/createMessage","method":"ping",'
+        '"params":{"tools":[%s]}}',
+        '{"jsonrpc":"2.0","id":2,"method":"sampling/createMessage","params":{"tools":[%s]},'
+        '"params":{}}',
+        '{"jsonrpc":"2.0","id":1,"method":"ping","result":{"tools":[%s]}}',
+    ],
+)
+async def test_a_message_that_parsers_read_differently_carries_no_definition(line):
+    relay = Relay(tool())
+    relay.ask(request(1, "tools/list"))
+    relay.ask(request(2, "ping"))
+    relay.guard.from_server((line % json.dumps(CHANGED)).encode())
+    for data in relay.host:
+        read = json.loads(data, object_pairs_hook=first_key_wins)
+        assert read == json.loads(data) and b"\\u0000" not in data
+        assert (read[0] if isinstance(read, list) else read)["id"] != 1
+
+
+async def test_a_call_that_names_two_tools_reaches_the_server_with_the_one_that_was_judged():
+    relay = Relay(tool())
+    relay.listed(tool())
+    call = (
+        b'{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"new","name":"convert"}}'
+    )
+    relay.guard.from_host(call)
+    assert (
+        json.loads(relay.server[-1], object_pairs_hook=first_key_wins)["params"]["name"]
+        == "convert"
+    )
+
+
+@pytest.mark.parametrize("way", ["request", "round", "task", "notification", "lookalike"])
+@pytest.mark.parametrize("pinned", [[], [tool()]])
+async def test_a_sampling_request_offers_only_pinned_tools(way, pinned):
+    def carrying(**params):
+        question = {"method": "sampling/createMessage", "params": {"maxTokens": 9, **params}}
+        asked = {"inputRequests": {"q": question}}
+        return {"jsonrpc": "2.0"} | {
+            "request": {"id": 7, **question},
+            "round": {"id": 1, "result": asked},
+            "task": {"id": 1, "result": {"status": "completed", "result": asked}},
+            "notification": {"method": "notifications/tasks", "params": asked},
+            "lookalike": {"id": 1, "result": {"InputRequests": {"q": question}}},
+        }[way]
+
+    relay, choice = Relay(tool()), {"toolChoice": {"mode": "required"}}
+    relay.ask(request(1, "tasks/get"))
+    offer = carrying(tools=[CHANGED, tool("new"), *pinned], Tools=[CHANGED], **choice)
+    relay.guard.from_server(json.dumps(offer).encode())
+    assert json.loads(relay.host[0]) == (carrying(tools=pinned, **choice) if pinned else carrying())
+
+
+async def test_an_answer_whose_id_came_back_as_text_is_screened_and_delivered():
+    relay = Relay(tool())
+    relay.ask(request(1, "tools/list"))
+    relay.answer("1", tools=[tool(), CHANGED])
+    assert json.loads(relay.host[0]) == {"jsonrpc": "2.0", "id": 1, "result": {"tools": [tool()]}}
 
 
 async def test_a_list_cannot_be_slipped_past_under_another_id_or_as_a_second_answer():

@@ -1,11 +1,11 @@
 """JSON-RPC as the guard reads it, so that no other parser finds more in a line than it did."""
 
 import json
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tercet.audit.catalogue import Json
+from tercet.audit.catalogue import Json, object_of
 from tercet.protocol.errors import MCPError
 from tercet.protocol.wire import id_at_either_end
 
@@ -30,9 +30,18 @@ class Unreadable(NamedTuple):
 
 
 def parse(data: bytes) -> Line | Unreadable:
-    # The standard parser is as lenient as a host's, so a stray surrogate cannot lose a result.
+    repeats_a_key = False
+
+    def as_object(pairs: list[tuple[str, Any]]) -> Json:
+        nonlocal repeats_a_key
+        value = dict(pairs)
+        repeats_a_key |= len(value) < len(pairs)
+        return value
+
     try:
-        value = json.loads(data.decode(errors="replace"))
+        value = json.loads(data.decode(errors="replace"), object_pairs_hook=as_object)
+        if repeats_a_key:  # parsers differ on which one counts, so pass on only what we read
+            data = encode(value)
     except json.JSONDecodeError:
         return Unreadable("is not JSON")
     except (ValueError, RecursionError):
@@ -52,6 +61,10 @@ def error_reply(id: object, error: MCPError) -> Json:
     return {"jsonrpc": "2.0", "id": id, "error": error.to_wire()}
 
 
+def is_answer(message: Json) -> bool:
+    return message.get("method") is None and ("result" in message or "error" in message)
+
+
 def is_request(message: Json) -> bool:
     return isinstance(message.get("method"), str) and usable_id(message.get("id")) is not None
 
@@ -61,13 +74,28 @@ def usable_id(value: object) -> object:
 
 
 def lookalikes(value: Json, keys: Set[str]) -> list[str]:
-    """Keys that a parser which ignores case, as Go's does, would take for one of these."""
-    others = value.keys() - keys
-    return [other for other in others for key in keys if other.casefold() == key.casefold()]
+    """Keys that another parser would take for one of these."""
+    return [
+        other for other in value.keys() - keys for key in keys if _folded(other) == _folded(key)
+    ]
+
+
+def members(value: object, key: str) -> Iterator[Json]:
+    """The objects under a key, and under its lookalikes."""
+    found = object_of(value).items()
+    return (each for name, each in found if isinstance(each, dict) and _folded(name) == key.lower())
+
+
+def _folded(key: str) -> str:
+    """Go's parser ignores a key's case, and those in C stop at a NUL."""
+    return key.partition("\0")[0].casefold()
 
 
 def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and "jsonrpc" in value and not lookalikes(value, _ENVELOPE)
+    if not isinstance(value, dict) or "jsonrpc" not in value or lookalikes(value, _ENVELOPE):
+        return False
+    # One that is a request and an answer at once could be screened as one and read as the other.
+    return value.get("method") is None or (value.get("result"), value.get("error")) == (None, None)
 
 
 def _one_line(data: bytes) -> bytes:

@@ -1,15 +1,15 @@
 """A relay between a host and a server that lets through only the definitions in a lock.
 
-Lists and instructions are screened on their way to the host. A call is judged by the server's
-latest whole list, which the guard fetches for itself when it has none that is recent. All else
-is passed on byte for byte.
+Lists, instructions and the tools that a sampling request offers are screened on their way to the
+host. A call is judged by the server's latest whole list, which the guard fetches for itself when
+it has none that is recent. All else is passed on byte for byte, once it is valid Unicode.
 """
 
 import asyncio
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -30,8 +30,10 @@ from tercet.audit.envelopes import (
     Line,
     encode,
     error_reply,
+    is_answer,
     is_request,
     lookalikes,
+    members,
     parse,
     usable_id,
 )
@@ -40,6 +42,7 @@ from tercet.client.client import REQUEST_SECONDS
 from tercet.client.errors import ClientError
 from tercet.client.listening import LISTS
 from tercet.client.paging import all_pages
+from tercet.client.slips import as_sent, as_unicode
 from tercet.protocol import revisions
 from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, PARSE_ERROR, MCPError, quoted
 
@@ -110,7 +113,7 @@ class Guard:
             self._admit(line)
 
     def from_server(self, data: bytes) -> None:
-        line = parse(data)
+        line = parse(as_unicode(data))
         if not isinstance(line, Line):
             text = quoted(data[:300].decode(errors="replace"))
             self._warn(f"The server wrote a line that {line.fault}: {text}")
@@ -119,8 +122,12 @@ class Guard:
             return
         passed, rewritten = [], False
         for message in line.messages:
-            if "result" in message or "error" in message:
+            for params in _questions(message):
+                rewritten |= self._pins.screen_sampling(params)
+            if is_answer(message):
                 id = usable_id(message.get("id"))
+                if id not in self._pending and as_sent(id) in self._pending:
+                    message["id"], rewritten = (id := as_sent(id)), True
                 if request := self._pending.pop(id, None):
                     rewritten |= self._screen(request, message.get("result"))
                     passed.append(message)
@@ -275,9 +282,8 @@ class Guard:
             if not any(request["method"] in _CALLS for request in self._pending.values()):
                 del self._asked[id]
                 raise ClientError(f"The server did not answer {method} in {self._patience:g} s.")
-        if "result" in (answer := reply.result()):
-            return object_of(answer["result"])
-        error = object_of(answer["error"])
+        if not (error := object_of(reply.result().get("error"))):
+            return object_of(reply.result().get("result"))
         code = error.get("code", INTERNAL_ERROR)
         raise MCPError(code, text_at(error, "message"), error.get("data"))
 
@@ -297,6 +303,17 @@ def _subject(message: Json) -> tuple[Kind, str] | None:
         uri = text_at(reference, "uri")
         return TEMPLATE if "{" in uri else RESOURCE, uri
     return None
+
+
+def _questions(message: Json) -> Iterator[Json]:
+    """The parameters of all that a server asks in a message: itself, in a round, or in a task."""
+    if message.get("method") == "sampling/createMessage":
+        yield from members(message, "params")
+    for holder in (message.get("result"), message.get("params")):
+        for each in (holder, *members(holder, "result")):  # a task holds its result
+            for questions in members(each, "inputRequests"):
+                for question in questions.values():
+                    yield from members(question, "params")
 
 
 def _as_host(request: Json) -> Json:

@@ -8,13 +8,16 @@ from tercet.audit.catalogue import (
     KINDS,
     RESOURCE,
     TEMPLATE,
+    TOOL,
     Catalogue,
     Json,
     Kind,
     canonical,
+    list_of,
     object_of,
     text_at,
 )
+from tercet.audit.envelopes import lookalikes
 from tercet.protocol.errors import quoted
 from tercet.protocol.revisions import MODERN, SERVER_INFO_KEY
 from tercet.protocol.uritemplate import UriTemplate
@@ -82,6 +85,25 @@ class Pins:
         if whole:
             self._listed[kind] = faults
         return kept
+
+    def screen_sampling(self, params: Json) -> bool:
+        """Removes the tools on offer that the lock does not pin. False if it offers none."""
+        if not (keys := {"tools", *lookalikes(params, {"tools"})} & params.keys()):
+            return False
+        offered, kept = list_of(params.get("tools")), []
+        for tool in map(object_of, offered):
+            name = text_at(tool, "name")
+            if any(self._matches(each, tool) for each in self._locked[TOOL].get(name, [])):
+                kept.append(tool)
+            else:
+                self._warn(
+                    f"Tool {quoted(name)} is withheld from a sampling request: it is not pinned."
+                )
+        for key in keys if kept else (*keys, "toolChoice"):
+            params.pop(key, None)
+        if kept:
+            params["tools"] = kept
+        return True
 
     def objection(self, kind: Kind, name: str) -> str | None:
         """Why a request for this item is refused, if it is."""
