@@ -54,10 +54,10 @@ def answer(script, method, params):
         meta = {"io.modelcontextprotocol/serverInfo": about}
         return greeting | {"supportedVersions": ["2026-07-28"], "_meta": meta}
     if method in LISTS:
-        items, start = script.get(LISTS[method], []), int(params.get("cursor", 0))
+        items, start = script.get(LISTS[method], []), int(params.get("cursor") or 0)
         end = start + script.get("page", 1_000_000)
         more = {"nextCursor": str(end)} if end < len(items) or script.get("endless") else {}
-        return {LISTS[method]: items[start:end]} | more
+        return {LISTS[method]: items[start:end]} | script.get("slips", {}) | more
     if method == "tools/call":
         return call(script, params)
     if method == "prompts/get":

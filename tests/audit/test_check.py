@@ -227,6 +227,16 @@ def test_noise_on_stdout_is_an_error_and_is_shown_not_obeyed(tmp_path):
     assert r"tool a\x1b[2Jb" in result.stdout
 
 
+def test_a_harmless_slip_stops_no_command_and_check_reports_it(tmp_path):
+    server = Scripted(tmp_path, tools=[tool(), tool("other")], page=1, slips={"nextCursor": ""})
+    inspected = tercet("inspect", "--json", "--", *server.command)
+    assert [each["name"] for each in json.loads(inspected.stdout)["tools"]] == ["convert", "other"]
+    result = tercet("check", "--", *server.command)
+    assert result.exit_code == 0
+    assert "warning[protocol-slip]" in result.stdout
+    assert 'tools/list ends with the nextCursor ""' in result.stdout
+
+
 def test_expand_checks_what_a_prompt_would_say(tmp_path):
     prompt = {"name": "plan", "description": "Draft a week's work."}
     prompt["arguments"] = [{"name": "team", "description": "Whose.", "required": True}]

@@ -32,6 +32,7 @@ class Seen:
 
     noise: bytes | None = None  # the first line on stdout that was no message
     start_seconds: float = 0
+    slips: list[str] = field(default_factory=list)
     prompts: list[Item] = field(default_factory=list)  # each as `prompts/get` returned it
     unexpanded: list[tuple[Item, str]] = field(default_factory=list)
 
@@ -102,6 +103,9 @@ def _conduct(catalogue: Catalogue, seen: Seen) -> Iterator[Finding]:
         line = quoted(seen.noise.decode(errors="replace").strip())
         reason = f"It wrote {line} to stdout, where hosts expect only protocol messages."
         yield Finding.of("stdout-noise", catalogue.itself, reason, "Log to stderr.")
+    for slip in seen.slips:
+        fix = "Send what the specification says, or leave it out. Stricter hosts fail on this."
+        yield Finding.of("protocol-slip", catalogue.itself, slip, fix)
     if seen.start_seconds > PROBE_SECONDS:
         reason = (
             f"It took {seen.start_seconds:.1f} s to answer. After {PROBE_SECONDS:.0f} s a host "

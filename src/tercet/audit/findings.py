@@ -23,6 +23,7 @@ RULES: dict[str, Severity] = {
     "invalid-pattern": "warning",
     "text-cut": "warning",
     "slow-start": "warning",
+    "protocol-slip": "warning",
     # Design
     "missing-description": "warning",
     "vague-description": "warning",

@@ -117,7 +117,8 @@ class Bench:
                     seen.start_seconds = time.monotonic() - started
                 if self.subject.kind == "source":
                     self.notes = self._read_notes()
-                await self._show(await fetch(client), seen, cause)
+                catalogue, seen.slips = await fetch(client), client.slips
+                await self._show(catalogue, seen, cause)
                 self._client = client
                 self._settle("ready")
                 await self._follow_lists(client, seen)

@@ -102,6 +102,7 @@ async def _observe(target: Target, declared: Sequence[str], seen: Seen, expand: 
         catalogue = await fetch(client)
         if expand:
             await seen.expand(client, catalogue)
+        seen.slips = client.slips
     return catalogue
 
 
