@@ -345,6 +345,14 @@ async def test_an_issuer_that_was_never_reached_gives_503_and_a_log_line(issuer,
     assert caplog.text.count("could not be reached") == 1
 
 
+async def test_a_proxy_that_is_down_is_named_in_the_log(issuer, gate_for, caplog, monkeypatch):
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    gate = gate_for(JWTAuth("https://issuer.test"))
+    assert await status(gate, issuer.token(URL, iss="https://issuer.test")) == 503
+    assert "through the proxy in HTTPS_PROXY" in caplog.text
+
+
 def drip(request):
     request.answer(200, b"", **{"content-length": 1000})
     for _ in range(1000):

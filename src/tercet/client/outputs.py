@@ -9,12 +9,17 @@ from tercet.client.errors import ClientError, InvalidOutput
 from tercet.client.jsonrpc import Json, logger
 from tercet.client.mismatch import mismatch, validator
 from tercet.protocol.errors import MCPError, printable, quoted
+from tercet.protocol.wire import encode
 
 _LIST_SECONDS = 5.0  # the longest that a finished call waits for the schemas
+_MAX_REFERENCES = 10_000  # a chain of them takes quadratic time to compile
 
 
 class Outputs:
-    """`list_tools` must pass what it gets to `learn`. `is_trusted` spares it a first call."""
+    """`list_tools` must pass what it gets to `learn`.
+
+    With `is_trusted`, a tool that has not been listed yet goes unchecked.
+    """
 
     def __init__(self, list_tools: Callable[[], Awaitable[object]], *, is_trusted: bool) -> None:
         self._list_tools = list_tools
@@ -63,6 +68,8 @@ def _compile(name: str, schema: object) -> Callable[[Any], bool] | None:
     if not isinstance(schema, dict):
         return None
     try:
+        if encode(schema).count(b'"$ref"') > _MAX_REFERENCES:
+            raise ValueError(f"it has over {_MAX_REFERENCES:,} references")
         return validator(schema, formats=False).is_valid
     except ValueError as error:
         cause = quoted(str(error).partition("\n")[0])
