@@ -5,10 +5,13 @@ import re
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import tercet
 from tercet import Client, MCPError
+from tercet.client.client import ToolResult
+from tercet.client.errors import InvalidOutput
 from tercet.server.functions.resources import ResourceOptions
 from tercet.server.functions.tools import ToolOptions
 from tests.support import ROOT
@@ -67,6 +70,8 @@ async def test_the_guide_says_what_each_framework_does(framework):
                 seen = look(await client.call_tool(tool, arguments))
             except MCPError:
                 seen = RPC
+            except InvalidOutput as error:  # the claims are about what the server sends
+                seen = look(msgspec.convert(error.result, ToolResult))
             assert seen == expected[FRAMEWORKS.index(framework)], (tool, arguments)
 
 
