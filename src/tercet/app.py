@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-import os
-import sys
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
@@ -39,6 +37,7 @@ from tercet.server.functions.prompts import Prompt
 from tercet.server.functions.resources import Resource, ResourceOptions
 from tercet.server.functions.tools import Tool, ToolOptions
 from tercet.signatures.values import Codec
+from tercet.transports import scripts
 
 if TYPE_CHECKING:
     from tercet.server.core.sources import MountedSource
@@ -112,7 +111,7 @@ class MCPServer:
         settings = Settings(
             name=name,
             identity=identity,
-            origin=os.path.realpath(_defining_file()),
+            origin=scripts.origin(name),
             instructions=instructions,
             lifespan=lifespan and partial(_enter, lifespan, self),
             middleware=tuple(middleware),
@@ -290,7 +289,11 @@ class MCPServer:
             )
         from tercet.transports.http import serve as http
 
-        rebuild = partial(_rebuild, *self._address(), path, dev) if workers > 1 else None
+        rebuild = (
+            partial(_rebuild, *scripts.address_of(self, self.name), path, dev)
+            if workers > 1
+            else None
+        )
         app = self.asgi_app(path=path, dev=dev)
         return http.serve(
             app, rebuild, host=host, port=port, workers=workers, tls_cert=tls_cert, tls_key=tls_key
@@ -353,17 +356,6 @@ class MCPServer:
 
         return register
 
-    def _address(self) -> tuple[str, str]:
-        """The module and name under which a worker, which starts afresh, will find this server."""
-        for module in sorted(sys.modules, key=lambda name: name != "__main__"):
-            for name, value in list(getattr(sys.modules[module], "__dict__", {}).items()):
-                if value is self:
-                    return module, name
-        raise DefinitionError(
-            f'Server "{self.name}": each worker imports it afresh, so with workers= it must be '
-            "a variable at the top level of a module."
-        )
-
 
 def _apply_policies(catalogue: Catalogue, entry: CatalogueEntry) -> None:
     if entry.options.get("task"):
@@ -383,13 +375,6 @@ def _rebuild(module: str, name: str, path: str, dev: bool) -> HttpApp:
 
     server: MCPServer = getattr(import_module(module), name)
     return server.asgi_app(path=path, dev=dev)
-
-
-def _defining_file() -> str:
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_name == "__init__":  # a subclass's, too
-        frame = frame.f_back
-    return str(frame.f_globals.get("__file__", ""))
 
 
 def _enter(lifespan: Callable[..., Any], server: MCPServer) -> AbstractAsyncContextManager[Any]:

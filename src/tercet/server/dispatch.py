@@ -32,13 +32,16 @@ def dispatcher(catalogue: Catalogue, *, log_calls: bool = False) -> Method:
     calls, streams, pace = runtime.calls, runtime.streams, runtime.pace
 
     async def handle(request: Request) -> Result:
-        _check_meta(request.params.meta)
-        account, method = request.channel.account, request.method
+        token = _checked_meta(request.params.meta).progress_token
+        channel, method = request.channel, request.method
+        account = channel.account
         if account is not None:
             pace.spend(account)
         is_call = method in _CALLS or (method != LISTEN and method not in _added(catalogue)[1])
         slots = calls if is_call else streams
         slots.take(account)
+        if token is not None and is_call:
+            runtime.heartbeat.add(channel, token)
         CURRENT.set((runtime, request.caller))
         try:
             return await route(request)
@@ -49,6 +52,8 @@ def dispatcher(catalogue: Catalogue, *, log_calls: bool = False) -> Method:
             raise failure from None
         finally:
             slots.give_back(account)
+            if token is not None:
+                runtime.heartbeat.calls.pop(channel, None)
 
     log = log_calls if settings.log_calls is None else settings.log_calls
     trace = "opentelemetry.trace" in sys.modules
@@ -174,7 +179,7 @@ _CALLS: dict[str, Callable[[Catalogue, Request], Awaitable[Result]]] = {
 METHODS = _CALLS | {LISTEN: _listen}
 
 
-def _check_meta(meta: wire.Meta | None) -> None:
+def _checked_meta(meta: wire.Meta | None) -> wire.Meta:
     if meta is not None and meta.version is not None and meta.version != MODERN:
         raise MCPError(
             errors.UNSUPPORTED_VERSION,
@@ -191,3 +196,4 @@ def _check_meta(meta: wire.Meta | None) -> None:
     if meta.log_level is not None and meta.log_level not in LOG_LEVELS:
         problem = f"{quoted(meta.log_level)} is not a log level. Use {', '.join(LOG_LEVELS)}."
         raise wire.BadMessage(INVALID_PARAMS, f"Invalid params: {problem}")
+    return meta

@@ -16,8 +16,10 @@ def run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None])
     """Like `asyncio.run`, except that no handler can end the loop or keep the process alive."""
     gc.freeze()  # the catalogue and the modules stay, so no collection need walk them again
     asyncio.set_event_loop(loop)
+    status = 1
     try:
         run_through_exits(loop.run_until_complete, loop.create_task(main))
+        status = 0
     finally:
         if left := asyncio.all_tasks(loop):
             for straggler in left:
@@ -26,7 +28,7 @@ def run_to_end(loop: asyncio.AbstractEventLoop, main: Coroutine[Any, Any, None])
         loop.run_until_complete(loop.shutdown_asyncgens())
         asyncio.set_event_loop(None)
         loop.close()
-        _leave_stuck_threads()
+        _leave_stuck_threads(status)
 
 
 def run_through_exits(run: Callable[[Any], Any], task: asyncio.Future[T]) -> T:
@@ -37,10 +39,10 @@ def run_through_exits(run: Callable[[Any], Any], task: asyncio.Future[T]) -> T:
     return task.result()
 
 
-def exit_within(seconds: float) -> threading.Timer:
+def exit_within(seconds: float, status: int = 0) -> threading.Timer:
     def leave() -> None:
         sys.stderr.flush()
-        os._exit(0)
+        os._exit(status)
 
     timer = threading.Timer(seconds, leave)
     timer.daemon = True
@@ -48,11 +50,11 @@ def exit_within(seconds: float) -> threading.Timer:
     return timer
 
 
-def _leave_stuck_threads() -> None:
+def _leave_stuck_threads(status: int) -> None:
     """Python waits for every ordinary thread at exit, such as one behind `asyncio.to_thread`."""
     for thread in threading.enumerate():
         if not thread.daemon and thread is not threading.current_thread():
             thread.join(0.05)
             if thread.is_alive() and threading.current_thread() is threading.main_thread():
-                exit_within(1.0)
+                exit_within(1.0, status)
                 return

@@ -100,7 +100,11 @@ class Pauses:
         await events.join()
 
         def pass_on(message: str) -> None:
-            request.channel.send(message.encode())
+            sent = msgspec.json.decode(message)
+            if sent["method"] == "notifications/progress":  # which must rise past our heartbeats
+                request.report_progress(*map(sent["params"].get, ("progress", "total", "message")))
+            else:
+                request.channel.send(message.encode())
 
         with events.listening(wanted, bell.ring), events.listening(answer.reply_to, pass_on):
             while (stored := await state.get(owner, wanted)) is None:

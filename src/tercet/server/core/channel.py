@@ -1,8 +1,12 @@
 """What a transport tells the server about one request."""
 
+import math
 from collections.abc import Mapping
 
 from tercet.auth.caller import LOCAL_USER, Caller
+from tercet.protocol import wire
+
+ProgressToken = str | int | float
 
 BACKLOG_LIMIT = 1024 * 1024
 """How many bytes of notifications may wait for a client that is not reading."""
@@ -19,8 +23,11 @@ class Channel:
     cancelled = False
     is_alone = False
     """Whether the transport had nothing else in hand when this request came."""
-    progress = float("-inf")
-    """The last progress sent. It is kept here because it must also rise across input rounds."""
+    # Progress is kept here because it must also rise across input rounds.
+    report: tuple[float, float | None, str | None] = (-math.inf, None, None)
+    """The handler's latest progress, total and message."""
+    silent_ticks = 0
+    _progress_sent = -math.inf
 
     @property
     def can_stream(self) -> bool:
@@ -30,6 +37,20 @@ class Channel:
     def send(self, message: bytes) -> None:
         """Send a message ahead of the reply. Does nothing once the request is over."""
         raise NotImplementedError
+
+    def send_progress(self, token: ProgressToken) -> None:
+        """Send `report`. Progress must always rise, so a repeat rises by the least that it can."""
+        progress, total, message = self.report
+        progress = 0 if progress == -math.inf else progress
+        if progress <= self._progress_sent:
+            progress = math.nextafter(self._progress_sent, math.inf)
+            total = None if total is not None and progress > total else total
+        if self.backlog < BACKLOG_LIMIT:
+            self._progress_sent, self.silent_ticks = progress, 0
+            params = wire.present(
+                progressToken=token, progress=progress, total=total, message=message
+            )
+            self.send(wire.notification("notifications/progress", params))
 
     def open_stream(self) -> None:
         """Begin the response now, with nothing to say yet."""

@@ -1,15 +1,13 @@
 """Decides what a caller is told when the author's code fails."""
 
 import asyncio
-import logging
 import os
 
 from tercet.protocol import errors, wire
 from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, MCPError, Refusal, ToolError
+from tercet.server.core.logs import enable_logging, logger
 from tercet.server.core.request import Request
 from tercet.server.core.result import sendable
-
-logger = logging.getLogger("tercet")
 
 _SENDABLE_RESERVED_CODES = (
     errors.HEADER_MISMATCH,
@@ -82,6 +80,7 @@ def as_sendable(error: Exception, request: Request) -> MCPError:
 def report(error: BaseException, request: Request, summary: str) -> str:
     """Log an error under a new incident id, and return `summary` with that id."""
     request.incident = os.urandom(6).hex()
+    enable_logging()
     logger.error("Incident %s: %s", request.incident, summary, exc_info=error)
     return f"{summary} The server's log has the details, under incident {request.incident}."
 

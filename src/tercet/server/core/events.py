@@ -1,7 +1,6 @@
 """Events by topic, from any worker to every worker."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,11 +9,10 @@ from typing import Any
 import msgspec
 
 from tercet.protocol import wire
+from tercet.server.core.logs import logger
 from tercet.server.core.result import sendable
 from tercet.state.errors import StoreError
 from tercet.state.state import State
-
-logger = logging.getLogger("tercet")
 
 GAP = "gap"
 """The topic on which listeners hear that events may have been missed."""

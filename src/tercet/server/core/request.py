@@ -168,12 +168,9 @@ class Request:
         channel, token = root.channel, root.meta.progress_token
         if root.on_progress is not None:
             root.on_progress(progress, total, message)
-        elif token is not None and progress > channel.progress and channel.backlog < BACKLOG_LIMIT:
-            channel.progress = progress
-            params = wire.present(
-                progressToken=token, progress=progress, total=total, message=message
-            )
-            channel.send(wire.notification("notifications/progress", params))
+        elif token is not None and progress > channel.report[0]:
+            channel.report = (progress, total, message)
+            channel.send_progress(token)
 
     async def log(self, level: str, data: Any, logger: str | None = None) -> None:
         root = self.root

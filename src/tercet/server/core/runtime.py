@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tercet.auth.caller import Caller
 from tercet.server.core.awaitables import Pending, on_loop
+from tercet.server.core.heartbeat import Heartbeat
 from tercet.server.core.limits import Pace, Slots
+from tercet.server.core.logs import enable_logging, logger
 from tercet.server.core.result import Result, Stamp
 from tercet.server.core.settings import Lifespan, Settings
 from tercet.server.core.threads import Threads
@@ -35,6 +37,7 @@ CURRENT: ContextVar[tuple[Runtime, Caller]] = ContextVar("tercet.current")
 class Runtime:
     loop: asyncio.AbstractEventLoop
     threads: Threads
+    heartbeat: Heartbeat
     _started: asyncio.Future[None]
     _stopped: asyncio.Event
     route: Callable[[Any], Awaitable[Result]]
@@ -65,6 +68,8 @@ class Runtime:
         self.is_abandoning = False
         self.stop_by = 0.0
         self.on_stop: set[Callable[[], None]] = set()
+        self.failure: Exception | None = None
+        self.on_failure: set[Callable[[], None]] = set()
         self.background: set[asyncio.Task[Any]] = set()
         self._users = 0
         self._life: asyncio.Task[None] | None = None
@@ -84,6 +89,8 @@ class Runtime:
             self._users -= 1
             if not self._users:
                 await self.stop(patience)
+        if self.failure is not None:
+            raise self.failure
 
     async def start(self, *, scratch: bool = False) -> None:
         """Start, unless that has been done. A start that failed is tried again."""
@@ -138,12 +145,14 @@ class Runtime:
     async def _live(self) -> None:
         self.threads = Threads(self.loop)
         self.is_stopping = self.is_abandoning = False
+        self.heartbeat, self.failure = Heartbeat(self.loop), None
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._release)
                 for owner, lifespan in self._lifespans():
                     self.lifespans[owner] = await stack.enter_async_context(lifespan())
                 self.is_running = True
+                enable_logging()
                 self._started.set_result(None)
                 try:
                     await self._stopped.wait()
@@ -151,13 +160,28 @@ class Runtime:
                 except asyncio.CancelledError:
                     pass  # the loop is closing; a lifespan with no `finally` still cleans up
                 self.is_running = False
+                self.wind_down()
                 await self.abandon(set())
         except Exception as error:
-            if self._started.done():
+            if not self._started.done():
+                return self._started.set_exception(error)
+            if self._stopped.is_set():
                 raise
-            self._started.set_exception(error)
+            self._fail(error)
+        else:
+            # A cancel that has been taken back came from a scope inside a lifespan.
+            if not self._stopped.is_set() and self._life and not self._life.cancelling():
+                self._fail(RuntimeError("A lifespan cancelled its own scope."))
         finally:
             self._started.cancel()
+
+    def _fail(self, error: Exception) -> None:
+        """Handlers cannot go on without what the lifespan gave them, so the transports stop."""
+        self.failure = error
+        enable_logging()
+        logger.error("A lifespan failed while the server was running.", exc_info=error)
+        for stop in list(self.on_failure):
+            stop()
 
     async def _release(self) -> None:
         self.is_running = False

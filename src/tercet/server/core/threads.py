@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context, copy_context
+from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -35,6 +37,7 @@ class Threads:
         self._is_waiting = False
         self._nudges: SimpleQueue[None] = SimpleQueue()
         self._closed = False
+        self._anyio: Any = None
 
     async def run(self, function: Callable[[], Any], *, is_alone: bool = False) -> Any:
         """A thread cannot be interrupted, so a first cancel waits for it. A second does not.
@@ -43,6 +46,8 @@ class Threads:
         in less time than it takes to put the loop to sleep and wake it.
         """
         done = _Uninterrupted(loop=self._loop)
+        if "anyio" in sys.modules:
+            function = self._as_anyio_worker(function)
         if is_alone:
             self._is_waiting = True
         self._jobs.append((done, copy_context(), function))
@@ -58,6 +63,21 @@ class Threads:
         if error is not None:
             raise error
         return value
+
+    def _as_anyio_worker(self, function: Callable[[], Any]) -> Callable[[], Any]:
+        """`anyio.from_thread.run` finds its loop in a thread-local that has no public setter."""
+        if self._anyio is None:
+            self._anyio = ()
+            with contextlib.suppress(ImportError, AttributeError):  # anyio's error then says why
+                token = import_module("anyio.lowlevel").current_token()
+                self._anyio = import_module("anyio.from_thread").threadlocals, token
+
+        def run() -> Any:
+            threadlocals, token = self._anyio
+            threadlocals.current_token = token
+            return function()
+
+        return run if self._anyio else function
 
     def close(self) -> None:
         with self._lock:

@@ -27,7 +27,7 @@ from tercet.server.calls.questions import (
     Sample,
 )
 from tercet.server.core.awaitables import Pending, breath, finished, on_loop
-from tercet.server.core.errors import logger
+from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
 from tercet.server.core.result import sendable
 
@@ -123,6 +123,8 @@ class Context:
     @property
     def lifespan(self) -> Any:
         """What the lifespan yielded, of the server on which the handler was declared."""
+        if self._runtime.failure is not None:
+            raise RuntimeError("The lifespan has failed.") from self._runtime.failure
         return self._runtime.lifespans.get(self._request.home or self._runtime.settings)
 
     @property

@@ -35,7 +35,7 @@ class HttpApp:
         self.exposure = exposure = Exposure(catalogue, dev=dev)
         self.name = catalogue.settings.name
         self._catalogue = catalogue
-        self._runtime = runtime = catalogue.runtime
+        self.runtime = runtime = catalogue.runtime
         self.limits = runtime.settings.limits
         self._small = min(_SMALL_BYTES, self.limits.message_bytes)
         self._gate = exposure.gate
@@ -51,7 +51,7 @@ class HttpApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._lifespan.serve(scope, receive, send)
-        runtime, sweeper, id = self._runtime, self._sweeper, None
+        runtime, sweeper, id = self.runtime, self._sweeper, None
         exchange = Exchange(scope["headers"], receive, send, runtime)
         try:
             self.exposure.admit(scope, exchange)
@@ -153,7 +153,7 @@ class HttpApp:
         elif method in ("GET", "HEAD") and self._gate is not None and is_metadata:
             await exchange.reply(200, self._gate.metadata() or b"")
         elif method in ("GET", "HEAD") and inner in self._health_paths:
-            status, word = (503, "stopping") if self._runtime.is_stopping else (200, "ok")
+            status, word = (503, "stopping") if self.runtime.is_stopping else (200, "ok")
             await exchange.reply(status, wire.encode({"status": word}))
         elif path in self._paths or inner in self._paths or (root and inner in ("", "/")):
             return False

@@ -17,7 +17,7 @@ import httptools
 from uvicorn import Config
 from uvicorn.server import ServerState
 
-from tercet.server.core.errors import logger
+from tercet.server.core.logs import logger
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED = 500

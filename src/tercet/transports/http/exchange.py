@@ -69,6 +69,9 @@ class Exchange(Channel):
         kind = self.headers.get(b"content-type", b"application/json")
         if kind != b"application/json" and not kind.lower().startswith(b"application/json"):
             raise Refusal(415, "Send the header Content-Type: application/json.")
+        if self.headers.get(b"content-encoding", b"identity").lower() != b"identity":
+            problem = "The body is compressed. Send it plain, with no Content-Encoding header."
+            raise Refusal(415, problem, headers={"accept-encoding": "identity"})
         declared = self.headers.get(b"content-length", b"")
         if len(declared) > 3 and declared.isdigit():  # a shorter one is refused as it is read
             limits = self._runtime.settings.limits

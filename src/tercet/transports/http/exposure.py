@@ -16,6 +16,7 @@ _FORWARDING = frozenset(
     b" cf-connecting-ip true-client-ip x-original-forwarded-for".split()
 )
 _TO_SHARE = "To serve other machines, give the server auth=JWTAuth(...), or auth=NoAuth()."
+_NO_PEER = "This one has no peer address, as over a Unix socket, so a proxy may have sent it. "
 
 # The same owner as the local user. A scoped tool added later is refused, not given away.
 _UNSCOPED_LOCAL_USER = Caller(LOCAL_USER.subject, issuer=LOCAL_USER.issuer)
@@ -85,8 +86,10 @@ class Exposure:
         peer = (scope.get("client") or ("",))[0]
         if self.is_loopback_only:
             if not (_is_local(peer, headers.get(b"host")) and _FORWARDING.isdisjoint(headers)):
+                cause = "" if peer else _NO_PEER
                 raise Refusal(
-                    403, f"This server answers only direct requests to localhost. {_TO_SHARE}"
+                    403,
+                    f"This server answers only direct requests to localhost. {cause}{_TO_SHARE}",
                 )
             exchange.caller = self._local_user
         else:

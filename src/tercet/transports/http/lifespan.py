@@ -11,7 +11,7 @@ from typing import Any
 
 from tercet.protocol.errors import Refusal
 from tercet.server.core.catalogue import Catalogue
-from tercet.server.core.errors import logger
+from tercet.server.core.logs import logger
 from tercet.transports.http.exchange import Receive, Scope, Send, Sweeper
 from tercet.transports.http.exposure import Exposure
 
@@ -25,7 +25,7 @@ class HttpLifespan:
         self._exposure = exposure
         self._sweeper = sweeper
         self._signalled: asyncio.AbstractEventLoop | None = None
-        self._is_managed = False
+        self._is_managed = self._has_signals = False
         self._is_serverless = False
         self._stopping: asyncio.Task[None] | None = None
 
@@ -51,6 +51,8 @@ class HttpLifespan:
             # A mounted app is sent no lifespan events, so the first request starts it. The empty
             # context keeps that request's variables from reaching the lifespan.
             await asyncio.Task(self._start(), context=Context())
+        except Refusal:
+            raise
         except Exception:
             logger.exception("The server could not start.")
             message = "The server could not start. Its log has the details."
@@ -59,11 +61,22 @@ class HttpLifespan:
             self.loop, self._sweeper.is_armed = self._runtime.loop, False
 
     async def _start(self) -> None:
+        if self._runtime.failure is not None and self._is_managed and self._has_signals:
+            raise Refusal(503, "The server is stopping. Try again shortly.", retry_after=1)
         if not self._runtime.is_running:
             self._exposure.check()
         self._catalogue.is_on_http = True  # first, since a lifespan may mount servers
         await self._runtime.start()
+        self._runtime.on_failure.add(self._stop_process)
         self._watch_signals()
+
+    def _stop_process(self) -> None:
+        """ASGI has no way to say so, but every server stops for SIGTERM.
+
+        An application that merely mounts this one goes on, and its next request starts it again.
+        """
+        if self._is_managed and not self._is_serverless and self._has_signals:
+            signal.raise_signal(signal.SIGTERM)
 
     async def _stop(self) -> None:
         """Let what is in flight finish, within the limit, and then leave the lifespans."""
@@ -85,6 +98,7 @@ class HttpLifespan:
             return
         self._signalled = loop
         if callable(signal.getsignal(signal.SIGTERM)):  # an ASGI server has set its handler
+            self._has_signals = True
             for number in (signal.SIGINT, signal.SIGTERM):
                 if callable(previous := signal.getsignal(number)):
                     signal.signal(number, partial(self._on_signal, loop, previous))

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from tercet.protocol.errors import DefinitionError, Refusal
 from tercet.server.core.catalogue import Catalogue
-from tercet.server.core.errors import logger
 from tercet.server.core.extension import Route
+from tercet.server.core.logs import logger
 from tercet.transports.http.exchange import Exchange, Receive, Scope, Send
 from tercet.transports.messages import too_large
 

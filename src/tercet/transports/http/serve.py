@@ -18,7 +18,8 @@ from uvicorn.loops.auto import auto_loop_factory
 from uvicorn.supervisors import Multiprocess
 
 from tercet.protocol.errors import DefinitionError
-from tercet.server.core.errors import logger
+from tercet.server.core.logs import logger
+from tercet.transports.forks import release_in_forks
 from tercet.transports.http.app import HttpApp
 from tercet.transports.http.connection import Connection
 from tercet.transports.process import run_through_exits, run_to_end
@@ -39,6 +40,11 @@ def serve(
 ) -> None:
     """`rebuild` must pickle: it makes the same application in each worker, if there are several."""
     app.exposure.check_address(host)
+    if workers > 1 and sys.platform == "win32":
+        raise DefinitionError(
+            "On Windows, workers that share a port run on a loop that fails at 512 connections. "
+            "Run one worker, or several servers on their own ports behind a proxy."
+        )
     is_shared = not app.exposure.is_loopback_only
     options: dict[str, Any] = {
         "ssl_certfile": tls_cert,
@@ -69,7 +75,7 @@ def serve(
         url = f"{scheme}://{name}:{listener.getsockname()[1]}{app.path}"
         print(f"Serving {app.name} at {url}", file=sys.stderr, flush=True)
         if rebuild is None:
-            _serve_here(config, listener)
+            _serve_here(config, listener, app)
         else:
             options["loop"] = f"{__name__}:new_worker_loop"
             config = uvicorn.Config(_Worker(rebuild), factory=True, workers=workers, **options)
@@ -91,18 +97,26 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _serve_here(config: uvicorn.Config, listener: socket.socket) -> None:
+def _serve_here(config: uvicorn.Config, listener: socket.socket, app: HttpApp) -> None:
     _allow_many_connections()
+    release_in_forks(listener.fileno())
     if threading.current_thread() is threading.main_thread():
         # uvicorn raises a signal again once it has stopped for it. A graceful stop is no failure.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
     server = _Server(config)
     new_loop = config.get_loop_factory() or asyncio.new_event_loop
-    try:
-        run_to_end(new_loop(), server.serve([listener]))
-    except SystemExit:
-        sys.exit(2)  # start-up failed, and uvicorn has said why
+    app.runtime.on_failure.add(lambda: setattr(server, "should_exit", True))
+
+    async def serve_to_end() -> None:
+        try:
+            await server.serve([listener])
+        except SystemExit:
+            sys.exit(2)  # start-up failed, and uvicorn has said why
+        if app.runtime.failure is not None:
+            sys.exit(1)
+
+    run_to_end(new_loop(), serve_to_end())
 
 
 class _Server(uvicorn.Server):
@@ -150,6 +164,7 @@ def _hold_off_newcomers(listener: socket.socket) -> None:
 
 def new_worker_loop() -> asyncio.AbstractEventLoop:
     """uvicorn runs each worker's loop itself, so the loop has to outlast a handler's exit."""
+    release_in_forks()  # now, before uvicorn sets its signal handlers
     with contextlib.closing(auto_loop_factory(use_subprocess=True)()) as usual:
 
         class WorkerLoop(type(usual)):  # type: ignore[misc]

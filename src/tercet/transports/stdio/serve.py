@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from itertools import chain
@@ -10,6 +11,7 @@ from itertools import chain
 from tercet.protocol.lines import Lines, Overlong
 from tercet.server.core.catalogue import Catalogue
 from tercet.transports import descriptors
+from tercet.transports.forks import release_in_forks
 from tercet.transports.pipe import Pipe
 from tercet.transports.process import exit_within, run_to_end
 from tercet.transports.stdio.eager import EagerTasks
@@ -22,6 +24,7 @@ STUCK_SECONDS = 5.0
 
 def serve(catalogue: Catalogue) -> None:
     source, sink = descriptors.claim()
+    release_in_forks(source, sink)
     run_to_end(asyncio.new_event_loop(), Stdio(catalogue).run(source, sink))
 
 
@@ -40,6 +43,7 @@ class Stdio:
     async def run(self, source: int, sink: int) -> None:
         work = asyncio.create_task(self._serve())
         interrupted = asyncio.Event()
+        self._runtime.on_failure.add(interrupted.set)
         self._writer = Writer(sink, on_broken=interrupted.set)
         self._reader = Reader(source, self._take)
         self._pipe = Pipe(self._catalogue, self._writer)
@@ -58,6 +62,8 @@ class Stdio:
             await self._writer.flush(0.1)
         if not work.cancelled():
             work.result()
+        if self._runtime.failure is not None:
+            sys.exit(1)
 
     async def _serve(self) -> None:
         runtime = self._runtime

@@ -22,7 +22,8 @@ _WIDE_BYTES = 1024 * 1024
 
 def _can_poll(loop: asyncio.AbstractEventLoop, descriptor: int) -> bool:
     mode = os.fstat(descriptor).st_mode
-    if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+    # On Windows a selector loop takes a pipe without complaint, and fails when it polls it.
+    if sys.platform == "win32" or not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
         return False
     try:
         loop.remove_reader(descriptor)
