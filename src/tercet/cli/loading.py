@@ -1,10 +1,11 @@
 """Finds the server in `file.py[:name]` or `module:name`."""
 
+import ast
 import os
 import sys
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from types import ModuleType
 
 from tercet.app import MCPServer
@@ -27,28 +28,113 @@ def load(target: str) -> MCPServer:
     except LoadError:
         raise
     except (Exception, SystemExit) as error:
-        summary = (
-            str(error) if isinstance(error, DefinitionError) else f"Importing {source} failed."
-        )
-        raise LoadError(summary) from error
+        if isinstance(error, DefinitionError):
+            raise LoadError(str(error)) from error
+        advice = _module_form(source, name, error) if is_file else ""
+        raise LoadError(f"Importing {source} failed.{advice}") from error
     return _named(module, source, name) if name else _only(module, source)
 
 
 def _import_file(path: str) -> ModuleType:
-    """As `python file.py` would, except that its `__main__` block does not run."""
+    """As `python file.py` would, or `python -m` for a file that needs its package.
+
+    Its `__main__` block does not run.
+    """
     path = os.path.abspath(path)
-    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    real = os.path.realpath(path)
     sys.argv = [path]
-    name = os.path.splitext(os.path.basename(path))[0]
-    if name in sys.modules or name in sys.stdlib_module_names or not name.isidentifier():
-        name = "__tercet_main__"
-    spec = spec_from_file_location(name, path, loader=SourceFileLoader(name, path))
-    assert spec is not None
-    sys.modules[name] = module = module_from_spec(spec)
     # From the source each time, as Python runs a script: cached bytecode can miss a quick edit.
     with open(path, "rb") as file:
-        exec(compile(file.read(), path, "exec", dont_inherit=True), vars(module))
+        source = file.read()
+    code = compile(source, path, "exec", dont_inherit=True)
+    stem = os.path.splitext(os.path.basename(path))[0]
+    is_free = stem.isidentifier() and not _is_taken(stem)
+    names = [stem if is_free else "__tercet_main__"]
+    sys.path.insert(0, os.path.dirname(real))
+    package = None
+    if top := _top_package(real, source):
+        # Last, so that a package's own types.py or redis.py does not hide the library.
+        sys.path.append(sys.path.pop(0))
+        package = _import_package(top, os.path.dirname(real))
+        if stem == "__init__":
+            return package
+        names = [f"{package.__name__}.{stem.replace('.', '_')}"]
+        if names[0] in sys.modules:  # the package's __init__.py imported it
+            return sys.modules[names[0]]
+        if is_free and _is_found_at(stem, real):  # a sibling may still say `from server import`
+            names.append(stem)
+    spec = spec_from_file_location(names[0], path, loader=SourceFileLoader(names[0], path))
+    assert spec is not None
+    module = module_from_spec(spec)
+    sys.modules.update(dict.fromkeys(names, module))
+    exec(code, vars(module))
+    if package:
+        vars(package).setdefault(stem, module)
     return module
+
+
+def _top_package(path: str, source: bytes) -> str | None:
+    """The folder of the outermost package around a file, if the file imports from that package."""
+    top = os.path.dirname(path)
+    if not (b"from ." in source or _is_package(top) or _is_package(os.path.dirname(top))):
+        return None
+    levels, imported = [int(b"__package__" in source)], set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            levels.append(node.level)
+            imported.add((node.module or "").partition(".")[0])
+        elif isinstance(node, ast.Import):
+            imported |= {alias.name.partition(".")[0] for alias in node.names}
+    for _ in range(max(levels) - 1):  # folders with no __init__.py count as far as ".." reaches
+        top = os.path.dirname(top)
+    while (above := os.path.dirname(top)) != top and _is_package(above):
+        top = above
+    name = os.path.basename(top)
+    by_name = name in imported and _is_package(top) and not _is_taken(name)
+    return top if max(levels) or (by_name and _is_found_at(name, top, or_nowhere=True)) else None
+
+
+def _import_package(top: str, folder: str) -> ModuleType:
+    root, name = os.path.split(top)
+    parts = os.path.relpath(folder, root).split(os.sep)
+    if dotted := next((part for part in parts if "." in part), None):
+        raise LoadError(f'Python cannot import from a folder named "{dotted}". Remove the dot.')
+    if not _is_taken(name):
+        sys.path.insert(0, root)
+        if _is_found_at(name, top):
+            return import_module(".".join(parts))
+    # A library has the folder's name, so the folder is imported under a parent of our own.
+    parent = sys.modules["__tercet_root__"] = ModuleType("__tercet_root__")
+    parent.__path__ = [root]
+    return import_module(".".join([parent.__name__, *parts]))
+
+
+def _is_taken(name: str) -> bool:
+    return name in sys.modules or name in sys.stdlib_module_names
+
+
+def _is_package(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "__init__.py"))
+
+
+def _is_found_at(name: str, path: str, *, or_nowhere: bool = False) -> bool:
+    """Whether `import name` would load this file or folder."""
+    if (spec := find_spec(name)) is None:
+        return or_nowhere
+    return path in map(os.path.realpath, spec.submodule_search_locations or [spec.origin or ""])
+
+
+def _module_form(path: str, name: str, error: BaseException) -> str:
+    """Advice for a file that failed on an import which would work from the working directory."""
+    module = os.path.splitext(os.path.abspath(path))[0].removeprefix(os.getcwd() + os.sep)
+    parts = module.split(os.sep)
+    if len(parts) < 2 or not all(map(str.isidentifier, parts)):
+        return ""
+    missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    is_here = missing and (os.path.isdir(missing) or os.path.isfile(f"{missing}.py"))
+    if is_here or (isinstance(error, ImportError) and "relative import" in str(error)):
+        return f" To import it from this folder, name it as {'.'.join(parts)}:{name or 'mcp'}."
+    return ""
 
 
 def _import_module(name: str) -> ModuleType:

@@ -181,9 +181,8 @@ async def _launch(server: LocalServer, target: Target, declared: Sequence[str]) 
             raise CannotRun(
                 f"{error.summary if isinstance(error, Disconnected) else error}\n"
                 "Nothing was installed. A host starts a server in any folder and with few "
-                "variables: pass those it needs with --env, find its files from __file__, name "
-                "one in a package as package.module:mcp, and run this command from the "
-                "environment that has its dependencies."
+                "variables: pass those it needs with --env, find its files from __file__, and "
+                "run this command from the environment that has its dependencies."
             ) from None
 
 
