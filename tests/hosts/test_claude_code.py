@@ -6,11 +6,12 @@ import os
 import shlex
 import sqlite3
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.hosts.conftest import DESK, tercet
+from tests.hosts.conftest import DESK, SERVER, tercet
 from tests.hosts.messages_api import MessagesAPI
 from tests.support import NODE_MODULES, missing, output_of, program, serving
 
@@ -138,3 +139,11 @@ def test_every_scope_is_found_and_a_reference_is_filled_in(claude, server, home,
         tercet("permissions", server, "-s", scope, "--name", scope, "--write")
     calls = [(f"mcp__{scope}__variable", {"name": "A"}) for scope in scopes]
     assert claude(calls, env={"B": "hunter2"}).results == [("hunter2", False)] * 3
+
+
+def test_a_reference_in_an_argument_is_filled_in(claude, server):
+    server.write_text(SERVER + "import sys\nos.environ['GIVEN'] = sys.argv[1]\nmcp.run()")
+    tercet("install", "claude-code", "--", sys.executable, server, "--db.password=swordfish")
+    calls, env = [("mcp__notes__variable", {"name": "GIVEN"})], {"NOTES_DB_PASSWORD": "other"}
+    model = claude(calls, "--allowedTools", "mcp__notes", env=env)
+    assert model.results == [("--db.password=other", False)]

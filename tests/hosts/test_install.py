@@ -120,6 +120,14 @@ def test_a_store_that_the_server_names_is_the_one_used(server, tmp_path):
         "HOOK=https://hooks.example.com/services/T0AB/B0CD/x7Yq9Zk2LmN4",
         "BLOB=/wJalrXUtnFEMI+K7MDENG/bPxRfiCY",
         "AWS=wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLE",
+        "MAIL_APP=abcd efgh ijkl mnop",
+        "MAIL_APP=abcdefghijklmnop",
+        "LOGIN=correct-horse-battery",
+        "MAIL_USER=me:swordfish",
+        "DB_URL=app:swordfish@tcp(db)/d",
+        "CACHE=redis://cache:6379,password=swordfish",
+        "FEED=https://example.com/?q=swordfish",
+        "ACCOUNT_ID=AKIAIOSFODNN7EXAMPLE",
     ],
 )
 @pytest.mark.parametrize("host", ["claude-code", "cursor", "vscode", "codex"])
@@ -136,9 +144,10 @@ def test_a_secret_is_a_reference_in_a_file_meant_for_git(server, host, assignmen
 @pytest.mark.parametrize(
     "assignment",
     [
-        *["A=debug", "A=8080", "A=eu-west-1", "A=https://example.com/v1", "A=", "A=Zürich"],
+        *["A=debug", "A=8080", "A=eu-west-1", "A=https://example.com/v1", "A=", "LOCATION=Zürich"],
         *["A=/home/jsmith2/Résumés", "A=/mnt/nvme0n1/OneDrive/日本語", r"A=C:\Users\me\Docs"],
-        *["MAX_TOKENS=4096", "AUTHOR=Jane", "AUTH_MODE=basic"],
+        *["MAX_TOKENS=4096", "AUTHOR=Jane", "AUTH_MODE=basic", "USE_AUTH=false"],
+        *["DB_HOST=db1.internal:5432", "MODEL=gpt-4o", "TZ=Europe/Paris", "USER=me@example.com"],
     ],
 )
 def test_a_plain_setting_is_written_as_it_is(server, assignment):
@@ -208,44 +217,6 @@ def test_a_personal_file_linked_into_a_repository_counts_as_shared(server, home)
     (home / ".claude.json").symlink_to(home / "dotfiles" / "claude.json")
     entry = printed("claude-code", server, "-s", "user", "-e", "KEY=hunter2")["entry"]
     assert entry["env"]["KEY"] == "${KEY}"
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        [f"{URL}?api_key=hunter2"],
-        ["--", "my-server", "--api-key", "hunter2"],
-        ["--", "docker", "run", "-e", "TOKEN=hunter2", "image"],
-        ["--", "my-server", "postgres://me:hunter2@db/main"],
-        ["--", "my-server", "--db=postgres://me:hunter2@db/main"],
-        ["--", "my-server", "--config", '{"apiKey": "hunter2"}'],
-        ["--", "my-server", "--header=Authorization: Bearer hunter2"],
-        ["--", "my-server", "--header", "X-Api-Key:hunter2"],
-        ["--", "my-server", "-phunter2"],
-        ["--", "my-server", "-k", "ghp_hunter2abcdefghij0123456789"],
-    ],
-)
-def test_a_secret_that_cannot_be_a_reference_is_refused_for_git_and_never_printed(words):
-    personal = tercet("install", "cursor", "-s", "user", "--print", "--name", "n", *words)
-    assert "<hidden>" in personal.stdout
-    assert "hunter2" not in personal.output
-    result = tercet("install", "cursor", "--print", "--name", "n", *words, status=2)
-    assert "version control" in result.stderr
-    assert "hunter2" not in result.output
-
-
-@pytest.mark.parametrize(
-    "words",
-    [
-        ["--max-tokens", "100", "--session-timeout=30", "--author", "me", "--no-auth", "run"],
-        ["auth_server:mcp", "keycloak:latest", "@scope/server-sequential-thinking@2025.7.1"],
-        ["git+ssh://git@example.com/a/b", f"git+https://example.com/a/b@{'a1' * 20}"],
-        [f"example/image@sha256:{'a1' * 32}", "-e", "API_KEY", "--api-key", "${API_KEY}"],
-        ["https://example.com:8443/@me/mcp?key=${KEY}", "Authorization: Bearer ${TOKEN}"],
-    ],
-)
-def test_ordinary_arguments_are_not_taken_for_secrets(words):
-    assert printed("cursor", "--", "my-server", *words)["entry"]["args"] == words
 
 
 def test_a_relative_path_is_anchored_even_if_its_file_is_yet_to_be_made(server):

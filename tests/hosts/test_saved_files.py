@@ -150,9 +150,9 @@ def test_every_way_of_writing_a_toml_table_survives(text):
 )
 def test_installing_again_keeps_the_entrys_place_and_comments(host, text, form):
     settings = saved(host, None, SAVED[form](text))
-    install(host, None, "-e", "A=new")
+    install(host, None, "-e", "A=new", "--literal", "A")
     assert settings.path.read_bytes().decode() == SAVED[form](text.replace("old", "new"))
-    install(host, None, "-e", "B=more", "-e", "C")
+    install(host, None, "-e", "B=more", "--literal", "B", "-e", "C")
     assert settings.section()["mine"]["env"]["B"] == "more"
     assert settings.path.read_text("utf-8").count("a note") == 1
     tercet("uninstall", host, "mine")

@@ -5,7 +5,7 @@ import click
 from tercet.cli.targets import CannotRun, Target
 from tercet.cli.terminal import echo, one_line
 from tercet.hosts import entries
-from tercet.hosts.entries import Server, Value
+from tercet.hosts.entries import Policy, Server, Value
 from tercet.hosts.known import HOSTS, SCOPES
 
 # Some servers list more tools for a client that has these, as hosts do.
@@ -21,7 +21,7 @@ scope_option = click.option(
 )
 
 
-def server_of(target: Target, env: dict[str, Value], name: str = "mcp") -> Server:
+def server_of(target: Target, env: dict[str, Value], policy: Policy, name: str = "mcp") -> Server:
     match target.kind:
         case "source":
             return entries.source(target.text, env)
@@ -30,7 +30,7 @@ def server_of(target: Target, env: dict[str, Value], name: str = "mcp") -> Serve
         case "url" if env:
             raise CannotRun("--env is for a server that the host starts. For a URL, use --token.")
         case "url":
-            return entries.remote(target.text, target.token, target.headers, name)
+            return entries.remote(target.text, target.token, target.headers, name, policy)
     raise CannotRun(f"{target.text} is not a Python file. To name a program, put it after --.")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tercet.audit.catalogue import list_of, object_of
 from tercet.hosts.errors import SetupError
-from tercet.hosts.secrets import is_harmless
+from tercet.hosts.secrets import is_plain, looks_secret
 from tercet.state.errors import StoreError
 from tercet.state.location import resolve
 
@@ -22,7 +22,7 @@ STORE = "TERCET_STORE"
 SOURCE_FILE = re.compile(r"(.+\.py)(:[\w.]+)?", re.IGNORECASE)
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_REFERENCE = re.compile(rf"\$\{{(?:env:)?({_NAME})\}}")
+REFERENCE = re.compile(rf"\$\{{(?:env:)?({_NAME})\}}")
 _EXPANDED = re.compile(rf"\$\{{(?:env:)?({_NAME})(?::-([^}}]*))?\}}")
 
 
@@ -33,6 +33,10 @@ class Variable:
     name: str
     value: str | None = field(default=None, repr=False)
     """What it holds during installation. It is never written."""
+
+    @property
+    def is_set_here(self) -> bool:
+        return self.value is not None and self.value == os.environ.get(self.name)
 
 
 Value = str | Variable
@@ -70,6 +74,18 @@ class RemoteServer:
 Server = LocalServer | RemoteServer
 
 
+@dataclass(frozen=True)
+class Policy:
+    """What may be written into a file as it is."""
+
+    shared: bool = False
+    literals: tuple[str, ...] = ()
+    """The names and values that the user has said are no secret."""
+
+    def is_plain(self, name: str, value: str) -> bool:
+        return name in self.literals or value in self.literals or is_plain(name, value)
+
+
 def source(target: str, env: dict[str, Value]) -> LocalServer:
     """`tercet run` for `file.py[:name]` or `module:name`, from any folder."""
     if found := SOURCE_FILE.fullmatch(target):
@@ -77,7 +93,7 @@ def source(target: str, env: dict[str, Value]) -> LocalServer:
     elif _is_in_this_folder(target):
         env = {"PYTHONPATH": os.getcwd()} | env
     if STORE not in env and (named := os.environ.get(STORE)):
-        env = env | {STORE: named if is_harmless(STORE, named) else Variable(STORE, named)}
+        env = env | {STORE: named if is_plain(STORE, named) else Variable(STORE, named)}
     if isinstance(url := env.get(STORE), str):
         try:
             if isinstance(place := resolve(url), Path):
@@ -124,7 +140,7 @@ def guarded(server: Server, lock: Path, store: str, kept: Iterable[str]) -> Loca
     return LocalServer([*command, server.url], {})
 
 
-def variables(assignments: Iterable[str], *, shared: bool) -> dict[str, Value]:
+def variables(assignments: Iterable[str], policy: Policy) -> dict[str, Value]:
     """Reads `NAME` and `NAME=VALUE`. In a shared file, what may be a secret is a reference."""
     env: dict[str, Value] = {}
     for assignment in assignments:
@@ -133,7 +149,7 @@ def variables(assignments: Iterable[str], *, shared: bool) -> dict[str, Value]:
             raise SetupError("--env takes NAME or NAME=VALUE, with letters, digits and _ in NAME.")
         if not equals:
             env[name] = _as_set_here(name)
-        elif found := _REFERENCE.fullmatch(value):
+        elif found := REFERENCE.fullmatch(value):
             env[name] = _as_set_here(found[1])
         elif "${" in value:
             raise SetupError(
@@ -142,7 +158,8 @@ def variables(assignments: Iterable[str], *, shared: bool) -> dict[str, Value]:
             )
         else:
             value = _anchored(value) if value.startswith(".") else value
-            env[name] = Variable(name, value) if shared and not is_harmless(name, value) else value
+            is_written = not policy.shared or policy.is_plain(name, value)
+            env[name] = value if is_written else Variable(name, value)
     return env
 
 
@@ -157,24 +174,32 @@ def values_in(entry: object) -> dict[str, str]:
     }
 
 
-def remote(url: str, token: str | None, headers: Mapping[str, str], prefix: str) -> RemoteServer:
-    """Credentials always become references: to the variable that holds them now, if one does."""
-
-    def reference(value: str, suffix: str) -> Variable:
-        if found := _REFERENCE.fullmatch(value):
-            return _as_set_here(found[1])
-        made_up = re.sub(r"\W|^(?=\d)", "_", f"{prefix}_{suffix}").upper()
-        # Match only secrets: a plain value such as "1" may be in any variable by chance.
-        holders = [k for k, v in os.environ.items() if v == value and not is_harmless(k, v)]
-        return Variable(next(iter(holders), made_up), value)
-
+def remote(
+    url: str, token: str | None, headers: Mapping[str, str], prefix: str, policy: Policy
+) -> RemoteServer:
+    """Credentials become references in every file."""
     others: dict[str, Value] = {}
     for name, value in headers.items():
+        is_written = policy.is_plain(name, value) or not (
+            policy.shared or looks_secret(name, value)
+        )
         if name.lower() == "authorization" and value.lower().startswith("bearer "):
             token = value[len("bearer ") :].strip()
+        elif is_written and not REFERENCE.fullmatch(value):
+            others[name] = value
         else:
-            others[name] = value if is_harmless(name, value) else reference(value, name)
-    return RemoteServer(url, reference(token, "token") if token else None, others)
+            others[name] = variable_for(value, f"{prefix}_{name}")
+    return RemoteServer(url, variable_for(token, f"{prefix}_token") if token else None, others)
+
+
+def variable_for(value: str, label: str) -> Variable:
+    """The variable that a value refers to, or that holds it now, or else one named by `label`."""
+    if found := REFERENCE.fullmatch(value):
+        return _as_set_here(found[1])
+    made_up = re.sub(r"\W|^(?=\d)", "_", label).upper()
+    # Match only secrets: a plain value such as "1" may be in any variable by chance.
+    holders = (k for k, v in os.environ.items() if v == value and looks_secret(k, v))
+    return Variable(next(holders, made_up), value)
 
 
 def _as_set_here(name: str) -> Variable:

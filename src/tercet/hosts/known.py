@@ -15,6 +15,7 @@ from tercet.hosts.errors import SetupError
 from tercet.hosts.settings import SettingsFile
 
 SCOPES = ("project", "local", "user")
+_BARE, _PREFIXED = "${%s}", "${env:%s}"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Host:
     """Its files, the default first."""
     spell: Callable[[Server], Json]
     next_step: str
+    reference: str | None = None
+    """How it spells a variable in a command's arguments, if it can."""
 
     def settings(self, scope: str | None) -> SettingsFile:
         if scope and scope not in self.scopes:
@@ -172,8 +175,9 @@ HOSTS = {
             "local": lambda: _claude_code("projects", _claude_code_project()),
             "user": _claude_code,
         },
-        _interpolated("${%s}", http_type="http"),
+        _interpolated(_BARE, http_type="http"),
         "Start `claude`, and see it under /mcp.",
+        _BARE,
     ),
     "claude-desktop": Host(
         "Claude Desktop",
@@ -187,14 +191,16 @@ HOSTS = {
             "project": lambda: _in_project(".cursor/mcp.json", "mcpServers"),
             "user": lambda: _personal(Path.home() / ".cursor" / "mcp.json", "mcpServers"),
         },
-        _interpolated("${env:%s}", http_type=None),
+        _interpolated(_PREFIXED, http_type=None),
         "Switch it on in Cursor's MCP settings.",
+        _PREFIXED,
     ),
     "vscode": Host(
         "VS Code",
         {"project": lambda: _in_project(".vscode/mcp.json", "servers"), "user": _vscode_profile},
-        _interpolated("${env:%s}", http_type="http"),
+        _interpolated(_PREFIXED, http_type="http"),
         'Start it with the command "MCP: List Servers".',
+        _PREFIXED,
     ),
     "codex": Host(
         "Codex",

@@ -1,33 +1,70 @@
-"""Keeping secrets out of shared files and off the screen."""
+"""Tells what is plainly no secret. Anything else stays out of shared files and off the screen.
+
+A password can look like any word, so a value is plain only on evidence: it is a number, a path, a
+URL or a well-known word, or its name says that it is a setting.
+"""
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote_plus
 
+from tercet.audit.rules.words import singular, words
+
 HIDDEN = "<hidden>"
 
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_SWITCHES = _set("true false yes no on off none null enabled disabled always never {} []")
+_WELL_KNOWN = _SWITCHES | _set(
+    "trace debug info warn warning error critical verbose quiet all auto default development dev "
+    "production prod staging local localhost stdio http https sse streamable-http json yaml text "
+    "utf-8 utc run serve server gateway start exec mcp latest headless readonly read-only"
+)
+# A name that ends in one of these words names a setting.
+_SETTINGS = _set(
+    "level mode type format transport protocol scheme env environment stage profile region zone "
+    "location host hostname domain address addr server endpoint proxy port url uri network dir "
+    "directory folder root path file config cwd workspace project org organization team tenant "
+    "owner repo repository branch bucket namespace context cluster database schema table "
+    "collection index name title id user username author email lang language locale tz timezone "
+    "encoding model provider engine browser device platform version timeout limit size tool "
+    "toolset feature cap service include exclude from with package python extra entrypoint"
+)
 _SECRET_WORD = re.compile(
-    r"key|token|secret|pass|pwd|auth|cred|private|cookie|session|signature|salt|bearer"
-    r"|(?<![a-z])(pat|pin|pw|sig|dsn|jwt|otp|[spr]k|gh[pousr]|xox.|glpat)(?![a-z])",
+    r"key|token|secret|pass|pwd|auth|cred|private|cookie|session|signature|salt|bearer|mnemonic"
+    r"|licen[cs]e|(?<![a-z])(pat|pin|pw|sig|dsn|jwt|otp|seed|[spr]k|gh[pousr]|xox.|glpat)(?![a-z])",
     re.IGNORECASE,
 )
 _ABOUT_A_SECRET = re.compile(
     r"^--no-|(?<![a-z])(env|timeout|limit|ttl|mode|type|author|max.tokens)$", re.IGNORECASE
 )
-_PLAIN_PIECE = re.compile(r"[^\W\d][^\W\dA-Z]{1,15}|[a-z]|[A-Z]{1,12}|v?[0-9]{1,5}")
-_ABSOLUTE = re.compile(r"(/|~/|[A-Za-z]:[/\\])[^+=@]*")
-_RANDOM = re.compile(
-    r"\b(?=[^\W_]*\d)(?=\d*[^\W\d_])[^\W_]{16}|[0-9a-f]{8}(-[0-9a-f]{4}){3}"
-    r"|\b([spr]k|xox.|glpat)-[\w-]{16}"
-    r"|\b(?=\w*[a-z])(?=\w*[A-Z])(?=([A-Za-z]*\d+[A-Za-z]){2})\w{10}"
+
+_REFERENCE = r"\$\{(?:env:|input:)?[\w-]+\}"
+_ONLY_A_REFERENCE = re.compile(rf"(?:(?:Bearer|Basic|Token) )?{_REFERENCE}|env:[A-Z_][A-Z0-9_]*")
+_QUANTITY = re.compile(
+    r"-?\d{1,5}(\.\d{1,3})?(ms|[smhd%]|[kmg]i?b?)?|v?\d{1,4}(\.\d{1,3}){2}", re.I
 )
+_ADDRESS = re.compile(r"(localhost|\d{1,3}(\.\d{1,3}){3}|\d{2,5})?(:\d{2,5}){0,2}")
+_REGION = re.compile(r"[a-z]{2}-(north|south|east|west|central){1,2}-\d")
+_FILE = re.compile(r"[\w./\\-]+\.(py|[cm]?[jt]s|jar|jsonc?|ya?ml|toml|ini|md|txt|csv|db|sqlite3?)")
+_ROOTED = re.compile(rf"(\.?\.?/|~/|[A-Za-z]:[/\\]|{_REFERENCE}[/\\])[\w./\\-]*")
+_SETTING_VALUE = re.compile(r"(?!-|.* -)[\w .,/*-]+|[\w.+-]+@[\w-]+(\.[\w-]+)+")
+_HOST_AND_PORT = re.compile(r"[\w.-]+:\d{2,5}")
+_HOST_NAMES = _set("host address addr server endpoint proxy")
+# A word, words in camel case, a small number, or a short name with digits such as nvme0n1.
+_WORD = re.compile(
+    r"([^\W\d]?[^\W\dA-Z]{1,19}|[A-Z]{0,14}|[a-z]{0,14}([A-Z]{1,3}[a-z]{2,14})+)\d{0,5}|[a-z\d]{1,8}"
+)
+_RANDOM = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}|\b([spr]k|xox.|glpat)-[\w-]{8}")
 _PINNED = re.compile(r"[@#](sha256:)?[0-9a-f]{40,64}\b")  # a commit, or an image's digest
 _URL = re.compile(r"[a-z][a-z0-9+.:-]*://[^\s\"']*", re.IGNORECASE)
-_USER = re.compile(r"(?<!ssh)://[^/?#]*@|://[^/:]*:(?!\d+/).*@")  # a password may hold a slash
-# NAME=value, "name": value, Name: value and Name:value, but not module:name or image:tag.
-_PAIR = re.compile(r"""(?<![\w/.-])(?:([\w-]+)(?:=|["'] ?:|: )|([A-Z][\w-]*):)[ "']*(?=(.+))""")
+_USER = re.compile(r"(?<!ssh)://[^/?#]*@|://[^/:]*:.*(?<!/)@")  # a password may hold a slash
+_KEY_IN_PATH = re.compile(r"(^|/)(api.?key|key|token|secret|password)/.", re.IGNORECASE)
+_FIELD_START = re.compile(r"[?&#;]|,(?=\w+=)")
 
 
 class Secret(str):
@@ -37,73 +74,82 @@ class Secret(str):
         return repr(HIDDEN)
 
 
-def is_harmless(name: str, value: str) -> bool:
-    """Whether a variable is evidently a setting. Whatever is in doubt counts as a secret."""
-    if _names_a_secret(name):
+def is_plain(name: str, value: str) -> bool:
+    """Whether the value of this variable, header or option is plainly no secret."""
+    if not value or value.lower() in _SWITCHES or _ONLY_A_REFERENCE.fullmatch(value):
+        return True
+    if names_a_secret(name):
         return os.path.isabs(value) and os.path.exists(value)  # the path of a secret is no secret
-    if value.startswith(("sqlite:///", "file:///")) and "?" not in value:
-        return True
     if "://" in value:
-        return bool(_URL.fullmatch(value)) and not has_credentials(value)
-    if _is_path(value.split(os.pathsep)[0] if name.endswith("PATH") else value):
+        return is_plain_url(value)
+    if value.lower() in _WELL_KNOWN or _is_path(value):
         return True
-    if _ABSOLUTE.fullmatch(value):
-        return not _is_random(value)
-    pieces = re.findall(r"[^\s.,:/_-]+", value)
-    return all(map(_PLAIN_PIECE.fullmatch, pieces)) and not _SECRET_WORD.search(value)
+    if any(form.fullmatch(value) for form in (_QUANTITY, _ADDRESS, _REGION)):
+        return True
+    if name.endswith("PATH") and all(map(_is_path, filter(None, value.split(os.pathsep)))):
+        return True
+    is_address = _last_word(name) in _HOST_NAMES and _HOST_AND_PORT.fullmatch(value)
+    is_setting = names_a_setting(name) and (is_address or _SETTING_VALUE.fullmatch(value))
+    return bool(is_setting) and is_wordy(value)
 
 
-def without_secrets(words: Sequence[str]) -> list[str]:
-    """A command, less each word that looks like a secret, holds one, or is given as one."""
-    options = [word if re.fullmatch(r"--[\w-]+", word) else "" for word in words]
-    return [
-        HIDDEN if _holds_a_secret(word) or _is_given(option, word) else word
-        for option, word in zip(["", *options], words, strict=False)
-    ]
+def is_plain_url(url: str) -> bool:
+    if url.startswith(("sqlite:///", "file:///")) and "?" not in url:
+        return True
+    is_whole = _URL.fullmatch(url) and url.count("://") == 1
+    return bool(is_whole) and not has_credentials(url) and all(is_plain(*f) for f in _fields(url))
+
+
+def looks_secret(name: str, value: str) -> bool:
+    """The laxer test, for text that is in no shared file: its name or form suggests a secret."""
+    return not is_plain(name, value) and (names_a_secret(name) or not is_wordy(value))
 
 
 def has_credentials(url: str) -> bool:
-    address, *fields = re.split(r"[?&#;]", _PINNED.sub("", url))
-    pairs = [unquote_plus(field).partition("=") for field in fields]
-    path = address.partition("://")[2].partition("/")[2]
+    url = re.sub(rf"://([\w.-]+:)?{_REFERENCE}(:{_REFERENCE})?@", "://", _PINNED.sub("", url))
+    path = _FIELD_START.split(url)[0].partition("://")[2].partition("/")[2]
     return (
-        bool(_USER.search(url))
-        or _is_random(path)
-        or any(
-            not ("${" in value or is_harmless(name, value)) if equals else _is_random(name)
-            for name, equals, value in pairs
-        )
+        bool(_USER.search(url) or _KEY_IN_PATH.search(path))
+        or not is_wordy(re.sub(_REFERENCE, "", unquote_plus(path)))
+        or any(looks_secret(*field) for field in _fields(url))
     )
 
 
-def _holds_a_secret(word: str) -> bool:
-    rest = _URL.sub("url", word)
-    value = re.sub(r"^[\w-]+=(?=[/\\])", "", rest)
-    return (
-        any(map(has_credentials, _URL.findall(word)))
-        or any(_is_given(name or header, given) for name, header, given in _PAIR.findall(rest))
-        or bool(re.fullmatch(r"-p(?![\d:.]+$|[a-z-]+$).+", word))  # a password, as MySQL takes it
-        or (not os.path.isabs(value) and _is_random(_PINNED.sub("", value)))
-    )
+def is_wordy(text: str) -> bool:
+    """Whether this reads as words and small numbers, as no generated key does."""
+    pieces = re.findall(r"[^\W_]+", text)
+    return all(map(_WORD.fullmatch, pieces)) and not _RANDOM.search(text.replace("_", "-"))
 
 
-def _is_given(name: str, value: str) -> bool:
-    is_literal = not (value.startswith(("-", "env:")) or "${" in value or _is_path(value))
-    return is_literal and _names_a_secret(name)
-
-
-def _names_a_secret(name: str) -> bool:
+def names_a_secret(name: str) -> bool:
     return bool(_SECRET_WORD.search(name)) and not _ABOUT_A_SECRET.search(name)
 
 
-def _is_random(text: str) -> bool:
-    return bool(_RANDOM.search(text.replace("_", "-")))
+def names_a_setting(name: str) -> bool:
+    return not names_a_secret(name) and _last_word(name) in _SETTINGS
+
+
+def unpinned(text: str) -> str:
+    return _PINNED.sub("", text)
+
+
+def _last_word(name: str) -> str:
+    last = "".join(words(name)[-1:])
+    return last if last in _SETTINGS else singular(last)
+
+
+def _fields(url: str) -> list[tuple[str, str]]:
+    """The names and values after a URL's path. A field with no = is a value with no name."""
+    pairs = (unquote_plus(each).partition("=") for each in _FIELD_START.split(unpinned(url))[1:])
+    return [(name, value) if value.strip("=") else ("", name) for name, _, value in pairs]
 
 
 def _is_path(value: str) -> bool:
-    """Whether this is a file or a folder, or could be made in one that exists."""
-    path = Path(value)
-    try:
-        return path.exists() or (len(path.parent.parts) > 1 and path.parent.exists())
-    except OSError:
-        return False
+    """Whether this exists, or has the form of a path and only words in what does not exist."""
+    if os.path.exists(value):
+        return True
+    if os.path.isabs(value):
+        there = next(filter(os.path.exists, Path(value).parents), "")
+        value = "/" + value.removeprefix(str(there))
+    is_shaped = _ROOTED.fullmatch(value) or _FILE.fullmatch(value)
+    return bool(is_shaped) and is_wordy(re.sub(_REFERENCE, "", value))

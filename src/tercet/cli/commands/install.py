@@ -35,7 +35,7 @@ from tercet.cli.terminal import counted, echo, one_line, print_json, show_log
 from tercet.client.client import Client
 from tercet.client.errors import ClientError, Disconnected
 from tercet.hosts import entries
-from tercet.hosts.entries import LocalServer, Server, Variable
+from tercet.hosts.entries import LocalServer, RemoteServer, Server, Variable
 from tercet.hosts.errors import SetupError
 from tercet.hosts.installation import Installation, entries_of, sparse_environment
 from tercet.hosts.known import HOSTS
@@ -54,6 +54,13 @@ from tercet.protocol.portability import dropped_name, host_name
     metavar="NAME[=VALUE]",
     help="A variable for the server. NAME alone takes it from the host's environment.",
 )
+@click.option(
+    "--literal",
+    "literals",
+    multiple=True,
+    metavar="NAME|VALUE",
+    help="This variable, header, option or value is no secret: write it as it is.",
+)
 @click.option("--print", "only_print", is_flag=True, help="Print the entry, and write nothing.")
 @click.option("--force", is_flag=True, help="Replace whatever has this name.")
 @click.option("--guard", is_flag=True, help="Review and lock it, and run it behind the guard.")
@@ -67,6 +74,7 @@ def command(
     name: str | None,
     scope: str | None,
     assignments: tuple[str, ...],
+    literals: tuple[str, ...],
     only_print: bool,
     force: bool,
     guard: bool,
@@ -76,10 +84,11 @@ def command(
 ) -> int:
     """Add a server to HOST: claude-code, claude-desktop, cursor, vscode or codex."""
     settings = HOSTS[host].settings(scope)
-    env = entries.variables(assignments, shared=settings.shared)
+    policy = entries.Policy(settings.shared, tuple(filter(None, literals)))
+    env = entries.variables(assignments, policy)
     if target.kind == "command" and host == "claude-desktop":  # its PATH is too short for npx
         env.setdefault("PATH", os.environ.get("PATH", os.defpath))
-    server = server_of(target, env)
+    server = server_of(target, env, policy)
     if not guard:
         HOSTS[host].spell(server)  # what the host cannot take is refused before anything starts
 
@@ -95,8 +104,8 @@ def command(
     if not (only_print and name):
         catalogue = try_out(server, required=guard or not name)
     name = name or host_name(catalogue.name if catalogue else "").strip("_")
-    place = Installation(HOSTS[host], settings, name)
-    server = server_of(target, env, name)
+    place = Installation(HOSTS[host], settings, name, policy)
+    server = server_of(target, env, policy, name)
     if guard:
         server = entries.guarded(server, place.lock, place.store, kept)
     snippet = place.snippet(server)
@@ -213,16 +222,20 @@ def _consents(catalogue: Catalogue, pinned: Path, *, yes: bool, as_json: bool) -
 
 def _notes(place: Installation, server: Server, catalogue: Catalogue | None) -> Iterator[str]:
     values = server.env if isinstance(server, LocalServer) else {"": server.token, **server.headers}
-    for value in values.values():
-        if isinstance(value, Variable) and (
-            value.value is None or value.value != os.environ.get(value.name)
-        ):
+    for value in dict.fromkeys([*values.values(), *place.references(server).values()]):
+        if isinstance(value, Variable) and not value.is_set_here:
             why = ", which may be a secret" if value.value else ""
             other = isinstance(server, LocalServer) and value.value and len(place.host.scopes) > 1
+            is_token = isinstance(server, RemoteServer) and value is server.token
             yield (
                 f"The entry refers to {value.name} and does not hold its value{why}. "
                 f"Set it in the environment that {place.host.title} starts in"
                 + (", or keep the value in a personal file with --scope." if other else ".")
+                + (
+                    " If it is no secret, repeat it after --literal."
+                    if why and not is_token
+                    else ""
+                )
             )
     for tool in catalogue.tools if catalogue else ():
         if problem := dropped_name(place.name, tool["name"]):

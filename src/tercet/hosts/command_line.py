@@ -1,0 +1,102 @@
+"""Finds the values in a command's arguments that are not plainly free of secrets."""
+
+import re
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from tercet.hosts.secrets import is_plain, is_wordy, names_a_secret, names_a_setting, unpinned
+
+# Programs whose first operand is a package or an image to run.
+_LAUNCHER = re.compile(
+    r"(.*[/\\])?(npx|npm|pnpm|pnpx|yarn|bunx?|deno|uvx?|pipx|docker|podman|python[\d.]*)(\.\w+)?"
+)
+_SUBCOMMANDS = frozenset({"run", "exec", "dlx", "tool", "x", "container"})
+_BEFORE_A_PACKAGE = (
+    "",
+    "--",
+    "-y",
+    "--yes",
+    "-q",
+    "--quiet",
+    "-m",
+    "-i",
+    "-t",
+    "-it",
+    "--rm",
+    "--init",
+)
+_LAUNCHER_OPTIONS = {"-e": "--env", "-v": "--volume", "-p": "--package", "-w": "--dir"}
+_PACKAGE = re.compile(r"((npm|jsr):)?@?\w[\w./-]*(\[[\w,-]+\])?((:|@|==|>=)[\w.^~-]+)?")
+# What is a package or a module by its form alone: @scope/name, name@1.2.3, name:latest, app:mcp.
+_EVIDENT_PACKAGE = re.compile(
+    r"((npm|jsr):)?@[\w.-]+/[\w.-]+(@[\w.]+)?|[\w./-]+(@|==|:)(latest|mcp|v?\d+(\.\d+){2})"
+    r"|([\w./-]+[/_-])?mcp[/_-][\w./-]+|[\w./-]+[/_-]mcp"
+)
+# --name, -Dname, or up to three letters, unless they may be a password as MySQL takes it: -pabc.
+_FLAG = re.compile(r"--([A-Za-z][\w.-]*)?|-D[\w.-]+|-(?!p..?)[A-Za-z]{0,3}|-Xm[sx]\d+\w|/c")
+_ONE_DASH = re.compile(r"-[a-z][a-z._-]+")
+_SECRET_FLAG = re.compile(r"-([a-z]+[._-])*(api)?(password|passwd|pass|pwd|token|secret|key|auth)")
+# The start of --name=value, name=value or Header: value.
+_NAMED = re.compile(r"(-{0,2}[A-Za-z_][\w.-]*)=(?!=)|([A-Z][A-Za-z-]*): ?(?![/\\])")
+
+
+class Doubt(NamedTuple):
+    name: str  # of the option or variable that it is given to, if any
+    value: str  # the end of the word, or all of it
+
+
+def doubts_in(command: Sequence[str], literals: Container[str] = ()) -> dict[int, Doubt]:
+    """By position. `literals` are names and values that the user has said are no secret."""
+    doubts, option, awaits_package = {}, "", False
+    for at, word in enumerate(command):
+        if awaits_package:
+            option = _LAUNCHER_OPTIONS.get(option, option)
+        is_flag = _is_flag(word)
+        is_operand = not (word.startswith("-") or word in _SUBCOMMANDS or _takes_a_value(option))
+        is_launcher = _LAUNCHER.fullmatch(word) and not names_a_secret(option)
+        is_launched = awaits_package and option in _BEFORE_A_PACKAGE and _is_shaped(_PACKAGE, word)
+        is_known = at == 0 or is_flag or is_launcher or is_launched
+        if not is_known and (doubt := _doubt(option, word, literals)):
+            doubts[at] = doubt
+        awaits_package = bool(is_launcher) or (awaits_package and not is_operand)
+        option = word if is_flag else ""
+    return doubts
+
+
+def _doubt(name: str, value: str, literals: Container[str]) -> Doubt | None:
+    if value in literals or name in literals or is_plain(name, value):
+        return None
+    if names_a_secret(name):
+        return Doubt(name, value)
+    if (named := _NAMED.match(value)) and is_wordy(inner := named[1] or named[2]):
+        if value.endswith("=") and not value.startswith("-"):  # Base64's padding
+            return Doubt(name, value)
+        if name != "--mount":
+            return _doubt(inner, value[named.end() :], literals)
+    return None if _is_plain_argument(name, value) else Doubt(name, value)
+
+
+def _is_plain_argument(option: str, value: str) -> bool:
+    if option in ("-e", "--env") and re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)*", value):
+        return True  # the name of a variable to pass on
+    if option in ("--volume", "--mount"):
+        return is_wordy(value) or all(is_plain("--path", part) for part in value.split(":"))
+    if option in ("--from", "--with", "--package") or (unpinned(value) != value):
+        return _is_shaped(_PACKAGE, value)
+    return _is_shaped(_EVIDENT_PACKAGE, value)
+
+
+def _is_flag(word: str) -> bool:
+    if _FLAG.fullmatch(word):
+        return word.startswith("-X") or is_wordy(word)
+    # Go programs spell long options with one dash, which could also be -p and a password.
+    is_known = names_a_setting(word) or is_plain("", word[1:]) or _SECRET_FLAG.fullmatch(word)
+    return bool(_ONE_DASH.fullmatch(word) and is_known)
+
+
+def _takes_a_value(option: str) -> bool:
+    return option in ("--volume", "--mount") or names_a_setting(option) or names_a_secret(option)
+
+
+def _is_shaped(form: re.Pattern[str], word: str) -> bool:
+    return bool(form.fullmatch(unpinned(word))) and is_wordy(unpinned(word))
