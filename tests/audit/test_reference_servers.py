@@ -29,11 +29,11 @@ async def review(name, folder):
 @pytest.mark.parametrize(
     ("name", "warnings"),
     [
-        ("everything", {"tool-like-resource", "undescribed-parameter"}),
+        ("everything", {"openai-schema", "undescribed-parameter"}),
         ("filesystem", {"undescribed-parameter"}),
-        ("memory", {"tool-like-resource", "unsafe-retry"}),
+        ("memory", {"unsafe-retry"}),
         ("sequential-thinking", set()),
-        ("git", {"undescribed-parameter", "unsafe-retry"}),
+        ("git", {"undescribed-parameter"}),
         ("time", set()),
     ],
 )

@@ -294,6 +294,11 @@ def test_a_name_that_hosts_refuse_is_refused(server, name):
     assert "--name" in result.stderr
 
 
+def test_a_tool_whose_name_is_too_long_for_cursor_is_named(server):
+    notes = tercet("install", "cursor", server, "--name", "n" * 53).stderr
+    assert ('filters out "variable"' in notes, "erase" in notes) == (True, False)
+
+
 def test_a_deleted_server_is_uninstalled_by_its_target(server):
     tercet("install", "claude-code", "server.py", "--name", "renamed")
     server.unlink()

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from tercet.audit import cost
 from tercet.audit.catalogue import AuditError, Catalogue, Item, list_of, object_of, text_at
-from tercet.audit.findings import Finding, Locations
-from tercet.audit.rules import design, portability, safety
+from tercet.audit.findings import RULES, Finding, Locations
+from tercet.audit.rules import design, hosts, portability, repetition, safety
 from tercet.audit.settings import CheckSettings
 from tercet.client.links import MAX_MESSAGE
 from tercet.protocol.errors import MCPError, quoted
@@ -69,19 +69,22 @@ def check(
     locations: Locations | None = None,
     seen: Seen | None = None,
 ) -> list[Finding]:
-    """Errors first. Given a Tercet server's `locations`, findings have a file and a line."""
+    """Errors first, then by rule. With `locations`, findings have a file and a line."""
     settings, seen = settings or CheckSettings(), seen or Seen()
     found = [
         *portability.check(catalogue),
+        *hosts.check(catalogue),
         *_conduct(catalogue, seen),
         *safety.check(catalogue, seen.prompts),
         *design.check(catalogue),
+        *repetition.check(catalogue),
         *_cost(catalogue, settings.budget),
     ]
     if locations:
         found = list(_located(found, locations))
     kept = (finding for finding in dict.fromkeys(found) if not settings.ignores(finding))
-    return sorted(kept, key=lambda finding: finding.severity)
+    order = {rule: number for number, rule in enumerate(RULES)}
+    return sorted(kept, key=lambda finding: (finding.severity, order[finding.rule]))
 
 
 async def _samples(client: Client, prompt: Item) -> dict[str, str]:
@@ -99,6 +102,13 @@ async def _samples(client: Client, prompt: Item) -> dict[str, str]:
 
 
 def _conduct(catalogue: Catalogue, seen: Seen) -> Iterator[Finding]:
+    if not any(catalogue.items()):
+        reason = "It lists no tools, resources or prompts, so there was nothing to check."
+        fix = (
+            "Register them before the server starts, and declare their capabilities. If they "
+            "depend on the caller, pass --token, --declare or the variables that it needs."
+        )
+        yield Finding.of("nothing-listed", catalogue.itself, reason, fix)
     if seen.noise is not None:
         line = quoted(seen.noise.decode(errors="replace").strip())
         reason = f"It wrote {line} to stdout, where hosts expect only protocol messages."

@@ -8,7 +8,17 @@ from tercet.audit.catalogue import Item, abridged
 
 Severity = Literal["error", "warning"]
 
+SAFETY: dict[str, Severity] = {
+    "invisible-character": "error",
+    "hidden-instruction": "warning",
+    "secret-request": "warning",
+    "concealment": "warning",
+    "tool-steering": "warning",
+    "prompt-not-expanded": "warning",
+}
+# Findings are reported in this order, errors first.
 RULES: dict[str, Severity] = {
+    **SAFETY,
     # Portability
     "name-dropped": "error",
     "name-collision": "error",
@@ -18,12 +28,16 @@ RULES: dict[str, Severity] = {
     "invalid-header": "error",
     "invalid-definition": "error",
     "stdout-noise": "error",
+    "nothing-listed": "warning",
     "name-rewritten": "warning",
     "output-not-object": "warning",
     "invalid-pattern": "warning",
     "text-cut": "warning",
     "slow-start": "warning",
     "protocol-slip": "warning",
+    "cursor-name": "warning",
+    "gemini-schema": "warning",
+    "openai-schema": "warning",
     # Design
     "missing-description": "warning",
     "vague-description": "warning",
@@ -36,15 +50,9 @@ RULES: dict[str, Severity] = {
     "resource-like-action": "warning",
     "unsafe-retry": "warning",
     "contradicting-hint": "warning",
-    # Safety
-    "invisible-character": "error",
-    "hidden-instruction": "warning",
-    "secret-request": "warning",
-    "concealment": "warning",
-    "tool-steering": "warning",
-    "prompt-not-expanded": "warning",
     # Cost
     "over-budget": "error",
+    "repeated-definition": "warning",
 }
 
 # Rules that are no longer checked. A project's settings may still ignore them.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import click
 
 from tercet.audit import lock
 from tercet.audit.catalogue import KINDS, AuditError, Catalogue, fetch
-from tercet.audit.findings import CAVEAT, Finding
+from tercet.audit.findings import CAVEAT, SAFETY, Finding
 from tercet.cli.targets import CannotRun, Target
 from tercet.cli.terminal import counted, echo, one_line
 from tercet.client.client import EVERY_QUESTION
 
 _MAX_LABEL = 200
+_MOST_OTHERS = 4
 
 declare_option = click.option(
     "--declare",
@@ -59,19 +61,38 @@ def show_drift(drift: Sequence[lock.Drift]) -> None:
     echo("".join(f"{label(*each[:3])}: {one_line(each.message)}\n" for each in drift))
 
 
-def show_findings(findings: Sequence[Finding], ignored: int = 0) -> None:
-    lines = []
-    for finding in findings:
-        colour = "red" if finding.severity == "error" else "yellow"
-        rule = click.style(f"{finding.severity}[{finding.rule}]", fg=colour, bold=True)
-        lines += [
-            f"{_place(finding)}{rule} {label(finding.kind, finding.name, finding.path)}",
-            f"  {one_line(finding.reason)}",
-            f"  {click.style('Fix:', fg='cyan')} {one_line(finding.fix)}\n",
+def show_findings(findings: Sequence[Finding], *, every: bool = False) -> None:
+    """One group for each rule. Errors and safety findings are never cut short."""
+    for rule, group in groupby(findings, key=lambda finding: finding.rule):
+        first, *others = group
+        colour = "red" if first.severity == "error" else "yellow"
+        title = click.style(f"{first.severity}[{rule}]", fg=colour, bold=True)
+        lines = [
+            f"{_place(first)}{title} {label(first.kind, first.name, first.path)}",
+            f"  {one_line(first.reason)}",
+            f"  {click.style('Fix:', fg='cyan')} {one_line(first.fix)}",
         ]
+        is_whole = every or first.severity == "error" or rule in SAFETY
+        shown = others if is_whole else others[:_MOST_OTHERS]
+        if others:
+            lines.append(f"  {len(others):,} more of this rule:")
+        lines += [f"    {_briefly(each, first)}" for each in shown]
+        if len(shown) < len(others):
+            lines.append(f"    and {len(others) - len(shown):,} that `tercet check --all` shows")
+        echo("\n".join(lines) + "\n")
+
+
+def show_verdict(findings: Sequence[Finding], ignored: int = 0) -> None:
     errors = sum(finding.severity == "error" for finding in findings)
     counts = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
-    echo("\n".join([*lines, counts + (f", {ignored:,} ignored." if ignored else "."), CAVEAT]))
+    echo(f"{counts}{f', {ignored:,} ignored' if ignored else ''}.\n{CAVEAT}")
+
+
+def _briefly(finding: Finding, first: Finding) -> str:
+    """A finding on one line, less what the first of its group has said."""
+    news = [each for each in (finding.reason, finding.fix) if each not in (first.reason, first.fix)]
+    where = _place(finding) + label(finding.kind, finding.name, finding.path)
+    return f"{where}: {one_line(' '.join(news))}" if news else where
 
 
 def _place(finding: Finding) -> str:

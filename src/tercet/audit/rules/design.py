@@ -27,16 +27,27 @@ _FILLER = frozenset(
 )
 _DOCUMENTS = frozenset({"policy", "guide", "log", "logs", "history", "notes", "status", "docs"})
 _FACTS = frozenset({"details", "history", "info", "rates", "stats", "summary"})
-_QUALIFIERS = frozenset({"by", "for", "with", "in", "from", "of", "count"})
-# Values that change from call to call, which no user would attach as a document.
-_MOMENTARY = frozenset(
-    {"time", "date", "now", "current", "random", "status", "health", "next", "new", "count", "me"}
+_QUALIFIERS = frozenset({"by", "for", "with", "in", "from", "of", "to", "count"})
+# What a user would attach to a conversation. Other data is for the model, so it needs a tool.
+_ATTACHMENTS = frozenset(
+    {"policy", "guide", "guideline", "doc", "documentation", "manual", "readme", "changelog"}
+    | {"handbook", "faq", "glossary", "licence", "license", "config", "configuration", "schema"}
 )
+# A name or a set holds each of these once, so a second attempt fails or changes nothing.
+_UNIQUE = frozenset(
+    {"branch", "repository", "repo", "directory", "folder", "index", "group", "bucket"}
+    | {"label", "tag", "watcher", "reaction", "member"}
+)
+_CONJUNCTIONS = frozenset({"and", "or", "then", "if"})
+_PURE_READS = vocabulary.READS - {"query", "check", "fetch"}  # SQL, check_out and git fetch write
+# Before a verb, these say that it is not carried out: preview_delete, can_send, last_update.
+_NOT_DOING = frozenset({"preview", "validate", "simulate", "plan", "can", "is", "last", "latest"})
 _NOT_ONLY_VERBS = frozenset({"post", "book", "place", "reply", "commit", "set", "transfer"})
 _ALSO_NOUNS = frozenset({"charge", "drop", "refund", "deploy", "invite", "upload"})
 # A parameter that the item's own description takes up: 'head', `head` or a line "head: ...".
 _DOCUMENTED = re.compile(r"""(?:(?<=['"`])|^[ \t*-]{0,12})(\w+)(?=['"`:]| \()""", re.MULTILINE)
-_PATH = re.compile(r"(?:^p|_p|P)aths?$")
+_PLACES = frozenset({"path", "file", "filename", "dir", "directory", "folder"})
+_PAGING = frozenset({"page", "perpage", "pagesize", "offset", "cursor", "startcursor"})
 _RETRY_KEY = re.compile(r"idempoten|dedup|request_?id|client_?token|nonce", re.IGNORECASE)
 
 
@@ -88,16 +99,23 @@ def _parameters(item: Item) -> Iterator[Finding]:
     bare = [name for name, schema in parameters.items() if not _explains_itself(schema, root)]
     if bare:
         documented = set(_DOCUMENTED.findall(text_at(item.definition, "description")))
-        bare = [name for name in bare if name not in documented and not _PATH.search(name)]
+        bare = [name for name in bare if name not in documented and not _is_conventional(name)]
     if bare:
         reason = f"Nothing says what to pass as {listed(bare, _MOST_NAMED, quoted)}."
         fix = "Describe each parameter: its meaning, its units or form, and an example."
         yield Finding.of("undescribed-parameter", item, reason, fix)
 
 
+def _is_conventional(parameter: str) -> bool:
+    parts = words(parameter) or [""]
+    return singular(parts[-1]) in _PLACES or "".join(parts) in _PAGING
+
+
 def _explains_itself(schema: object, root: Document) -> bool:
     node = object_of(schema)
-    if text_at(node, "description").strip() or "enum" in node or "const" in node:
+    if text_at(node, "description").strip() or node.keys() & {"enum", "const"}:
+        return True
+    if node.get("type") == "boolean" or (node.get("type") == "string" and "format" in node):
         return True
     if "$ref" in node:
         # Look one level deep: searching a definition again at each use would be quadratic.
@@ -115,7 +133,10 @@ def _conduct(tool: Item) -> Iterator[Finding]:
     parameters = _properties(tool)
     # "add" alone is arithmetic, and "git_commit_log" or "book_search" are about a noun.
     is_verb = not (verb == "add" and not rest) and vocabulary.READS.isdisjoint(rest[-1:])
-    writes = verb in vocabulary.WRITES and is_verb
+    first = "".join(words(tool.name)[:1])
+    writes = verb in vocabulary.WRITES and is_verb and first not in _NOT_DOING
+    has_one_verb = _CONJUNCTIONS.isdisjoint(rest)
+    only_reads = first in _PURE_READS and has_one_verb and vocabulary.WRITES.isdisjoint(rest)
 
     contradiction = None
     is_noun = verb in _NOT_ONLY_VERBS or (verb in _ALSO_NOUNS and not _FACTS.isdisjoint(rest))
@@ -123,9 +144,9 @@ def _conduct(tool: Item) -> Iterator[Finding]:
         contradiction = f'It is marked read-only, but "{verb}" changes something.'
     elif read_only is True and destructive is True:
         contradiction = "It is marked both read-only and destructive."
-    elif destructive is False and verb in vocabulary.DELETES:
+    elif destructive is False and writes and verb in vocabulary.DELETES:
         contradiction = f'It is marked as not destructive, but "{verb}" destroys something.'
-    elif destructive is True and verb in vocabulary.READS and vocabulary.WRITES.isdisjoint(rest):
+    elif destructive is True and only_reads:
         contradiction = f'It is marked destructive, but "{verb}" only reads.'
     if contradiction:
         fix = "Correct the hint or the name: hosts decide what to ask the user by the hints."
@@ -135,14 +156,17 @@ def _conduct(tool: Item) -> Iterator[Finding]:
     is_keyed = any(map(_RETRY_KEY.search, parameters))
     # A confirmed call runs once, however often it is sent.
     is_confirmed = object_of(tool.definition.get("_meta")).get(CONFIRM_KEY) is True
-    if writes and verb in vocabulary.REPEATS and not (is_safe or is_keyed or is_confirmed):
+    # create_or_update_file and add_label do no more the second time.
+    is_unique = rest[:1] == ["or"] or (verb in ("add", "create") and _noun(rest) in _UNIQUE)
+    adds_another = verb in vocabulary.REPEATS and not is_unique
+    if writes and adds_another and not (is_safe or is_keyed or is_confirmed):
         reason = f'If a reply is lost and the call is retried, it may "{verb}" twice.'
         fix = "Take an idempotency key, or mark the tool idempotent or read-only if it is."
         yield Finding.of("unsafe-retry", tool, reason, fix)
 
     takes_nothing = not parameters and text_at(tool.definition.get("inputSchema"), "type")
-    if verb in ("get", "read", "fetch", "show") and takes_nothing and _MOMENTARY.isdisjoint(rest):
-        reason = "It takes no arguments and only fetches something."
+    if verb in ("get", "read", "fetch", "show") and takes_nothing and _noun(rest) in _ATTACHMENTS:
+        reason = "It takes no arguments and only fetches a document."
         fix = "Offer it as a resource, which a user can attach and a host can cache."
         yield Finding.of("tool-like-resource", tool, reason, fix)
 
@@ -171,6 +195,10 @@ def _similar(tools: list[Item]) -> Iterator[Finding]:
         for other in sorted({other for word in rarest for other in holders[word][-4:]})[-32:]:
             shared = len(mine & said[other])
             if shared >= SIMILARITY * (len(mine) + len(said[other]) - shared):
+                # Two tools for two products or things may rightly differ only in naming theirs.
+                names = set(words(tools[index].name)) ^ set(words(tools[other].name))
+                if (mine - said[other]) & names and (said[other] - mine) & names:
+                    continue
                 reason = f"Its description is almost that of {quoted(tools[other].name)}."
                 fix = "Say when to use this one and not the other, or merge them."
                 yield Finding.of("similar-descriptions", tools[index], reason, fix, "description")
@@ -180,26 +208,31 @@ def _similar(tools: list[Item]) -> Iterator[Finding]:
 
 
 def _families(tools: list[Item]) -> Iterator[Finding]:
-    families: defaultdict[str, list[tuple[str, Item]]] = defaultdict(list)
+    """Tools that differ by a filter in their names. To get, list and search are separate jobs."""
+    families: defaultdict[tuple[object, ...], list[Item]] = defaultdict(list)
     for tool in tools:
         verb, rest = verb_and_rest(tool.name)
-        subject = list(takewhile(lambda word: word not in _QUALIFIERS, rest))
-        if verb in vocabulary.QUERIES and subject:
-            families[singular(subject[-1])].append((verb, tool))
-    for noun, members in families.items():
-        verbs = {verb for verb, _ in members}
-        # "get_user_status" and "get_order_status" share a word and nothing else.
-        if len(members) >= FAMILY_SIZE and (len(verbs) > 1 or _are_variants(members)):
-            names = listed([tool.name for _, tool in members], _MOST_NAMED, quoted)
-            reason = f"{names} are all ways to look up {quoted(noun)}."
-            yield Finding.of("tool-family", members[0][1], reason, "Offer one tool with a filter.")
+        if verb not in vocabulary.QUERIES or not (subject := _subject(rest)):
+            continue
+        prefix = tuple(words(tool.name)[: -len(rest) - 1])
+        if "by" in rest or rest == subject:  # get_user, get_user_by_id, get_user_by_email
+            families["by", prefix, *map(singular, subject)].append(tool)
+        if rest == subject and subject[-1] != _noun(rest):  # list_open_bugs, list_closed_bugs
+            families[verb, prefix, frozenset(_properties(tool)), _noun(rest)].append(tool)
+    for (kind, *_, noun), members in families.items():
+        filtered = [tool for tool in members if kind != "by" or "by" in words(tool.name)]
+        if len(members) >= FAMILY_SIZE and len(filtered) > 1:
+            names = listed([tool.name for tool in members], _MOST_NAMED, quoted)
+            reason = f"{names} are all ways to look up {quoted(str(noun))}."
+            yield Finding.of("tool-family", members[0], reason, "Offer one tool with a filter.")
 
 
-def _are_variants(members: list[tuple[str, Item]]) -> bool:
-    """Whether the names differ only after "by", or the tools only by a word in their names."""
-    stems = {tuple(takewhile(lambda w: w not in _QUALIFIERS, words(t.name))) for _, t in members}
-    same_parameters = len({frozenset(_properties(tool)) for _, tool in members}) == 1
-    return len(stems) == 1 or (same_parameters and all(singular(s[-1]) != s[-1] for s in stems))
+def _subject(rest: list[str]) -> list[str]:
+    return list(takewhile(lambda word: word not in _QUALIFIERS, rest))
+
+
+def _noun(rest: list[str]) -> str:
+    return singular("".join(_subject(rest)[-1:]))
 
 
 def _properties(tool: Item) -> Json:

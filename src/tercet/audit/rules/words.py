@@ -16,7 +16,7 @@ WRITES = (
     DELETES
     | REPEATS
     | {"update", "write", "edit", "save", "rename", "move", "commit", "cancel", "restart", "reset"}
-    | {"set", "close", "kill", "revoke"}
+    | {"set", "close", "kill", "revoke", "replace"}
 )
 
 

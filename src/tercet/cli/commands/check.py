@@ -20,6 +20,7 @@ from tercet.cli.reviewing import (
     explained,
     label,
     show_findings,
+    show_verdict,
 )
 from tercet.cli.targets import CannotRun, Target, json_option, target_command
 from tercet.cli.terminal import counted, echo, print_json
@@ -29,6 +30,7 @@ _COSTLIEST = 10
 
 @target_command("check")
 @click.option("--strict", is_flag=True, help="Exit 1 for warnings too.")
+@click.option("--all", "every", is_flag=True, help="List every finding of a rule that has many.")
 @click.option("--expand", is_flag=True, help="Also get each prompt, and check its text.")
 @click.option(
     "--budget",
@@ -43,6 +45,7 @@ _COSTLIEST = 10
 async def command(
     target: Target,
     strict: bool,
+    every: bool,
     expand: bool,
     budget: int | None,
     ignore: tuple[str, ...],
@@ -76,8 +79,9 @@ async def command(
         spent = {"estimatedTokens": total, "budget": chosen.budget, "items": items}
         print_json({"findings": findings, "ignored": ignored, "cost": spent, "note": CAVEAT})
     else:
+        show_findings(findings, every=every)
         _show_costs(costs, total)
-        show_findings(findings, ignored)
+        show_verdict(findings, ignored)
     return int(any(strict or finding.severity == "error" for finding in findings))
 
 

@@ -14,6 +14,7 @@ import click
 
 from tercet.audit import lock
 from tercet.audit.catalogue import Catalogue, fetch
+from tercet.audit.rules.hosts import cursor_excess
 from tercet.cli.hosting import (
     HOST_CAPABILITIES,
     host_argument,
@@ -29,6 +30,7 @@ from tercet.cli.reviewing import (
     explained,
     show_findings,
     show_pinned,
+    show_verdict,
 )
 from tercet.cli.targets import CannotRun, Target, json_option, run, target_command
 from tercet.cli.terminal import counted, echo, one_line, print_json, show_log
@@ -213,7 +215,8 @@ def _consents(catalogue: Catalogue, pinned: Path, *, yes: bool, as_json: bool) -
     # With --json, stdout holds only the JSON.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         show_pinned(catalogue, pinned)
-        show_findings(check(catalogue))
+        show_findings(findings := check(catalogue))
+        show_verdict(findings)
     try:
         return yes or click.confirm("Lock these definitions, and install the server?", err=True)
     except click.Abort:
@@ -240,3 +243,5 @@ def _notes(place: Installation, server: Server, catalogue: Catalogue | None) -> 
     for tool in catalogue.tools if catalogue else ():
         if problem := dropped_name(place.name, tool["name"]):
             yield f'Tool "{tool["name"]}": {problem}'
+        elif place.host is HOSTS["cursor"] and (excess := cursor_excess(place.name, tool["name"])):
+            yield f'Cursor filters out "{tool["name"]}". Shorten it or --name by {excess}.'
