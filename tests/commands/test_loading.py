@@ -57,6 +57,10 @@ LAYOUTS = {
     "named as its package": PACKAGE | {"shop/shop.py": RELATIVE},
     "with a module named as a library": PACKAGE
     | {"shop/csv.py": "1 / 0", "shop/server.py": RELATIVE + "import csv"},
+    "dot": {
+        "shop.v2/__init__.py": "PRICE = 'five'",
+        "shop.v2/server.py": server("from . import PRICE"),
+    },
     "hyphen": {"my-shop/prices.py": "PRICE = 'five'", "my-shop/server.py": RELATIVE},
     **{
         f"folder named {name}": {
@@ -80,6 +84,12 @@ def test_a_file_in_a_package_is_served_from_any_folder_and_loaded_once(tmp_path,
 def test_tools_in_a_module_that_imports_the_server_back_are_served(tmp_path, spelling):
     files = {"shop/prices.py": EXTRA.format(spelling), "shop/server.py": RELATIVE}
     assert tercet("call", write(tmp_path, files), "extra").stdout.strip() == "more"
+
+
+def test_a_link_to_a_file_in_a_package_is_served(tmp_path):
+    (tmp_path / "link.py").symlink_to(write(tmp_path, LAYOUTS["exported"]))
+    done = tercet("call", tmp_path / "link.py", "price")
+    assert (done.stdout.strip(), done.stderr.count("loaded")) == ("five", 1)
 
 
 def test_check_and_install_load_a_file_in_a_package_too(tmp_path):

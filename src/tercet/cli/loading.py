@@ -4,7 +4,7 @@ import ast
 import os
 import sys
 from importlib import import_module
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from types import ModuleType
 
@@ -46,30 +46,31 @@ def _import_file(path: str) -> ModuleType:
     # From the source each time, as Python runs a script: cached bytecode can miss a quick edit.
     with open(path, "rb") as file:
         source = file.read()
-    code = compile(source, path, "exec", dont_inherit=True)
-    stem = os.path.splitext(os.path.basename(path))[0]
+    folder, stem = os.path.dirname(real), os.path.splitext(os.path.basename(real))[0]
     is_free = stem.isidentifier() and not _is_taken(stem)
-    names = [stem if is_free else "__tercet_main__"]
-    sys.path.insert(0, os.path.dirname(real))
-    package = None
-    if top := _top_package(real, source):
-        # Last, so that a package's own types.py or redis.py does not hide the library.
-        sys.path.append(sys.path.pop(0))
-        package = _import_package(top, os.path.dirname(real))
-        if stem == "__init__":
-            return package
-        names = [f"{package.__name__}.{stem.replace('.', '_')}"]
-        if names[0] in sys.modules:  # the package's __init__.py imported it
-            return sys.modules[names[0]]
-        if is_free and _is_found_at(stem, real):  # a sibling may still say `from server import`
-            names.append(stem)
-    spec = spec_from_file_location(names[0], path, loader=SourceFileLoader(names[0], path))
+    sys.path.insert(0, folder)
+    if not (top := _top_package(real, source)):
+        return _execute(path, source, stem if is_free else "__tercet_main__")
+
+    # Last, so that a package's own types.py or redis.py does not hide the library.
+    sys.path.append(sys.path.pop(0))
+    package = _import_package(top, folder)
+    name = f"{package.__name__}.{stem.replace('.', '_')}"
+    if stem == "__init__" or name in sys.modules:  # importing the package has run it
+        return sys.modules.get(name, package)
+    # A sibling may still say `from server import mcp`, and must get the same server.
+    aliases = [stem] if is_free and stem not in sys.modules and _is_found_at(stem, real) else []
+    module = _execute(path, source, name, *aliases)
+    vars(package).setdefault(stem, module)
+    return module
+
+
+def _execute(path: str, source: bytes, name: str, *aliases: str) -> ModuleType:
+    spec = spec_from_file_location(name, path, loader=SourceFileLoader(name, path))
     assert spec is not None
     module = module_from_spec(spec)
-    sys.modules.update(dict.fromkeys(names, module))
-    exec(code, vars(module))
-    if package:
-        vars(package).setdefault(stem, module)
+    sys.modules.update(dict.fromkeys([name, *aliases], module))
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     return module
 
 
@@ -79,7 +80,7 @@ def _top_package(path: str, source: bytes) -> str | None:
     if not (b"from ." in source or _is_package(top) or _is_package(os.path.dirname(top))):
         return None
     levels, imported = [int(b"__package__" in source)], set()
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(ast.parse(source, path)):
         if isinstance(node, ast.ImportFrom):
             levels.append(node.level)
             imported.add((node.module or "").partition(".")[0])
@@ -96,17 +97,21 @@ def _top_package(path: str, source: bytes) -> str | None:
 
 def _import_package(top: str, folder: str) -> ModuleType:
     root, name = os.path.split(top)
-    parts = os.path.relpath(folder, root).split(os.sep)
-    if dotted := next((part for part in parts if "." in part), None):
-        raise LoadError(f'Python cannot import from a folder named "{dotted}". Remove the dot.')
-    if not _is_taken(name):
+    inner = folder.removeprefix(top).split(os.sep)[1:]
+    if "." not in name and not _is_taken(name):
         sys.path.insert(0, root)
         if _is_found_at(name, top):
-            return import_module(".".join(parts))
-    # A library has the folder's name, so the folder is imported under a parent of our own.
-    parent = sys.modules["__tercet_root__"] = ModuleType("__tercet_root__")
-    parent.__path__ = [root]
-    return import_module(".".join([parent.__name__, *parts]))
+            return import_module(".".join([name, *inner]))
+        del sys.path[0]
+    # A library has the folder's name, or Python cannot spell it, so it gets a name of ours.
+    name, init = "__tercet_package__", os.path.join(top, "__init__.py")
+    loader = SourceFileLoader(name, init) if _is_package(top) else None
+    spec = ModuleSpec(name, loader, origin=init if loader else None)
+    spec.submodule_search_locations, spec.has_location = [top], bool(loader)
+    sys.modules[name] = module_from_spec(spec)
+    if loader:
+        loader.exec_module(sys.modules[name])
+    return import_module(".".join([name, *inner]))
 
 
 def _is_taken(name: str) -> bool:
