@@ -46,6 +46,8 @@ uv run --quiet server.py _
 docker run -e TOKEN=_ image
 docker run --label _ image
 docker run image -p _
+s --runtime docker _
+s postgres://me:_@db/python
 """.strip().splitlines()
 
 ORDINARY = (
@@ -59,7 +61,9 @@ s -transport stdio -port 8080 --dir ${workspaceFolder}/data --config config.yaml
 npx -y context7 --browser firefox --headless --caps vision,pdf
 uvx --python 3.12 --with "mcp[cli]" --from package==1.2 package --timezone=America/New_York
 uvx awslabs.s3-tables-mcp-server@latest --repository /home/me/shop
-python -u -m shop.server --host db1.internal:5432
+cmd /c npx -y context7
+uv run python -m shop
+/usr/bin/python3.12 -u -m shop.server --host db1.internal:5432
 docker run -i --rm -e TOKEN -e TOOLSETS=repos,issues -p 127.0.0.1:80:80 ghcr.io/shop/desk stdio
 docker run -v notes:/data --mount type=bind,src=/home/me,dst=/projects shop/files /projects
 java -Xmx512m -Dspring.profiles.active=dev -jar app.jar

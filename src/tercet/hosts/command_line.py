@@ -2,29 +2,16 @@
 
 import re
 from collections.abc import Container, Sequence
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from tercet.hosts.secrets import is_plain, is_wordy, names_a_secret, names_a_setting, unpinned
 
 # Programs whose first operand is a package or an image to run.
-_LAUNCHER = re.compile(
-    r"(.*[/\\])?(npx|npm|pnpm|pnpx|yarn|bunx?|deno|uvx?|pipx|docker|podman|python[\d.]*)(\.\w+)?"
-)
-_SUBCOMMANDS = frozenset({"run", "exec", "dlx", "tool", "x", "container"})
-_BEFORE_A_PACKAGE = (
-    "",
-    "--",
-    "-y",
-    "--yes",
-    "-q",
-    "--quiet",
-    "-m",
-    "-i",
-    "-t",
-    "-it",
-    "--rm",
-    "--init",
-)
+_LAUNCHER = re.compile(r"npx|npm|pnpm|pnpx|yarn|bunx?|deno|uvx?|pipx|docker|podman|python[\d.]*")
+_WRAPPERS = ("cmd", "env", "wsl")  # which may start a launcher
+_SUBCOMMANDS = ("run", "exec", "dlx", "tool", "x", "container")
+_BEFORE_A_PACKAGE = re.compile(r"|--|-[yqm]|-[it]+|--(yes|quiet|rm|init)")
 _LAUNCHER_OPTIONS = {"-e": "--env", "-v": "--volume", "-p": "--package", "-w": "--dir"}
 _PACKAGE = re.compile(r"((npm|jsr):)?@?\w[\w./-]*(\[[\w,-]+\])?((:|@|==|>=)[\w.^~-]+)?")
 # What is a package or a module by its form alone: @scope/name, name@1.2.3, name:latest, app:mcp.
@@ -48,14 +35,16 @@ class Doubt(NamedTuple):
 def doubts_in(command: Sequence[str], literals: Container[str] = ()) -> dict[int, Doubt]:
     """By position. `literals` are names and values that the user has said are no secret."""
     doubts, option, awaits_package = {}, "", False
+    program = PureWindowsPath(command[0] if command else "").stem  # it takes either slash
     for at, word in enumerate(command):
         if awaits_package:
             option = _LAUNCHER_OPTIONS.get(option, option)
         is_flag = _is_flag(word)
         is_operand = not (word.startswith("-") or word in _SUBCOMMANDS or _takes_a_value(option))
-        is_launcher = _LAUNCHER.fullmatch(word) and not names_a_secret(option)
-        is_launched = awaits_package and option in _BEFORE_A_PACKAGE and _is_shaped(_PACKAGE, word)
-        is_known = at == 0 or is_flag or is_launcher or is_launched
+        may_launch = at == 0 or ((awaits_package or program in _WRAPPERS) and is_operand)
+        is_launcher = may_launch and _LAUNCHER.fullmatch(word if at else program)
+        is_package = _BEFORE_A_PACKAGE.fullmatch(option) and _is_shaped(_PACKAGE, word)
+        is_known = at == 0 or is_flag or is_launcher or (awaits_package and is_package)
         if not is_known and (doubt := _doubt(option, word, literals)):
             doubts[at] = doubt
         awaits_package = bool(is_launcher) or (awaits_package and not is_operand)

@@ -37,7 +37,7 @@ from tercet.cli.terminal import counted, echo, one_line, print_json, show_log
 from tercet.client.client import Client
 from tercet.client.errors import ClientError, Disconnected
 from tercet.hosts import entries
-from tercet.hosts.entries import LocalServer, RemoteServer, Server, Variable
+from tercet.hosts.entries import LocalServer, Server, Variable
 from tercet.hosts.errors import SetupError
 from tercet.hosts.installation import Installation, entries_of, sparse_environment
 from tercet.hosts.known import HOSTS
@@ -227,19 +227,14 @@ def _notes(place: Installation, server: Server, catalogue: Catalogue | None) -> 
     values = server.env if isinstance(server, LocalServer) else {"": server.token, **server.headers}
     for value in dict.fromkeys([*values.values(), *place.references(server).values()]):
         if isinstance(value, Variable) and not value.is_set_here:
-            why = ", which may be a secret" if value.value else ""
-            other = isinstance(server, LocalServer) and value.value and len(place.host.scopes) > 1
-            is_token = isinstance(server, RemoteServer) and value is server.token
-            yield (
-                f"The entry refers to {value.name} and does not hold its value{why}. "
-                f"Set it in the environment that {place.host.title} starts in"
-                + (", or keep the value in a personal file with --scope." if other else ".")
-                + (
-                    " If it is no secret, repeat it after --literal."
-                    if why and not is_token
-                    else ""
-                )
-            )
+            text = f"The entry refers to {value.name} and does not hold its value"
+            text += ", which may be a secret." if value.value else "."
+            text += f" Set it in the environment that {place.host.title} starts in."
+            if value.value and isinstance(server, LocalServer) and len(place.host.scopes) > 1:
+                text += " Or keep the value in a personal file, with --scope."
+            if value.value and value is not values.get(""):  # a token is always a secret
+                text += " If it is no secret, repeat it after --literal."
+            yield text
     for tool in catalogue.tools if catalogue else ():
         if problem := dropped_name(place.name, tool["name"]):
             yield f'Tool "{tool["name"]}": {problem}'
