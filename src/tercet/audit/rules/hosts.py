@@ -12,6 +12,10 @@ from tercet.protocol.schema import COMBINATORS, Trail, subschemas
 
 CURSOR_NAME = 60  # for `server:tool`
 
+_SCHEMA_FIX = (
+    "Say it in the description instead, and check it in the tool. A Tercet server does so with "
+    "extensions=[InputSchemas(strict=True)], for all but allOf, not, if and dependent keywords."
+)
 _CONDITIONS = {"allOf", "not", "if", "dependentRequired", "dependentSchemas"}
 # Limiting keywords that Gemini's Schema message has no field for. `additionalProperties`, `$schema`
 # and `$ref` have none either, but nearly every server sends them, so clients rewrite them.
@@ -76,6 +80,5 @@ def _schema(tool: Item) -> Iterator[Finding]:
                     found[dialect].setdefault(what, trail)
     for dialect, places in found.items():
         reason = f"{dialect.title} can refuse the whole request for {listed(list(places), 8)}."
-        fix = "Leave that out of the schema, say it in the description, and check it in the tool."
         path = f"inputSchema.{spelled(next(iter(places.values())))}".rstrip(".")
-        yield Finding.of(dialect.rule, tool, reason, fix, path)
+        yield Finding.of(dialect.rule, tool, reason, _SCHEMA_FIX, path)

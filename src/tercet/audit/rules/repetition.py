@@ -9,7 +9,7 @@ from tercet.audit.findings import Finding
 from tercet.protocol.schema import Trail, subschemas
 from tercet.protocol.wire import encode
 
-MIN_SAVING = 500  # tokens
+MIN_SAVING = 250  # tokens
 _REFERENCE_BYTES = 30
 _OF_ONE_USE = ("description", "title", "default")  # these can stand beside a $ref
 
@@ -23,7 +23,10 @@ def check(catalogue: Catalogue) -> Iterator[Finding]:
                 f"One definition is written out {len(places):,} times. "
                 f"Written once, it would save about {saving:,} tokens."
             )
-            fix = 'Put it under "$defs", and refer to it with "$ref".'
+            fix = (
+                'Put it under "$defs", and refer to it with "$ref". '
+                "A Tercet server does so with extensions=[InputSchemas(shared=True)]."
+            )
             path = f"inputSchema.{spelled(places[0])}"
             yield Finding.of("repeated-definition", tool, reason, fix, path)
 
@@ -41,5 +44,7 @@ def _repeats(schema: object) -> Iterator[tuple[int, list[Trail]]]:
         for trail, node in nodes:
             copies[encode({k: node[k] for k in sorted(node) if k not in _OF_ONE_USE})].append(trail)
         for text, places in copies.items():
+            if b"x-mcp-header" in text:  # a client follows no $ref to find one
+                continue
             saved = (len(places) - 1) * len(text) - len(places) * _REFERENCE_BYTES
             yield saved // BYTES_PER_TOKEN, places
