@@ -195,7 +195,7 @@ class Echo(Extension):
 
     async def say(self, request):
         theirs = request.client_capabilities["extensions"]["com.example/echo"]
-        return Result.of({"said": request.read(dict)["word"], "theirs": theirs})
+        return Result.of({"said": request.read(dict)["word"], "theirs": theirs, "ttlMs": 5})
 
     async def page(self, scope, receive, send):
         request = HttpRequest(scope, receive)
@@ -224,6 +224,7 @@ async def test_an_extensions_method_and_capability_reach_both_eras(era, transpor
         assert client.capabilities["extensions"] == {"com.example/echo": {"loud": True}}
         said = await client.request("echo/say", {"word": "hi"})
         assert (said["said"], said["theirs"]) == ("hi", {"mine": [1]})
+        assert said["ttlMs"] == 5
         assert (await client.call_tool("drop")).text == "Dropped."
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from tercet.protocol.errors import quoted
+from tercet.protocol.kinds import KINDS, KindNames
 from tercet.protocol.schema import Trail
 from tercet.protocol.wire import encode, is_nested_beyond
 
@@ -25,29 +26,6 @@ _MAX_PATH = 300
 
 class AuditError(Exception):
     """A catalogue, lock or setting that cannot be used. The text names the cause and the fix."""
-
-
-class Kind(NamedTuple):
-    name: str
-    plural: str  # the attribute of a catalogue, and the key in a lock
-    key: str  # the field that identifies an item
-    method: str
-    result_field: str
-    capability: str
-
-
-TOOL = Kind("tool", "tools", "name", "tools/list", "tools", "tools")
-RESOURCE = Kind("resource", "resources", "uri", "resources/list", "resources", "resources")
-TEMPLATE = Kind(
-    "template",
-    "templates",
-    "uriTemplate",
-    "resources/templates/list",
-    "resourceTemplates",
-    "resources",
-)
-PROMPT = Kind("prompt", "prompts", "name", "prompts/list", "prompts", "prompts")
-KINDS = (TOOL, RESOURCE, TEMPLATE, PROMPT)
 
 
 class Item(NamedTuple):
@@ -89,11 +67,11 @@ class Catalogue:
         """The server as an item: what it says of itself, and its instructions."""
         return Item("server", self.name, self.server | {"instructions": self.instructions})
 
-    def of(self, kind: Kind) -> list[Json]:
+    def of(self, kind: KindNames) -> list[Json]:
         items: list[Json] = getattr(self, kind.plural)
         return items
 
-    def by_name(self, kind: Kind) -> dict[str, list[Json]]:
+    def by_name(self, kind: KindNames) -> dict[str, list[Json]]:
         """Nothing stops a server from listing several items under one name."""
         named: dict[str, list[Json]] = {}
         for definition in self.of(kind):

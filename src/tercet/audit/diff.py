@@ -4,13 +4,9 @@ import re
 from collections.abc import Iterator
 
 from tercet.audit.catalogue import (
-    KINDS,
-    TEMPLATE,
-    TOOL,
     Catalogue,
     Item,
     Json,
-    Kind,
     abridged,
     canonical,
     list_of,
@@ -20,6 +16,7 @@ from tercet.audit.catalogue import (
 from tercet.audit.changes import Change, Impact, moved, shown
 from tercet.audit.compare import Difference, compare
 from tercet.audit.rules.portability import schema_findings
+from tercet.protocol.kinds import KINDS, TEMPLATE, TOOL, KindNames
 from tercet.protocol.portability import CONFIRM_KEY, HOST_ASKS_KEY, host_name
 
 _WORDING = frozenset({"name", "title", "description", "icons", "websiteUrl", "instructions"})
@@ -63,7 +60,7 @@ def diff(old: Catalogue, new: Catalogue) -> list[Change]:
     ]
 
 
-def _rivals(catalogue: Catalogue, kind: Kind) -> set[tuple[str, bytes]]:
+def _rivals(catalogue: Catalogue, kind: KindNames) -> set[tuple[str, bytes]]:
     """The items that differ from another which has, to a host, the same name."""
     named: dict[str, list[Json]] = {}
     for each in catalogue.of(kind):
@@ -74,7 +71,7 @@ def _rivals(catalogue: Catalogue, kind: Kind) -> set[tuple[str, bytes]]:
     return {each for group in distinct if len(group) > 1 for each in group}
 
 
-def _by_identity(old: Catalogue, new: Catalogue, kind: Kind) -> list[dict[str, Json]]:
+def _by_identity(old: Catalogue, new: Catalogue, kind: KindNames) -> list[dict[str, Json]]:
     # Of two items with one name, hosts keep the first.
     before, after = ({d[kind.key]: d for d in reversed(each.of(kind))} for each in (old, new))
     if kind is TEMPLATE:
@@ -90,7 +87,7 @@ def _addresses(template: str) -> str:
     return _VARIABLE.sub(r"\1", _QUERY.sub("", template))
 
 
-def _item(kind: Kind, old: Json | None, new: Json | None) -> Iterator[Difference]:
+def _item(kind: KindNames, old: Json | None, new: Json | None) -> Iterator[Difference]:
     if old is None or new is None:
         yield Difference("compatible", "added") if new else Difference("breaking", "removed")
     elif canonical(old) != canonical(new):

@@ -13,19 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from tercet.audit.catalogue import (
-    KINDS,
-    PROMPT,
-    RESOURCE,
-    TEMPLATE,
-    TOOL,
-    Catalogue,
-    Json,
-    Kind,
-    list_of,
-    object_of,
-    text_at,
-)
+from tercet.audit.catalogue import Catalogue, Json, list_of, object_of, text_at
 from tercet.audit.envelopes import (
     Line,
     encode,
@@ -45,6 +33,7 @@ from tercet.client.paging import all_pages
 from tercet.client.slips import as_sent, as_unicode
 from tercet.protocol import revisions
 from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, PARSE_ERROR, MCPError, quoted
+from tercet.protocol.kinds import KINDS, PROMPT, RESOURCE, TEMPLATE, TOOL, KindNames
 
 TRUST_SECONDS = 1.0
 """How long a list is relied on. A server need not announce a change, so it is asked again."""
@@ -231,7 +220,7 @@ class Guard:
         stream = object_of(params.get("_meta")).get(revisions.SUBSCRIPTION_KEY)
         return self._subscription not in (stream, params.get("requestId"))
 
-    def _untrusted(self, line: Line) -> dict[Kind, Json]:
+    def _untrusted(self, line: Line) -> dict[KindNames, Json]:
         """The lists that must be fetched before a line is judged, and who needs each."""
         now = time.monotonic()
         return {
@@ -261,7 +250,7 @@ class Guard:
             params = params | {"notifications": dict.fromkeys(LISTS, True)}
             self._send({"id": id, "method": "subscriptions/listen", "params": params})
 
-    async def _refresh(self, kind: Kind, identity: Json) -> None:
+    async def _refresh(self, kind: KindNames, identity: Json) -> None:
         ask = partial(self._ask, identity)
         for _ in range(3):  # a change announced meanwhile may have outdated the list
             started = time.monotonic()
@@ -291,7 +280,7 @@ class Guard:
         self._to_server(encode({"jsonrpc": "2.0", **message}))
 
 
-def _subject(message: Json) -> tuple[Kind, str] | None:
+def _subject(message: Json) -> tuple[KindNames, str] | None:
     """The item that a request uses."""
     method, params = text_at(message, "method"), message.get("params")
     if kind := _CALLS.get(method):

@@ -8,17 +8,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tercet.audit.catalogue import (
-    KINDS,
-    AuditError,
-    Catalogue,
-    Json,
-    abridged,
-    canonical,
-    spelled,
-)
+from tercet.audit.catalogue import AuditError, Catalogue, Json, abridged, canonical, spelled
 from tercet.audit.changes import moved, shown
 from tercet.audit.invisible import INVISIBLE
+from tercet.protocol.kinds import KINDS
 from tercet.protocol.schema import Trail
 
 VERSION = 1

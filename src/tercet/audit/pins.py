@@ -4,21 +4,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from tercet.audit.catalogue import (
-    KINDS,
-    RESOURCE,
-    TEMPLATE,
-    TOOL,
-    Catalogue,
-    Json,
-    Kind,
-    canonical,
-    list_of,
-    object_of,
-    text_at,
-)
+from tercet.audit.catalogue import Catalogue, Json, canonical, list_of, object_of, text_at
 from tercet.audit.envelopes import lookalikes
 from tercet.protocol.errors import quoted
+from tercet.protocol.kinds import KINDS, RESOURCE, TEMPLATE, TOOL, KindNames
 from tercet.protocol.revisions import MODERN, SERVER_INFO_KEY
 from tercet.protocol.uritemplate import UriTemplate
 
@@ -48,7 +37,7 @@ class Pins:
         self._locked = {kind: lock.by_name(kind) for kind in KINDS}
         self._warn = lru_cache(maxsize=10_000)(warn)  # each warning is given once
         # For each name in the server's latest whole list: what is wrong with it, or None.
-        self._listed: dict[Kind, dict[str, str | None]] = {kind: {} for kind in KINDS}
+        self._listed: dict[KindNames, dict[str, str | None]] = {kind: {} for kind in KINDS}
         self._linked: dict[int, None] = {}  # hashes of URIs, oldest first
 
     def note_links(self, content: list[Any]) -> None:
@@ -70,7 +59,7 @@ class Pins:
                     del about[key]
                     self._warn(f"The server's {quoted(key)} is withheld: it differs from the lock.")
 
-    def screen(self, kind: Kind, definitions: list[Any], *, whole: bool) -> list[Json]:
+    def screen(self, kind: KindNames, definitions: list[Any], *, whole: bool) -> list[Json]:
         """The definitions that match. A `whole` list also settles which calls are let through."""
         kept, faults = [], dict[str, str | None]()
         for definition in definitions:
@@ -105,7 +94,7 @@ class Pins:
             params["tools"] = kept
         return True
 
-    def objection(self, kind: Kind, name: str) -> str | None:
+    def objection(self, kind: KindNames, name: str) -> str | None:
         """Why a request for this item is refused, if it is."""
         if kind is RESOURCE:
             return self._objection_to_reading(name)

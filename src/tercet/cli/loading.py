@@ -47,7 +47,7 @@ def _import_file(path: str) -> ModuleType:
     with open(path, "rb") as file:
         source = file.read()
     folder, stem = os.path.dirname(real), os.path.splitext(os.path.basename(real))[0]
-    is_free = stem.isidentifier() and not _is_taken(stem)
+    is_free = "." not in stem and not _is_taken(stem)
     sys.path.insert(0, folder)
     if not (top := _top_package(real, source)):
         return _execute(path, source, stem if is_free else "__tercet_main__")

@@ -9,11 +9,12 @@ from typing import Any
 import click
 
 from tercet.audit import lock
-from tercet.audit.catalogue import KINDS, AuditError, Catalogue, fetch
+from tercet.audit.catalogue import AuditError, Catalogue, fetch
 from tercet.audit.findings import CAVEAT, SAFETY, Finding
 from tercet.cli.targets import CannotRun, Target
 from tercet.cli.terminal import counted, echo, one_line
 from tercet.client.client import EVERY_QUESTION
+from tercet.protocol.kinds import KINDS
 
 _MAX_LABEL = 200
 _MOST_OTHERS = 4

@@ -25,6 +25,7 @@ from tercet.client.slips import shaped
 from tercet.client.tasks import OnTask
 from tercet.protocol.errors import HEADER_MISMATCH, MCPError, quoted
 from tercet.protocol.headers import mirrored
+from tercet.protocol.kinds import PROMPT, RESOURCE, TEMPLATE, TOOL, KindNames
 from tercet.protocol.revisions import MODERN
 
 if TYPE_CHECKING:
@@ -178,13 +179,13 @@ class Client:
         return [tool for tool in tools if _has_valid_headers(tool)]
 
     async def list_resources(self) -> list[Json]:
-        return await self._list("resources/list", "resources")
+        return await self._list(RESOURCE)
 
     async def list_resource_templates(self) -> list[Json]:
-        return await self._list("resources/templates/list", "resourceTemplates")
+        return await self._list(TEMPLATE)
 
     async def list_prompts(self) -> list[Json]:
-        return await self._list("prompts/list", "prompts")
+        return await self._list(PROMPT)
 
     async def call_tool(
         self,
@@ -278,11 +279,12 @@ class Client:
         return await self._rpc.request(method, params, patience, on_progress)
 
     async def _all_tools(self) -> list[Json]:
-        tools = await self._list("tools/list", "tools")
+        tools = await self._list(TOOL)
         self._outputs.learn(tools)
         return tools
 
-    async def _list(self, method: str, key: str) -> list[Json]:
+    async def _list(self, kind: KindNames) -> list[Json]:
+        method, key = kind.method, kind.result_field
         items = await all_pages(self._send, method, key, self._patience, self._rpc.note)
         return shaped(items, list[Json], f"list of {key}")
 

@@ -15,11 +15,14 @@ from tercet.server.core.result import Result
 
 _Object = dict[str, Any]
 
+_CORE_METHODS = ("tools/", "resources/", "prompts/")
 _STATELESS_ONLY = ("ttlMs", "cacheScope")
 
 
 def lower(result: Result, method: str, revision: Revision) -> bytes:
     meta = result.meta and {k: v for k, v in result.meta.items() if k != SERVER_INFO_KEY}
+    if not method.startswith(_CORE_METHODS):  # an extension's members mean nothing to us
+        return wire.encode(wire.members(result.body) | wire.present(_meta=meta or None))
     if not meta and method.endswith("/list"):
         return _lower_list(result.body, revision)
     if not meta and method == "tools/call" and not revision.lacks:

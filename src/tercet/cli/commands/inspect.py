@@ -6,22 +6,14 @@ from collections.abc import Iterator
 import click
 
 from tercet.audit import cost, lock
-from tercet.audit.catalogue import (
-    KINDS,
-    Catalogue,
-    Item,
-    Json,
-    fetch,
-    list_of,
-    object_of,
-    text_at,
-)
+from tercet.audit.catalogue import Catalogue, Item, Json, fetch, list_of, object_of, text_at
 from tercet.audit.changes import shown
 from tercet.cli.arguments import types_of
 from tercet.cli.reviewing import explained, tally
 from tercet.cli.targets import CannotRun, Target, json_option, target_command
 from tercet.cli.terminal import echo, one_line, plain, print_json
 from tercet.protocol.errors import quoted
+from tercet.protocol.kinds import KINDS
 
 _HINTS = {
     "readOnlyHint": "read-only",

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from tercet.audit import lock
-from tercet.audit.catalogue import KINDS
 from tercet.cli.reviewing import catalogue_of, declare_option, explained, show_drift, tally
 from tercet.cli.targets import Target, json_option, target_command
 from tercet.cli.terminal import counted, echo, print_json
+from tercet.protocol.kinds import KINDS
 
 
 @target_command("lock")
