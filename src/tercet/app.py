@@ -19,7 +19,7 @@ from tercet.server.calls import policies
 from tercet.server.core.awaitables import Pending, finished
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.entry import CatalogueEntry, Source
-from tercet.server.core.extension import Extension
+from tercet.server.core.extension import Extension, check_extensions
 from tercet.server.core.runtime import CURRENT
 from tercet.server.core.settings import (
     NO_CACHE,
@@ -127,12 +127,11 @@ class MCPServer:
             cache=cache,
             log_calls=log_calls,
         )
-        for extension in extensions:
-            if not isinstance(extension, Extension):
-                raise DefinitionError(f'Server "{name}": {extension!r} is no tercet.Extension.')
+        check_extensions(name, extensions, METHODS)
         self._catalogue = Catalogue(settings, extensions, _apply_policies)
         for extension in extensions:
-            self._add_extension(extension)
+            for entry in extension.entries():
+                self._catalogue.add(self._source(extension, "").adopt(entry))
         if resources_as_tools:
             from tercet.server.functions import resource_tools
 
@@ -222,6 +221,8 @@ class MCPServer:
         """Serve another server's or a source's entries too. Names become `prefix_name`."""
         prefix = f"{prefix.rstrip('_')}_" if prefix else ""
         if isinstance(other, MCPServer):
+            whole = self._catalogue.roots()[-1].extensions() + other._catalogue.extensions()
+            check_extensions(self.name, whole, METHODS)
             return self._catalogue.mount(other._catalogue, prefix)
         if not all(callable(getattr(other, name, None)) for name in ("entries", "find")):
             raise DefinitionError(
@@ -321,16 +322,6 @@ class MCPServer:
 
     def locations(self) -> dict[tuple[str, str], tuple[str, int]]:
         return {(each.kind, each.key): each.location for each in self._catalogue if each.location}
-
-    def _add_extension(self, extension: Extension) -> None:
-        others = [each.methods() for each in self._catalogue.extensions() if each is not extension]
-        for method in extension.methods():
-            if any(method in taken for taken in (METHODS, *others)):
-                raise DefinitionError(
-                    f'Server "{self.name}" already has the method "{method}". Give it another name.'
-                )
-        for entry in extension.entries():
-            self._catalogue.add(self._source(extension, "").adopt(entry))
 
     def _source(self, source: Any, prefix: str) -> MountedSource:
         from tercet.server.core.sources import MountedSource

@@ -21,7 +21,7 @@ from tercet import (
     Limits,
     MCPServer,
 )
-from tests.state.support import agree, answered, call, text
+from tests.state.support import agree, answered, call, reaches, start, text, until
 
 ANN, BOB = Caller("ann"), Caller("bob")
 
@@ -290,3 +290,220 @@ async def test_text_from_an_ask_function_is_never_passed_off_as_the_value(caplog
     async with Client(mcp, on_question=agree) as client:
         assert (await client.call_tool("it")).is_error
     assert "Return Elicit(text, Type) or Confirm(text)" in caplog.text
+
+
+@pytest.mark.parametrize("where", ["in the handler", "in a task group", "while stopping"])
+async def test_a_cancelled_question_leaves_its_clean_up_whole(where):
+    mcp, events = MCPServer("test", limits=Limits(answer_seconds=0.1)), []
+
+    async def transaction(ctx):
+        try:
+            await ctx.confirm("Sure?")
+        finally:
+            for _ in range(5):
+                await asyncio.sleep(0)
+            events.append("rolled back")
+
+    @mcp.tool(task=where == "while stopping")
+    async def it(ctx: Context) -> None:
+        if where == "in a task group":
+            async with asyncio.TaskGroup() as group:
+                group.create_task(transaction(ctx))
+        else:
+            await asyncio.sleep(0.2 if where == "while stopping" else 0)
+            await transaction(ctx)
+
+    async with Client(mcp, on_question=agree) as client:
+        await client.request("tools/call", call("it"))
+        if where != "while stopping":
+            await until(lambda: events)
+    assert events == ["rolled back"]
+
+
+async def test_an_authors_keys_never_give_one_answer_to_two_questions():
+    mcp, values = MCPServer("test"), iter(range(10))
+
+    @mcp.tool
+    async def it(
+        first: Annotated[int, Ask(lambda: Elicit("First?", int, key="web"))], ctx: Context
+    ) -> list[int]:
+        questions = [Elicit("Next?", int, key=key) for key in ("web", "web", "web-2")]
+        return [first, *(answer.data for answer in await ctx.ask_all(*questions))]
+
+    async with Client(mcp, on_question=lambda *_: says(next(values))()) as client:
+        assert (await client.call_tool("it")).text == "[0,1,2,3]"
+
+
+async def test_a_question_ends_with_the_handler_that_asked_it():
+    mcp, questions = MCPServer("test"), []
+
+    @mcp.tool
+    async def it(ctx: Context) -> str:
+        questions.append(asyncio.create_task(ctx.confirm("Sure?")))
+        await asyncio.sleep(0.2)
+        return "went on"
+
+    async with Client(mcp, on_question=agree) as client:
+        first = await client.request("tools/call", call("it"))
+        await asyncio.wait(questions, timeout=30)
+        assert questions[0].cancelled()
+        if "inputRequests" in first:
+            first = await client.request("tools/call", answered(call("it"), first))
+    assert text(first) == "went on"
+
+
+async def test_a_handler_goes_on_with_the_token_that_brought_the_answer():
+    mcp = MCPServer("test")
+
+    @mcp.tool
+    async def it(ctx: Context) -> str:
+        await ctx.confirm("Sure?")
+        return f"{sorted(ctx.caller.scopes)} {ctx.caller.claims}"
+
+    before, after = Caller("ann", ["admin"], {"team": "a"}), Caller("ann", [], {"team": "b"})
+    async with (
+        Client(mcp, caller=before, on_question=agree) as one,
+        Client(mcp, caller=after, on_question=agree) as two,
+    ):
+        retry = answered(call("it"), await one.request("tools/call", call("it")))
+        assert text(await two.request("tools/call", retry)) == "[] {'team': 'b'}"
+
+
+async def test_an_older_clients_answer_is_taken_even_at_the_limit_of_calls():
+    mcp, busy = MCPServer("test", limits=Limits(calls=1)), asyncio.Event()
+
+    @mcp.tool
+    async def hog() -> None:
+        busy.set()
+        await asyncio.Event().wait()
+
+    @mcp.tool
+    async def it(ctx: Context) -> bool:
+        return await ctx.confirm("Sure?")
+
+    async def answer(method, params):
+        hogs.append(asyncio.create_task(client.call_tool("hog")))
+        await busy.wait()
+        return agree(method, params)
+
+    hogs = []
+    async with Client(mcp, era="legacy", on_question=answer) as client:
+        assert (await client.call_tool("it")).text == "true"
+        hogs[0].cancel()
+
+
+async def test_tasks_that_wait_for_an_answer_count_as_paused_and_not_as_calls():
+    mcp = MCPServer("test", limits=Limits(calls=2, paused=3))
+    mcp.tool(name="plain")(lambda: "served")
+
+    @mcp.tool(task=True)
+    def it(ctx: Context) -> bool:
+        return ctx.confirm("Sure?")
+
+    async with Client(mcp, on_question=agree) as client:
+        for _ in range(3):
+            await reaches(client, await start(client, "it"), "input_required")
+        assert (await client.call_tool("plain")).text == "served"
+        assert "limit of 3 calls that wait" in (await client.call_tool("it")).text
+
+
+async def test_a_cancelled_handler_cleans_up_before_its_middleware_does():
+    events = []
+
+    async def lock(ctx, call_next):
+        try:
+            return await call_next(ctx)
+        finally:
+            events.append(f"{ctx.method} unlocked")
+
+    mcp = MCPServer("test", middleware=[lock])
+
+    @mcp.tool
+    async def it(ctx: Context) -> None:
+        events[:] = ["began"]
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.05)
+            events.append("cleaned up")
+
+    async with Client(mcp) as client:
+        attempt = asyncio.create_task(client.request("tools/call", call("it")))
+        await until(lambda: "began" in events)
+        attempt.cancel()
+        await until(lambda: len(events) == 3)
+    assert events == ["began", "cleaned up", "tools/call unlocked"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [(declines, "said no"), (says("Lee"), "changed before"), (says("Ray"), "removed Ray")],
+)
+async def test_an_answer_stands_when_the_function_no_longer_needs_to_ask(answer, expected):
+    mcp, anns = MCPServer("test"), ["Lee", "Ray"]
+
+    def which():
+        return anns[0] if len(anns) == 1 else Elicit("Which Ann?", Literal[*anns])
+
+    @mcp.tool
+    def remove(ann: Annotated[str, Ask(which)]) -> str:
+        anns.remove(ann)
+        return f"removed {ann}"
+
+    def meanwhile(*question):
+        anns.remove("Lee")
+        return answer(*question)
+
+    async with Client(mcp, on_question=meanwhile) as client:
+        assert expected in (await client.call_tool("remove")).text
+    assert anns == ([] if expected == "removed Ray" else ["Ray"])
+
+
+async def sure():
+    return Confirm("Sure?")
+
+
+def how_many():
+    return Elicit("How many?", str)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "default", "answers", "expected"),
+    [
+        (Annotated[bool, Ask(lambda: sure())], ..., [None], "False"),
+        (Annotated[Answer[bool], Ask(sure)], ..., [None], "Answer(action='decline', data=False)"),
+        (Annotated[int, Ask("How many?")], Field(default=2, le=5), [99, 4], "4"),
+        (Annotated[int, Ask("How many?")], Field(default=2, le=5), [None], "2"),
+        (Annotated[int, Field(le=5), Ask(how_many)], ..., ["99", "abc", "4"], "4"),
+    ],
+)
+async def test_an_ask_parameter_gets_only_its_declared_type(annotation, default, answers, expected):
+    def it(value: annotation) -> str:
+        return repr(value)
+
+    def answer(*_):
+        return declines() if (value := next(given)) is None else says(value)()
+
+    it.__defaults__ = None if default is ... else (default,)
+    mcp, given = MCPServer("test"), iter(answers)
+    mcp.tool(it)
+    async with Client(mcp, on_question=answer) as client:
+        assert (await client.call_tool("it")).text == expected
+
+
+async def test_a_middleware_may_give_each_round_of_a_paused_call_new_arguments():
+    traces = iter(range(9))
+
+    async def trace(ctx, call_next):
+        if ctx.method == "tools/call":
+            ctx.arguments = ctx.arguments | {"trace": next(traces)}
+        return await call_next(ctx)
+
+    mcp = MCPServer("test", middleware=[trace])
+
+    @mcp.tool
+    def it(trace: int, ctx: Context) -> str:
+        return f"{trace} {ctx.confirm('Sure?')}"
+
+    async with Client(mcp, on_question=agree) as client:
+        assert (await client.call_tool("it")).text == "0 True"

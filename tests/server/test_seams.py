@@ -394,3 +394,68 @@ async def test_the_manuals_source_extension_and_rule():
     transport = httpx2.ASGITransport(found["mcp"].asgi_app())
     async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
         assert (await http.get("/usage")).json() == counts
+
+
+@eras
+@pytest.mark.parametrize("takes_context", [False, True])
+async def test_a_wrapper_may_ask_a_question_of_its_own(era, takes_context):
+    gate = Forwarding()
+
+    class Gated(Wrapper):
+        async def serve(self, request):
+            result = await gate.serve(request)
+            if result.kind == "input_required":
+                return result
+            return await super().serve(request)
+
+    class Gating(Extension):
+        def wrap(self, entry, options):
+            return Gated(entry)
+
+    async def asks(ctx: Context) -> bool:
+        return await ctx.confirm("Sure?")
+
+    mcp = MCPServer("test", extensions=[Gating()])
+    mcp.tool(name="it")(asks if takes_context else lambda: "true")
+    async with Client(mcp, era=era, on_question=agree) as client:
+        assert (await client.call_tool("it")).text == "true"
+    assert len(gate.dropped) == 1
+
+
+def test_a_mount_cannot_replace_a_method_and_an_identifier_needs_a_prefix():
+    class Bare(Extension):
+        def capabilities(self):
+            return {"usage": {}}
+
+    with pytest.raises(DefinitionError, match='already has the method "echo/say"'):
+        MCPServer("outer", extensions=[Echo()]).mount(MCPServer("inner", extensions=[Echo()]), "a")
+    with pytest.raises(DefinitionError, match="no extension identifier"):
+        MCPServer("test", extensions=[Bare()])
+
+
+@pytest.mark.parametrize("options", [{"confirms": True}, {"scopes": ["a"]}, {"rate_limit": "lots"}])
+async def test_an_entry_with_a_mistaken_guard_is_not_served_and_hurts_no_other(options, caplog):
+    drop = Drop(**options)
+    mcp = serving_entry(drop)
+    mcp.tool(name="own")(lambda: 1)
+    async with Client(mcp) as client:
+        assert [tool["name"] for tool in await client.list_tools()] == ["own"]
+        with pytest.raises(MCPError, match="incident"):
+            await client.call_tool("drop")
+    assert drop.dropped == [] and next(iter(options)) in caplog.text
+
+
+async def test_a_sources_template_is_given_no_value_that_climbs_out():
+    class Files(Drop):
+        kind, key, listing = "template", "files://{+path}", b'{"name":"files"}'
+
+    class Anything(Fixed):
+        async def find(self, kind, key, request):
+            return files
+
+    files, mcp = Files(), MCPServer("test")
+    mcp.mount(Anything())
+    async with Client(mcp) as client:
+        with pytest.raises(MCPError):
+            await client.request("resources/read", {"uri": "files://../../etc"})
+    assert files.dropped == []

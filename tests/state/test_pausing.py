@@ -6,6 +6,7 @@ import json
 import sqlite3
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tercet import Client, MCPError
@@ -302,3 +303,27 @@ async def test_an_older_client_that_cancels_frees_its_paused_handler(pair, style
         await asked.wait()
         attempt.cancel()
         await until(lambda: effects(tag) == ["rolled-back"])
+
+
+async def test_a_frozen_worker_takes_no_answer_that_was_told_it_had_gone(
+    store_url, tag, monkeypatch
+):
+    monkeypatch.setenv("DESK_LEASE", "2")
+    first = call("order_async", tag=tag)
+    with Pair(store_url, server=CLERK) as pair:
+        async with pair.client(0) as a, pair.client(1) as b:
+            retry = answered(first, await a.request("tools/call", first))
+            process = psutil.Process(pair.workers[0].process.pid)
+            await asyncio.sleep(0.1)  # frozen inside a write, it would keep SQLite locked
+            process.suspend()
+            try:
+                await until(lambda: interrupted(b, retry))
+            finally:
+                process.resume()
+            assert await interrupted(a, retry)
+            await until(lambda: effects(tag) == ["rolled-back"])
+    assert orders(tag) == []
+
+
+async def interrupted(client, retry):
+    return "interrupted" in text(await client.request("tools/call", retry))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import cached_property, partial
@@ -17,7 +16,7 @@ from tercet.legacy.session import SESSION_SECONDS, Session
 from tercet.protocol import errors, wire
 from tercet.protocol.errors import MCPError, Refusal, ResourceNotFoundError, ToolError, quoted
 from tercet.protocol.revisions import LISTEN, LOG_LEVELS, MODERN, TASKS_EXTENSION
-from tercet.server.calls.asking import MAX_EMPTY_ROUNDS, interrupted
+from tercet.server.calls.asking import interrupted, pace_empty_rounds
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.channel import Channel
 from tercet.server.core.errors import report
@@ -103,23 +102,20 @@ class Adapter:
     ) -> Result:
         """Do what a stateless client would: get the answers, and send the request again."""
         paused, empty_rounds = first, 0
-        while result.kind == "input_required":
-            try:
+        try:
+            while result.kind == "input_required":
                 responses, state = await self.relay.ask(session, channel, result)
-            except BaseException:
-                # No answer will come now, unless a repeat of the call's key brings one.
-                if not (paused.claim_name or "").startswith("key/"):
-                    paused.interrupt(interrupted("The client did not answer."))
-                raise
-            if empty_rounds := 0 if responses else empty_rounds + 1:
-                if empty_rounds > MAX_EMPTY_ROUNDS:
-                    raise ToolError("The call kept asking to be made again, and was given up.")
-                await asyncio.sleep(0.1)
-            request = self._lift(session, channel, message, first.message)
-            request.params.request_state = state
-            request.params.input_responses = msgspec.Raw(wire.encode(responses))
-            result = await self._handle(request)
-            paused = request if request.work else paused
+                empty_rounds = await pace_empty_rounds(empty_rounds, responses)
+                request = self._lift(session, channel, message, first.message)
+                request.params.request_state, request.is_admitted = state, True
+                request.params.input_responses = msgspec.Raw(wire.encode(responses))
+                result = await self._handle(request)
+                paused = request if request.work else paused
+        finally:
+            # No answer will come now, unless a repeat of the call's key brings one.
+            is_keyed = (paused.claim_name or "").startswith("key/")
+            if paused.work and paused.work.asking and not is_keyed:
+                paused.interrupt(interrupted("The client's answer did not come."))
         return result
 
     def _lift(

@@ -35,11 +35,14 @@ def dispatcher(catalogue: Catalogue, *, log_calls: bool = False) -> Method:
         token = _checked_meta(request.params.meta).progress_token
         channel, method = request.channel, request.method
         account = channel.account
-        if account is not None:
-            pace.spend(account)
         is_call = method in _CALLS or (method != LISTEN and method not in _added(catalogue)[1])
         slots = calls if is_call else streams
-        slots.take(account)
+        if request.is_admitted:
+            slots.keep(account)
+        else:
+            if account is not None:
+                pace.spend(account)
+            slots.take(account)
         if token is not None and is_call:
             runtime.heartbeat.add(channel, token)
         CURRENT.set((runtime, request.caller))
@@ -123,7 +126,7 @@ async def _listed_names(kind: Kind, catalogue: Catalogue, request: Request) -> l
         return []
     try:
         listed = msgspec.json.decode((await request.make(f"{kind}s/list")).body)[f"{kind}s"]
-    except (MCPError, ToolError):
+    except Exception:  # the name is unknown all the same
         return []
     return [entry["name"] for entry in listed[:_MOST_TO_COMPARE]]
 

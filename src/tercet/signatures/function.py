@@ -139,7 +139,7 @@ class Signature:
         elif ask := next((note for note in (*notes, default) if isinstance(note, Ask)), None):
             self.asks[name] = (
                 ask,
-                Parameter(name, annotation, REQUIRED if default is ask else default),
+                _supplied(name, annotation, REQUIRED if default is ask else default, None),
             )
         elif any(isinstance(c, type) and issubclass(c, self._context_type) for c in classes):
             self.context_names += (name,)

@@ -18,7 +18,7 @@ LIFETIME = 24 * 3600
 POLL_SECONDS = 0.5
 
 LIVE = ("working", "input_required")
-STOPPED = {
+WORKER_STOPPED = {
     "code": INTERNAL_ERROR,
     "message": "The server process that ran this task stopped, so its outcome is unknown. "
     "It was not run again.",
@@ -98,7 +98,7 @@ class Task:
         """The record, with the death of its worker taken into account."""
         record = await self.read()
         if record.status in LIVE and not await self._state.is_alive(record.worker):
-            return await self.change(lambda record: record.fail(STOPPED), is_final=True)
+            return await self.change(lambda record: record.fail(WORKER_STOPPED), is_final=True)
         return record
 
     async def _fetch(self) -> tuple[bytes, TaskRecord]:

@@ -7,15 +7,15 @@ from typing import Any
 
 from msgspec import Raw
 
-from tercet.extensions.tasks.records import LIVE, STOPPED, Task, TaskRecord
+from tercet.extensions.tasks.records import LIVE, WORKER_STOPPED, Task, TaskRecord
 from tercet.protocol.errors import INTERNAL_ERROR, MCPError
-from tercet.server.calls.asking import STOPPED as STOPPED_AT_A_QUESTION
+from tercet.server.calls.asking import STOPPED, paused_slots
 from tercet.server.core.entry import CatalogueEntry
 from tercet.server.core.errors import as_sendable, explain
 from tercet.server.core.events import Bell
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
-from tercet.server.core.runtime import Work
+from tercet.server.core.work import Work
 from tercet.server.functions.results import tool_error
 from tercet.state.errors import StoreError
 
@@ -45,7 +45,9 @@ class Job:
         try:
             await asyncio.wait([work.task, self._accepted], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            work.leave() if self._accepted.done() else work.cancel()
+            work.leave()
+            if not self._accepted.done():
+                work.cancel()
         result: Result = (self._accepted if self._accepted.done() else work.task).result()
         return result
 
@@ -83,11 +85,13 @@ class Job:
             record.scopes = sorted(self._request.scopes_used)
             record.questions = {key + suffix: question for key, question in asked.items()}
 
-        self._answered = None
-        await self._task.change(wait_for_input)
-        self._answered = self._runtime.loop.create_future()
-        self._bell.ring()
-        return {key.removesuffix(suffix): answer for key, answer in (await self._answered).items()}
+        with paused_slots(self._request), self._work.set_aside():
+            self._answered = None
+            await self._task.change(wait_for_input)
+            self._answered = self._runtime.loop.create_future()
+            self._bell.ring()
+            answers = await self._answered
+        return {key.removesuffix(suffix): answer for key, answer in answers.items()}
 
     async def _supervise(self) -> None:
         """Keep the record and the running handler in step, until one of them ends."""
@@ -99,6 +103,7 @@ class Job:
                 with contextlib.suppress(StoreError):
                     await self._keep_in_step()
         self._request.asker = None
+        self._work.drop_questions()
         ending = self._ending()
         while not await self._conclude(ending):
             await asyncio.sleep(_CHECK_SECONDS)
@@ -132,8 +137,8 @@ class Job:
         """The task's result, or else its error."""
         request, body = self._request, self._work.task
         if body.cancelled():
-            if request.interruption in (None, STOPPED_AT_A_QUESTION):
-                return STOPPED
+            if request.interruption in (None, STOPPED):
+                return WORKER_STOPPED
             return {"code": INTERNAL_ERROR, "message": request.interruption}
         if (error := body.exception()) is None:
             result: Result = body.result()

@@ -1,20 +1,22 @@
 """Puts questions to the client from the middle of a call, which waits for the answers."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from msgspec import Raw
 
 from tercet.protocol import wire
-from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError, ToolError
+from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError, Refusal, ToolError
 from tercet.protocol.revisions import LISTEN
 from tercet.server.calls.questions import Question, check_capabilities
+from tercet.server.core.awaitables import BLOCKING_A_THREAD
 from tercet.server.core.entry import Wrapper
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
+from tercet.server.core.settings import MIB
 
 MAX_ATTEMPTS = 10
 """How often one question is put to a client whose answers are missing or invalid."""
@@ -22,7 +24,7 @@ MAX_ATTEMPTS = 10
 PAUSED = "~"
 """How the `requestState` of a paused call begins. Other state is plain base64."""
 
-MAX_EMPTY_ROUNDS = 32
+_MAX_EMPTY_ROUNDS = 32
 _EARLIER_WORK = "What came before the question may have happened. Nothing was run again."
 STOPPED = (
     "This call was interrupted, because the server process that held it stopped, so its outcome "
@@ -40,19 +42,43 @@ def read_responses(sent: Raw) -> dict[str, Raw]:
     return {key: response.copy() for key, response in (responses or {}).items()}
 
 
+class Keys:
+    """Gives no key twice, so that one question's answer never passes for another's."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def unused(self, wanted: str) -> str:
+        key = wanted
+        while key in self._uses:
+            self._uses[wanted] += 1
+            key = f"{wanted}-{self._uses[wanted]}"
+        self._uses[key] = 1
+        return key
+
+
 class _Conversation:
     """What one call remembers between its questions."""
 
     def __init__(self, request: Request) -> None:
-        self.turn = asyncio.Lock()
-        self.up_front = read_responses(request.params.input_responses)
-        self._uses: Counter[str] = Counter()
+        self.turn, self.keys = asyncio.Lock(), Keys()
+        # Responses that came with state belong to the questions before the body.
+        is_first = request.params.request_state is None
+        self.up_front = read_responses(request.params.input_responses) if is_first else {}
 
-    def key(self, question: Question[Any]) -> str:
-        """No key is used twice, so one answer never passes for the answer to a later question."""
-        key = question.key or "question"
-        self._uses[key] += 1
-        return key if self._uses[key] == 1 else f"{key}-{self._uses[key]}"
+
+def paused_slots(request: Request) -> ExitStack:
+    """Count the current task's call as paused until the stack is closed, or end it at a limit."""
+    runtime, account = request.runtime, request.channel.account
+    try:
+        with ExitStack() as slots:
+            # A call keeps its request in memory, so a large one counts as several.
+            slots.enter_context(runtime.paused.held(account, 1 + len(request.message) // MIB))
+            if asyncio.current_task() in BLOCKING_A_THREAD:
+                slots.enter_context(runtime.paused_threads.held(account))
+            return slots.pop_all()
+    except Refusal as refusal:
+        raise ToolError(interrupted(refusal.message)) from None
 
 
 async def ask(request: Request, question: Question[Any]) -> Any:
@@ -65,7 +91,7 @@ async def ask_all(request: Request, questions: Sequence[Question[Any]]) -> list[
     talk = root.notes.get(_Conversation) or root.notes.setdefault(
         _Conversation, _Conversation(root)
     )
-    waiting = {talk.key(question): question for question in questions}
+    waiting = {talk.keys.unused(question.key or "question"): question for question in questions}
     answers = dict.fromkeys(waiting)
     responses = {
         key: talk.up_front.pop(key)
@@ -109,6 +135,7 @@ async def _wait(request: Request, turn: asyncio.Lock, asked: dict[str, Any]) -> 
     if runtime.is_stopping:
         stop()
     if request.cancelled:
+        await asyncio.sleep(0)  # so that a pending cancel lands here, and not in the clean-up
         raise asyncio.CancelledError
     work.asking.add(task)
     try:
@@ -129,6 +156,16 @@ async def _wait(request: Request, turn: asyncio.Lock, asked: dict[str, Any]) -> 
         work.asking.discard(task)
 
 
+async def pace_empty_rounds(so_far: int, asked: object) -> int:
+    """Count the rounds in a row that ask nothing, and only want the request sent again."""
+    if asked:
+        return 0
+    if so_far >= _MAX_EMPTY_ROUNDS:
+        raise ToolError("The call kept asking to be made again, and was given up.")
+    await asyncio.sleep(0.1)
+    return so_far + 1
+
+
 class OwnRounds(Wrapper):
     """Answers an entry's own `input_required` results, so that the policies see one call."""
 
@@ -136,17 +173,17 @@ class OwnRounds(Wrapper):
         if request.root.asker is None:
             return await super().serve(request)
         params, empty_rounds = request.params, 0
-        params.request_state, params.input_responses = None, wire.ABSENT  # those were ours
+        if params.request_state is not None:  # it came from our own confirmation, not the entry
+            params.request_state, params.input_responses = None, wire.ABSENT
         result = await super().serve(request)
         while result.kind == "input_required":
             round_ = wire.read(result.body, dict, "result")
             asked = round_.get("inputRequests") or {}
-            if (empty_rounds := 0 if asked else empty_rounds + 1) > MAX_EMPTY_ROUNDS:
-                raise ToolError(f"{self.label} kept asking to be called again, and was given up.")
+            empty_rounds = await pace_empty_rounds(empty_rounds, asked)
             questions = [
                 Question[Any](q["method"], q.get("params", {}), None) for q in asked.values()
             ]
-            answers = await ask_all(request, questions) if asked else await asyncio.sleep(0.1, [])
+            answers = await ask_all(request, questions)
             params.request_state = round_.get("requestState")
             params.input_responses = Raw(wire.encode(dict(zip(asked, answers, strict=True))))
             result = await super().serve(request)

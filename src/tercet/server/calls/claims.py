@@ -33,7 +33,7 @@ _UUID = re.compile(r"[0-9a-f]{8}-?([0-9a-f]{4}-?){3}[0-9a-f]{12}", re.IGNORECASE
 
 
 def guarded(entry: Any) -> Any:
-    """From the outside in: the look for a record, the confirmation, the claim and the rate."""
+    """From the outside in: the recorded outcome, the confirmation, the claim and the rate."""
     options = entry.options
     if options.get("rate_limit") is not None:
         entry = _RateLimited(entry)
@@ -88,7 +88,7 @@ class _ClaimedByState(_Claimed):
             return await super().serve(request)
         request.call_id = (await Rounds.of(self.inner, request)).carried.id
         name = f"call/{request.call_id}"
-        found = await self._claim(request, name, LIFETIME + 60)  # which outlives the state
+        found = await self._claim(request, name, LIFETIME + 60)  # kept until the state has expired
         if isinstance(found, Claim):
             return await self._run_under(found, name, request)
         return await Outcome.read(found.result, request).replay(self.inner, request)

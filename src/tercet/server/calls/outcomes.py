@@ -37,6 +37,10 @@ class Ticket(Struct, array_like=True):
         return f"{what}/{self.call}/{self.round + rounds_later}"
 
 
+class _Sent(Struct):
+    arguments: dict[str, Any] | None = None
+
+
 class Outcome(Struct, omit_defaults=True):
     """A stored format. One of the first six fields is set."""
 
@@ -92,7 +96,7 @@ class Outcome(Struct, omit_defaults=True):
         if self.error is not None:
             raise MCPError(**self.error)
         if self.questions is not None:
-            return await self.ask(request, binding(entry, request, request.params.arguments))
+            return await self.ask(request, binding(entry, request))
         return await entry.replay(request, Result.read(self.result))
 
     async def ask(self, request: Request, bound_to: bytes) -> Result:
@@ -112,9 +116,9 @@ def ticket_seconds(request: Request) -> float:
     return request.runtime.settings.limits.answer_seconds + 3600
 
 
-def binding(entry: CatalogueEntry, request: Request, arguments: Raw) -> bytes:
-    """What a ticket is good for. The arguments are not decoded, so no validator runs again."""
-    sent, ignored = wire.read(arguments, dict | None, "arguments"), entry.home.ignore_arguments
+def binding(entry: CatalogueEntry, request: Request) -> bytes:
+    """What a ticket is good for. The arguments count as sent, before middleware or validators."""
+    sent, ignored = request.read(_Sent).arguments, entry.home.ignore_arguments
     kept = {name: value for name, value in (sent or {}).items() if name not in ignored}
     return hashlib.sha256(
         canonical([PAUSED, request.caller.owner, request.method, request.name, kept])

@@ -9,17 +9,19 @@ in the store and announced, and that worker then waits for the next outcome.
 from __future__ import annotations
 
 import asyncio
+import copy
 import hashlib
 import os
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
+from tercet.auth.caller import Caller
 from tercet.protocol import wire
 from tercet.protocol.errors import Refusal, ToolError
-from tercet.server.calls.asking import PAUSED, STOPPED, interrupted, read_responses
+from tercet.server.calls.asking import PAUSED, STOPPED, interrupted, paused_slots, read_responses
 from tercet.server.calls.outcomes import Outcome, Ticket, binding, require_scopes, ticket_seconds
 from tercet.server.core.channel import Channel
 from tercet.server.core.entry import CatalogueEntry
@@ -27,7 +29,6 @@ from tercet.server.core.events import Bell
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.server.core.runtime import Runtime
-from tercet.server.core.settings import MIB
 from tercet.state.errors import SealError, StoreError
 from tercet.state.ledger import PATIENCE
 
@@ -35,10 +36,11 @@ _CHECK_SECONDS = 1.0
 _ANSWER_KEPT_SECONDS = 60
 
 
-class _Answer(Struct):
+class _Delivery(Struct):
     responses: dict[str, Raw]
     progress_token: str | int | float | None
     log_level: str | None
+    credentials: Raw
     reply_to: str
     """The topic on which the answering request hears progress and log messages."""
 
@@ -56,9 +58,12 @@ class Pauses:
         self._worker: str | None = None
 
     def begin(
-        self, entry: CatalogueEntry, request: Request, arguments: Raw, reply: asyncio.Future[Result]
+        self,
+        entry: CatalogueEntry,
+        request: Request,
+        reply: asyncio.Future[Result] | None,
     ) -> Pause:
-        return Pause(self, request, binding(entry, request, arguments), reply)
+        return Pause(self, request, binding(entry, request), reply)
 
     async def address(self) -> str:
         """This worker's id, at which it hears of answers from now on."""
@@ -72,28 +77,35 @@ class Pauses:
         state, token = self._runtime.state, request.params.request_state or ""
         if not token.startswith(PAUSED):
             raise SealError(SealError.FOREIGN)
-        bound_to = binding(entry, request, request.params.arguments)
-        # On trust, since a call takes each answer once whatever the store has lost.
+        bound_to = binding(entry, request)
+        # The sealing key need not still be in the store: the call itself takes each answer once.
         sealed, _ = await state.unseal_on_trust(token.removeprefix(PAUSED), bound_to=bound_to)
         ticket, meta = msgspec.json.decode(sealed, type=Ticket), request.meta
         require_scopes(request, ticket.scopes)
         responses = read_responses(request.params.input_responses)
-        answer = _Answer(responses, meta.progress_token, meta.log_level, os.urandom(16).hex())
+        answer = _Delivery(
+            responses,
+            meta.progress_token,
+            meta.log_level,
+            _credentials(request.caller),
+            os.urandom(16).hex(),
+        )
         while True:
             pause = self.calls.get(ticket.call)
-            if pause is not None and pause.round == ticket.round:
+            if pause and await self._still_waits(pause, ticket):
                 pause.take(ticket, answer, request.channel)
                 stored = await asyncio.shield(pause.next_outcome)
             else:
                 stored = await self._send(request, ticket, answer)
             outcome = Outcome.read(stored, request)
-            # An unusable answer does not spend its ticket, so a better one moves on to the repeat.
+            # After an invalid answer the question is asked again. A different answer with the old
+            # state counts as the answer to that.
             is_better = outcome.rejected not in (None, answer.digest)
             if not (is_better and outcome.ticket and responses.keys() & (outcome.questions or ())):
                 return await outcome.replay(entry, request)
             ticket = outcome.ticket
 
-    async def _send(self, request: Request, ticket: Ticket, answer: _Answer) -> bytes:
+    async def _send(self, request: Request, ticket: Ticket, answer: _Delivery) -> bytes:
         """Get the answer to the call's worker, and return the outcome that follows."""
         state, events, owner = self._runtime.state, self._runtime.events, request.caller.owner
         mailbox, wanted, bell = ticket.key("answer"), ticket.key("outcome", 1), Bell()
@@ -109,14 +121,22 @@ class Pauses:
         with events.listening(wanted, bell.ring), events.listening(answer.reply_to, pass_on):
             while (stored := await state.get(owner, wanted)) is None:
                 if not await state.is_alive(ticket.worker):
-                    # Take the answer back, in case the worker was only frozen and wakes up.
-                    await state.swap(owner, mailbox, ..., None, 0)
-                    return await state.get(owner, wanted) or _STOPPED
+                    # Recorded, so that a worker that was only frozen takes no answer later.
+                    await state.swap(owner, wanted, None, _STOPPED, ticket_seconds(request))
+                    continue
                 await state.swap(owner, mailbox, None, wire.encode(answer), _ANSWER_KEPT_SECONDS)
                 await events.publish(f"answers {ticket.worker}", [owner, ticket])
                 await bell.wait(_CHECK_SECONDS)
         state.insist(owner, mailbox, ..., None, 0)
         return stored
+
+    async def _still_waits(self, pause: Pause, ticket: Ticket) -> bool:
+        """Whether the call has yet to produce the outcome that follows this question."""
+        owner, wanted = pause.request.caller.owner, ticket.key("outcome", 1)
+        if pause.round == ticket.round and await self._runtime.state.get(owner, wanted) == _STOPPED:
+            pause.request.interrupt(STOPPED)  # another worker has told the client so
+            return False
+        return pause.round == ticket.round
 
     def _hear(self, news: Any) -> None:
         self._runtime.spawn(self._collect(*msgspec.convert(news, tuple[str, Ticket])))
@@ -127,18 +147,24 @@ class Pauses:
         if pause is None or pause.round > ticket.round:
             # The outcome was stored earlier, so if it is missing the store has lost it.
             await state.swap(owner, ticket.key("outcome", 1), None, _STOPPED, _ANSWER_KEPT_SECONDS)
-            return
+            return await self._runtime.events.publish(ticket.key("outcome", 1))
         pause.is_awaited_elsewhere = True
-        if mail := await state.get(owner, ticket.key("answer")):
-            answer = msgspec.json.decode(mail, type=_Answer)
+        mail = await state.get(owner, ticket.key("answer"))
+        if mail and await self._still_waits(pause, ticket):
+            answer = msgspec.json.decode(mail, type=_Delivery)
             pause.take(ticket, answer, _Relayed(pause.request, answer.reply_to))
+        return None
 
 
 class Pause:
     """One call, from its first question to its end."""
 
     def __init__(
-        self, pauses: Pauses, request: Request, bound_to: bytes, reply: asyncio.Future[Result]
+        self,
+        pauses: Pauses,
+        request: Request,
+        bound_to: bytes,
+        reply: asyncio.Future[Result] | None,
     ) -> None:
         self.request = request
         self.round = -1
@@ -152,24 +178,20 @@ class Pause:
         self._last_asked: set[str] = set()
         self._last_answer = b""
         self.is_awaited_elsewhere = False
-        self._slots = ExitStack()
-        runtime, account = request.runtime, request.channel.account
-        try:
-            # A call keeps its request in memory, so a large one counts as several.
-            self._slots.enter_context(runtime.paused.held(account, 1 + len(request.message) // MIB))
-            if request.holds_thread:
-                self._slots.enter_context(runtime.paused_threads.held(account))
-        except Refusal as refusal:
-            self._slots.close()
-            raise ToolError(interrupted(refusal.message)) from None
+        self._slots = paused_slots(request)
         pauses.calls[self._id] = self
 
-    def take(self, ticket: Ticket, answer: _Answer, channel: Channel) -> None:
+    def take(self, ticket: Ticket, answer: _Delivery, channel: Channel) -> None:
         """Wake the call, if it still waits on that question. It then speaks through `channel`."""
         if self.round != ticket.round or self._answer is None or self._answer.done():
             return
         request = self.request
         request.channel, self._last_answer = channel, answer.digest
+        if bytes(answer.credentials) != bytes(_credentials(request.caller)):  # a newer token
+            caller = request.caller = copy.copy(request.caller)
+            caller.scopes, caller.claims, caller.expires_at = msgspec.json.decode(
+                answer.credentials, type=tuple[frozenset[str], dict[str, Any], float | None]
+            )
         request.params.meta = msgspec.structs.replace(
             request.meta, progress_token=answer.progress_token, log_level=answer.log_level
         )
@@ -192,7 +214,7 @@ class Pause:
             raise ToolError(interrupted(str(error))) from None
         self._answer = request.runtime.loop.create_future()
         self._release(stored)
-        if first is not None and not self._first_reply.done():
+        if first is not None and self._first_reply and not self._first_reply.done():
             self._first_reply.set_result(first)
         if interim:
             state.insist(request.caller.owner, interim, ..., stored, self._ttl)
@@ -251,6 +273,12 @@ class _Relayed(Channel):
         with suppress(StoreError):
             await self._runtime.events.publish(self._topic, message.decode())
         self._unsent -= len(message)
+
+
+def _credentials(caller: Caller) -> Raw:
+    """What may differ between two tokens of one caller."""
+    parts = (sorted(caller.scopes), dict(caller.claims), caller.expires_at)
+    return Raw(msgspec.json.encode(parts, enc_hook=str))
 
 
 _STOPPED = wire.encode(Outcome(tool_error=STOPPED))

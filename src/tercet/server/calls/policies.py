@@ -22,22 +22,26 @@ def apply(entry: CatalogueEntry, extensions: Sequence[Extension]) -> None:
         from tercet.server.calls import claims
 
     wrapped: Any = OwnRounds(entry) if entry.has_own_rounds else entry
-    if entry.asks_first:
-        wrapped = claims.AsksFirst(wrapped)
     if options.get("timeout") is not None:
         wrapped = Timed(wrapped)
-    outermost_first = sorted(extensions, key=lambda each: not each.answers_early)
-    for extension in reversed(outermost_first):
-        outer = extension.wrap(wrapped, options)
-        wrapped = (
-            outer if outer is wrapped or isinstance(outer, Wrapper) else _Replaced(wrapped, outer)
-        )
+    extended = _extended(wrapped, [each for each in extensions if not each.answers_early])
+    wrapped = wrapped if extended is wrapped else OwnRounds(extended)
+    if entry.asks_first:
+        wrapped = claims.AsksFirst(wrapped)
+    wrapped = _extended(wrapped, [each for each in extensions if each.answers_early])
     if entry.is_stateful:
         wrapped = claims.guarded(wrapped)
     if entry.is_stateful or entry.may_ask:
         wrapped = Detached(wrapped)
     entry.with_policies, entry.listing = wrapped.serve, wrapped.listing
     entry.scopes = frozenset(wrapped.scopes)
+
+
+def _extended(entry: Any, extensions: Sequence[Extension]) -> Any:
+    for extension in reversed(extensions):  # so the first is outermost
+        outer = extension.wrap(entry, entry.options)
+        entry = outer if outer is entry or isinstance(outer, Wrapper) else _Replaced(entry, outer)
+    return entry
 
 
 class _Replaced(Wrapper):

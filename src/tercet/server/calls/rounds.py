@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 import time
-from collections import Counter
 from collections.abc import Collection, Mapping
 from enum import Enum
 from string import Formatter
@@ -17,7 +16,7 @@ from msgspec import Raw, Struct
 
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError, ToolError, printable
-from tercet.server.calls.asking import MAX_ATTEMPTS, ask, read_responses
+from tercet.server.calls.asking import MAX_ATTEMPTS, Keys, ask, read_responses
 from tercet.server.calls.outcomes import canonical
 from tercet.server.calls.questions import Confirm, Question, check_capabilities
 from tercet.server.core.entry import KEY_ARGUMENT, CatalogueEntry, Wrapper
@@ -45,8 +44,10 @@ class _Sealed(Struct):
     answers: dict[str, Raw] = {}
     is_counted: bool = False
     """Whether the tool's rate limit has been charged, which happens once for all rounds."""
-    has_left_key: bool = False
+    has_left_key: bool = False  # unused, but that release requires it
     failures: int = 0
+    keys: dict[str, str] = {}
+    """The key of the question that each `Ask` parameter was last asked by."""
 
 
 class Rounds:
@@ -62,7 +63,7 @@ class Rounds:
         self.unanswered: dict[str, dict[str, Any]] = {}
         self._binding = self.fingerprint + request.caller.owner.encode()
         self._offered = read_responses(request.params.input_responses)
-        self._uses: Counter[str] = Counter()
+        self._keys = Keys()
         self._has_advanced = False
 
     @classmethod
@@ -104,7 +105,17 @@ class Rounds:
                 carried.answers[key] = response
                 return answer
         self.unanswered[key] = question.to_wire(fault)
+        carried.keys[name] = key
         raise Unanswered
+
+    def last_reply(self, name: str) -> dict[str, Any]:
+        """What the client answered for a parameter whose function now has no question."""
+        key = self.carried.keys.get(name, "")
+        if not key or (response := self.carried.answers.get(key, self._offered.get(key))) is None:
+            return {}
+        self.carried.answers[key] = response
+        reply: dict[str, Any] = wire.read(response, dict, "inputResponses")
+        return reply
 
     async def end(self, request: Request) -> Result:
         """The result that puts the unanswered questions to the client."""
@@ -128,9 +139,8 @@ class Rounds:
         key = question.key
         if key is None:
             digest = hashlib.sha256(canonical([question.method, question.params])).hexdigest()
-            key = name + digest[:24]
-        self._uses[key] += 1
-        return key if self._uses[key] == 1 else f"{key}-{self._uses[key]}"
+            key = f"{name}-{digest[:24]}" if name else digest[:24]
+        return self._keys.unused(key)
 
 
 class AsksFirst(Wrapper):

@@ -27,7 +27,7 @@ class Detached(Wrapper):
 
     def serve(self, request: Request) -> Awaitable[Result]:
         entry, state = self.inner, request.params.request_state
-        if request.parent is not None:  # which is detached already, if it can be
+        if request.parent is not None:  # a handler's own read, which runs in that handler's task
             return super().serve(request)
         if state is not None and (state.startswith(PAUSED) or not entry.is_stateful):
             return resume(entry, request)
@@ -41,51 +41,63 @@ def resume(entry: CatalogueEntry, request: Request) -> Awaitable[Result]:
 
 
 class Call:
+    """Its request waits for the first thing that it produces: a result, or else a question."""
+
     _pause: Pause | None = None
+    _reply: asyncio.Future[Result] | None = None
 
     def __init__(self, entry: CatalogueEntry, request: Request) -> None:
         self._entry = entry
         self._request = request
-        self._arguments = request.params.arguments
-        self._reply: asyncio.Future[Result] = request.runtime.loop.create_future()
 
     async def run(self, work: Callable[[], Awaitable[Result]]) -> Result:
-        """The call's result, or else its first question."""
         request = self._request
-        request.asker = self._ask
+        request.asker, self._reply = self._ask, request.runtime.loop.create_future()
         running = request.detach(self._run_to_end(work))
         try:
             return await self._reply
         except asyncio.CancelledError:
-            running.leave() if request.runs_to_end else running.cancel()
+            try:
+                if not request.runs_to_end:
+                    running.cancel()
+                    await asyncio.wait([running.task])  # middleware must outlast the handler
+            finally:
+                running.leave()
             raise
+        finally:
+            self._reply = None  # a failure's traceback would otherwise refer back to itself
 
     async def _run_to_end(self, work: Callable[[], Awaitable[Result]]) -> None:
-        request = self._request
-        outcome: Result | BaseException
+        request, entry = self._request, self._entry
         try:
-            outcome = await work()
+            result = await work()
         except asyncio.CancelledError:
-            outcome = ToolError(request.interruption or (STOPPED if request.has_asked else _CUT))
-        except BaseException as error:
-            outcome = explain(error, request, self._entry.label, self._entry.home.expose_errors)
-            if not isinstance(outcome, Exception):
-                raise
-        if request.asker == self._ask:  # a task has put its own in place
-            request.asker = None
-        if self._pause is not None:
-            await self._pause.end(outcome)
-        if self._reply.done():
-            return
-        if isinstance(outcome, Result):
-            self._reply.set_result(outcome)
+            await self._end(
+                ToolError(request.interruption or (STOPPED if request.has_asked else _CUT))
+            )
+        except (Exception, BaseExceptionGroup, SystemExit, KeyboardInterrupt) as error:
+            await self._end(explain(error, request, entry.label, entry.home.expose_errors))
         else:
-            self._reply.set_exception(outcome)
+            await self._end(result)
+
+    async def _end(self, ending: Result | BaseException) -> None:
+        request = self._request
+        if request.asker == self._ask and request.work:  # or else the call goes on as a task
+            request.asker = None
+            request.work.drop_questions()
+        if self._pause is not None:
+            await self._pause.end(ending)
+        if self._reply is None or self._reply.done():
+            return
+        if isinstance(ending, Result):
+            self._reply.set_result(ending)
+        else:
+            self._reply.set_exception(ending)
 
     def _ask(self, asked: dict[str, Any]) -> Awaitable[dict[str, Raw]]:
         if self._pause is None:
             pauses = _pauses(self._request)
-            self._pause = pauses.begin(self._entry, self._request, self._arguments, self._reply)
+            self._pause = pauses.begin(self._entry, self._request, self._reply)
         return self._pause.ask(asked)
 
 

@@ -22,7 +22,8 @@ class Timed(Wrapper):
     async def serve(self, request: Request) -> Result:
         self.admit(request)
         # In a task of its own, so that the reply need not wait for a thread that ignores us.
-        work, now = request.detach(self._serve(request)), request.runtime.loop.time
+        outer, now = request.work, request.runtime.loop.time
+        work = request.detach(self._serve(request))
         deadline = now() + self._limit
         try:
             while not work.task.done():
@@ -34,7 +35,9 @@ class Timed(Wrapper):
                     )
                 await asyncio.wait([work.task], timeout=left)
         finally:
+            work.leave()
             work.cancel()
+        request.work = outer
         result: Result = work.task.result()
         return result
 

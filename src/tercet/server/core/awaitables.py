@@ -4,8 +4,12 @@ import asyncio
 import concurrent.futures
 from collections.abc import Awaitable, Coroutine, Generator
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 T = TypeVar("T")
+
+BLOCKING_A_THREAD: WeakSet[asyncio.Task[Any]] = WeakSet()
+"""The tasks that a thread waits for. Cancelling the thread's own task does not reach them."""
 
 
 class Pending(Coroutine[Any, Any, T]):
@@ -31,7 +35,10 @@ class Pending(Coroutine[Any, Any, T]):
 
     def __bool__(self) -> bool:
         self.close()
-        raise TypeError("This Context method was not awaited, so it has no answer yet. Await it.")
+        raise TypeError(
+            "This Context method was not awaited, so it has no answer yet. "
+            "Await it. A plain def that runs on the event loop cannot wait: make it async."
+        )
 
 
 class _Finished:
@@ -60,10 +67,16 @@ def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> Pe
     current = asyncio._get_running_loop()
     if current is loop:
         return Pending(work)
-    future = asyncio.run_coroutine_threadsafe(work, loop)
+    future = asyncio.run_coroutine_threadsafe(work if current else _for_a_thread(work), loop)
     if current is None:
         try:
             return future.result()  # type: ignore[return-value]
         except concurrent.futures.CancelledError:
             raise asyncio.CancelledError from None  # which `except Exception` does not swallow
     return Pending(asyncio.wrap_future(future))
+
+
+async def _for_a_thread(work: Coroutine[Any, Any, T]) -> T:
+    if task := asyncio.current_task():
+        BLOCKING_A_THREAD.add(task)
+    return await work

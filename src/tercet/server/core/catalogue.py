@@ -11,6 +11,7 @@ from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError
 from tercet.protocol.kinds import NAMES_OF, Kind
 from tercet.server.core.entry import CatalogueEntry, Home
 from tercet.server.core.extension import Extension
+from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
 from tercet.server.core.runtime import Runtime
 from tercet.server.core.settings import Lifespan, Settings
@@ -83,7 +84,11 @@ class Catalogue:
         entries = dict(self.entries[kind])
         for source in self.sources:
             for entry in await source.entries(kind, request):
-                entries.setdefault(entry.key, self._ready(entry))
+                try:
+                    ready = self._ready(source.adopt(entry))
+                    entries.setdefault(ready.key, ready)
+                except DefinitionError as error:
+                    logger.error("An entry is left out of the list. %s", error)
         held = [entry for entry in entries.values() if request.caller.holds(entry.scopes)]
         return [entry for entry in held if await self.is_visible(entry, request)]
 

@@ -1,9 +1,11 @@
 """The base class of a feature that a server switches on."""
 
+import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, NamedTuple
 
+from tercet.protocol.errors import DefinitionError
 from tercet.server.core.entry import Entry
 from tercet.server.core.request import Method
 
@@ -45,3 +47,23 @@ class Extension:
     def wrap(self, entry: Entry, options: Mapping[str, Any]) -> Entry:
         """Called once for each entry, with the options of its registration."""
         return entry
+
+
+def check_extensions(
+    server: str, extensions: Sequence[Extension], reserved: Collection[str]
+) -> None:
+    methods: dict[str, Method] = {}
+    for extension in extensions:
+        if not isinstance(extension, Extension):
+            raise DefinitionError(f'Server "{server}": {extension!r} is no tercet.Extension.')
+        for name, method in extension.methods().items():
+            if name in reserved or methods.setdefault(name, method) != method:
+                raise DefinitionError(
+                    f'Server "{server}" already has the method "{name}". Give it another name.'
+                )
+        for id in extension.capabilities():
+            if not re.fullmatch(r"[A-Za-z][A-Za-z0-9.-]*/[A-Za-z0-9._-]+", id):
+                raise DefinitionError(
+                    f'Server "{server}": "{id}" is no extension identifier. '
+                    'Write it like "com.example/usage".'
+                )

@@ -13,8 +13,9 @@ from tercet.protocol.errors import missing_capability
 from tercet.protocol.revisions import LOG_LEVELS, MODERN
 from tercet.server.core.channel import BACKLOG_LIMIT, Channel
 from tercet.server.core.result import Result, sendable
-from tercet.server.core.runtime import Runtime, Work
+from tercet.server.core.runtime import Runtime
 from tercet.server.core.settings import Settings
+from tercet.server.core.work import Work
 
 Method = Callable[["Request"], Awaitable[Result]]
 Asker = Callable[[dict[str, Any]], Awaitable[dict[str, Raw]]]
@@ -51,7 +52,6 @@ class Request:
     call_id: str | None = None
     """What the call's `once` steps are stored under."""
     allows_threads = True
-    holds_thread = False
     work: Work | None = None
     interruption: str | None = None
     asker: Asker | None = None
@@ -61,6 +61,8 @@ class Request:
     on_progress: Callable[[float, float | None, str | None], None] | None = None
 
     # Set for handshake-era clients.
+    is_admitted = False
+    """Whether it continues a request that has already passed the limits."""
     own_method: Method | None = None
     find_log_level: Callable[[], Awaitable[str]] | None = None
 
@@ -145,12 +147,13 @@ class Request:
         """Make another request of this server as the same caller, through its middleware."""
         given = wire.Params(meta=self.meta, **params)
         inner = Request(self.runtime, self.channel, self.id, method, given, self.message)
-        inner.parent, inner.protocol_version = self, self.protocol_version
+        inner.parent, inner.caller = self, self.root.caller
+        inner.protocol_version = self.protocol_version
         return self.runtime.route(inner)
 
     def detach(self, work: Coroutine[Any, Any, Any]) -> Work:
         """Carry on in a task of its own, which the reply need not wait for."""
-        self.work = Work(self.runtime, work, self.channel.account)
+        self.work = Work(self.runtime.spawn(work), self.runtime.calls, self.channel.account)
         return self.work
 
     def interrupt(self, reason: str) -> None:

@@ -256,31 +256,3 @@ class Runtime:
         if asyncio._get_running_loop() is self.loop:
             return Pending(self.spawn(work))
         return on_loop(self.loop, work)
-
-
-class Work:
-    """A call running in a task of its own, which its request may leave behind."""
-
-    def __init__(self, runtime: Runtime, work: Coroutine[Any, Any, Any], account: str | None):
-        self.task = runtime.spawn(work)
-        self.cancelled = False
-        self.asking: set[asyncio.Task[Any]] = set()
-        """The tasks that wait for an answer. A sync handler's is not a child of `task`."""
-        self.waited = 0.0
-        """The seconds that it has spent waiting for answers."""
-        self._slots = runtime.calls
-        self._account = account
-        self._is_left = False
-
-    def leave(self) -> None:
-        """Let it run on, still counted among the calls in flight."""
-        if not self._is_left and not self.task.done():
-            self._is_left = True
-            self._slots.keep(self._account)
-            self.task.add_done_callback(lambda _: self._slots.give_back(self._account))
-
-    def cancel(self) -> None:
-        self.leave()
-        self.cancelled = not self.task.done()
-        for task in {self.task, *self.asking}:
-            task.cancel()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from tercet.protocol import wire
-from tercet.protocol.errors import DefinitionError, ToolError
+from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError, ToolError
 from tercet.protocol.kinds import NAMES_OF, Kind
 from tercet.server.core.entry import (
     KEY_ARGUMENT,
@@ -23,7 +23,7 @@ from tercet.server.core.errors import explain
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 
-_MOST_REMEMBERED = 50_000
+_MOST_REMEMBERED = 20_000
 _NAMED = ("tool", "prompt")
 _TOOL_OPTIONS = ("idempotency_key", "rate_limit", "timeout", "task")
 _KEY_SCHEMA = {"type": "string", "minLength": 1, "maxLength": 255, "description": KEY_DESCRIPTION}
@@ -38,8 +38,8 @@ class MountedSource:
     def moved_to(self, home: Home) -> MountedSource:
         return MountedSource(self._source, home)
 
-    async def entries(self, kind: Kind, request: Request) -> Sequence[CatalogueEntry]:
-        return [self.adopt(entry) for entry in await self._source.entries(kind, request)]
+    def entries(self, kind: Kind, request: Request) -> Awaitable[Sequence[Entry]]:
+        return self._source.entries(kind, request)
 
     async def find(self, kind: Kind, key: str, request: Request) -> CatalogueEntry | None:
         prefix = self.home.prefix if kind in _NAMED else ""
@@ -63,13 +63,14 @@ class SourceEntry(CatalogueEntry):
     def __init__(self, entry: Entry, home: Home) -> None:
         if entry.kind not in NAMES_OF:
             raise DefinitionError(f"{entry!r}: its kind must be one of {', '.join(NAMES_OF)}.")
-        options = {"tags": getattr(entry, "tags", ()), **getattr(entry, "options", {})}
+        options = {"tags": getattr(entry, "tags", ()), **(getattr(entry, "options", None) or {})}
         key = (home.prefix if entry.kind in _NAMED else "") + entry.key
         super().__init__(entry.kind, key, options | {"scopes": entry.scopes}, home)
+        known = ("tags", "confirm", *(_TOOL_OPTIONS if entry.kind == "tool" else ()))
+        for name in options.keys() - known:
+            fix = f"Use one of {', '.join(known)}"
+            raise DefinitionError(f'{self.label}: there is no option "{name}". {fix}.')
         self.entry = entry
-        for option in _TOOL_OPTIONS if entry.kind != "tool" else ():
-            if options.get(option):
-                raise DefinitionError(f"{self.label}: {option} is an option of tools. Remove it.")
         # Under a policy, its own rounds of questions must all be part of one call.
         self.may_ask = any(map(options.get, ("confirm", *_TOOL_OPTIONS)))
         try:
@@ -101,7 +102,10 @@ class SourceEntry(CatalogueEntry):
 
     def decode(self, request: Request) -> dict[str, Any]:
         if self.kind == "template":
-            return self.template.match(request.name or "") or {}
+            try:
+                return self.template.match(request.name or "") or {}
+            except ValueError as error:  # a value that climbs out
+                raise MCPError(INVALID_PARAMS, f"{self.label}: {error}") from None
         arguments = self.meaning(request)
         if self.options.get("idempotency_key"):
             key = arguments.get(KEY_ARGUMENT)
@@ -110,6 +114,8 @@ class SourceEntry(CatalogueEntry):
         return arguments
 
     async def serve(self, request: Request) -> Result:
+        if self.kind == "template":
+            self.admit(request)
         if self._withheld and self.kind in _NAMED:
             kept = {k: v for k, v in request.arguments.items() if k not in self._withheld}
             request.params.arguments = Raw(wire.encode(kept))

@@ -2,11 +2,11 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack, ExitStack, suppress
 from types import NoneType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from tercet.protocol.errors import DefinitionError
+from tercet.protocol.errors import DefinitionError, ToolError
 from tercet.server.calls.questions import Answer, Elicit, ElicitUrl, Question
 from tercet.server.calls.rounds import Declined, Rounds, fields_in, fill
 from tercet.server.core.awaitables import on_loop
@@ -47,8 +47,7 @@ class Asked:
         return on_loop(request.runtime.loop, self._settle(request, self._make(request, provided)))
 
     async def enter_async(self, request: Request, provided: Provided, stack: AsyncExitStack) -> Any:
-        made = self._make(request, provided)
-        return await self._settle(request, await made if inspect.iscoroutine(made) else made)
+        return await self._settle(request, self._make(request, provided))
 
     def _make(self, request: Request, provided: Provided) -> Any:
         values = {name: provided[key] for name, key in self._inputs.items()}
@@ -63,25 +62,56 @@ class Asked:
             raise DefinitionError(f"{self._label}: {error}") from None
 
     async def _settle(self, request: Request, made: Any) -> Any:
+        while inspect.isawaitable(made):  # such as from a lambda around an async function
+            made = await made
+        rounds: Rounds = request.notes[Rounds]
         if not isinstance(made, Question):
-            if isinstance(made, str) and self._takes_no_text:
-                raise DefinitionError(
-                    f"{self._label} returned text, which is no question and no value of its type. "
-                    "Return Elicit(text, Type) or Confirm(text)."
-                )
-            is_bare = self._wants_answer and not isinstance(made, Answer)
-            return Answer("accept", made) if is_bare else made
+            return self._ready(request, made, rounds.last_reply(self._parameter.name))
+        if isinstance(made, Elicit) and self._function is not None:
+            with suppress(DefinitionError):  # no form can show the declared type
+                made = _AlsoAs(made, Elicit("", self._type))
         try:
-            answer = await request.notes[Rounds].answer(request, made, f"{self._parameter.name}-")
+            answer = await rounds.answer(request, made, self._parameter.name)
         except Unanswered:
             return Unanswered
-        if self._wants_answer or not isinstance(answer, Answer):
+        if not isinstance(answer, Answer):
+            action: Any = "decline" if answer is False else "accept"
+            return Answer(action, answer) if self._wants_answer else answer
+        if self._wants_answer:
             return answer
-        if answer:
-            return True if isinstance(made, ElicitUrl) and self._type is bool else answer.data
-        if self._parameter.required and not self._is_optional:
+        if not answer:
+            return self._declined(request)
+        return True if isinstance(made, ElicitUrl) and self._type is bool else answer.data
+
+    def _ready(self, request: Request, value: Any, reply: Mapping[str, Any]) -> Any:
+        """A value that needs no question, unless the user has already answered one otherwise."""
+        if isinstance(value, str) and self._takes_no_text:
+            raise DefinitionError(
+                f"{self._label} returned text, which is no question and no value of its type. "
+                "Return Elicit(text, Type) or Confirm(text)."
+            )
+        if (action := reply.get("action")) in ("decline", "cancel"):
+            return Answer(action) if self._wants_answer else self._declined(request)
+        if (
+            action
+            and isinstance(content := reply.get("content"), dict)
+            and content
+            and [*content.values()] != [value]
+        ):
+            raise ToolError(
+                "What the user was asked about changed before they answered, so nothing was run. "
+                "Check it, and call again if it is still wanted."
+            )
+        is_bare = self._wants_answer and not isinstance(value, Answer)
+        return Answer("accept", value) if is_bare else value
+
+    def _declined(self, request: Request) -> Any:
+        default = self._parameter.default
+        if not self._parameter.required:
+            return default.make() if isinstance(default, hints.Factory) else default
+        if not self._is_optional:
             raise Declined(request.target or "it")
-        return None if self._parameter.required else self._parameter.default
+        return None
 
     def _read_type(self, annotation: Any) -> None:
         """Find the form's type, under `Ask`, `| None` and `Answer[...]`."""
@@ -108,3 +138,15 @@ class Asked:
         if function.asks:
             raise DefinitionError(f"{self._label}: Ask is for the handler's own parameters.")
         return [name for name in function.parameters if name in keys]
+
+
+class _AlsoAs(Question[Answer[Any]]):
+    """A function's own form, whose answer must also fit the parameter's declared type."""
+
+    def __init__(self, asked: Elicit, declared: Elicit) -> None:
+        super().__init__(asked.method, asked.params, asked.key)
+        self._forms = asked, declared
+
+    def read(self, response: bytes) -> Answer[Any]:
+        asked, declared = (form.read(response) for form in self._forms)
+        return asked if isinstance(asked.data, type(declared.data)) else declared

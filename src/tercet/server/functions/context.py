@@ -62,7 +62,7 @@ class Context:
 
     @property
     def caller(self) -> Caller:
-        return self._request.caller
+        return self._request.root.caller
 
     @property
     def method(self) -> str:

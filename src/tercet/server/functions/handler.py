@@ -66,7 +66,6 @@ class Handler:
         try:
             if self.takes_context:
                 request.allows_threads = self._allows_threads
-                request.root.holds_thread |= self._in_thread
             if self._providers:
                 return await self._call_with_providers(request, arguments)
             for name in self._context_names:
