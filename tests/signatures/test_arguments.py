@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from ipaddress import IPv4Address
 from pathlib import Path
+from time import process_time
 from typing import Annotated, Any, Literal, NewType, TypedDict
 from uuid import UUID
 
@@ -42,7 +43,15 @@ from tests.signatures.records import (
     Tree,
     TreeModel,
 )
-from tests.signatures.support import Context, arguments, on_pydantic, refusal, send, taking
+from tests.signatures.support import (
+    Context,
+    arguments,
+    mismatch,
+    on_pydantic,
+    refusal,
+    send,
+    taking,
+)
 
 ID = "12345678-1234-5678-1234-567812345678"
 Nested = TypeAliasType("Nested", "int | list[Nested]")
@@ -149,12 +158,9 @@ def test_the_declared_type_is_delivered(take, annotation, given, delivered):
         (int, "5.5", 'x: expected an integer, got "5.5"'),
         (int, 5.5, "x: expected an integer, got 5.5"),
         (int, True, "x: expected an integer, got true"),
-        (int, "007", 'x: expected an integer, got "007"'),
         (int, None, "x: expected an integer, got null"),
-        (float, "NaN", 'x: expected a number, got "NaN"'),
         (Level, True, "x: expected one of 1, 2, got true"),
-        (bool, 1, "x: expected a boolean, got 1"),
-        (bool, "yes", 'x: expected a boolean, got "yes"'),
+        (bool, 2, "x: expected a boolean, got 2"),
         (str, 5, "x: expected a string, got 5"),
         (Path, 5, "x: expected a string, got 5"),
         (Priority, "urgent", 'x: expected one of "low", "normal", "high", got "urgent"'),
@@ -179,6 +185,20 @@ def test_a_bad_value_is_told_with_its_path_what_was_expected_and_what_came(
     assert refusal(take(annotation), x=given) == line
 
 
+@pytest.mark.parametrize(
+    ("annotation", "given"),
+    [
+        (int, "007"),
+        (float, "NaN"),
+        (bool, 1),
+        (bool, "yes"),
+        (Cat | Dog, {"kind": "dog", "good": 1}),
+    ],
+)
+def test_pydantics_looser_conversions_stay_with_pydantics_types(annotation, given):
+    assert "expected" in refusal(taking(annotation), x=given)
+
+
 def test_a_number_is_repaired_only_if_no_digit_is_lost(take):
     assert take(int).decode(b'{"x":9007199254740993.0}') == {"x": 9007199254740993}
     with pytest.raises(ArgumentError):
@@ -191,9 +211,10 @@ def test_a_pattern_ends_where_the_string_ends(take):
     assert refusal(decoder, x=["CA\n"]).startswith("x[0]: ")
 
 
-def test_a_decimal_keeps_every_digit():
-    digits = "0.12345678901234567890123"
-    assert taking(Decimal).decode(b'{"x":%b}' % digits.encode()) == {"x": Decimal(digits)}
+@pytest.mark.parametrize("digits", ["0.12345678901234567890123", "1e23"])
+def test_a_decimal_keeps_every_digit(take, digits):
+    assert take(Decimal).decode(b'{"x":%b}' % digits.encode()) == {"x": Decimal(digits)}
+    assert take(deque[Decimal]).decode(b'{"x":[%b]}' % digits.encode())["x"][0] == Decimal(digits)
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -206,12 +227,12 @@ def test_every_fault_gets_a_line():
     def fn(city: str, days: int, event: Event): ...
 
     event = {"at": "2025-01-31T09:30:00Z", "shortCode": "ABC"}
-    assert refusal(arguments(fn), citty="a", days="x", event=event, zzz=1).splitlines() == [
+    assert refusal(arguments(fn), citty="a", days="x", zzz=1, event=event).splitlines() == [
         'citty: unknown key. Did you mean "city"?',
         'days: expected an integer, got "x"',
         "zzz: unknown key. The keys are city, days, event.",
-        "city: missing, expected a string",
         "event.shortCode: String should match pattern '^[a-z]{2}$'",
+        "city: missing, expected a string",
     ]
 
 
@@ -624,3 +645,55 @@ def test_a_schema_may_not_leave_out_what_the_function_needs():
 
     with pytest.raises(DefinitionError, match='leave out "n"'):
         arguments(fn, schema={"type": "object", "properties": {"n": {}}})
+
+
+SLUG = Annotated[str, Meta(pattern="^([a-z0-9]+-?)+$")]
+ENDING = Annotated[str, Meta(pattern="([a-z0-9]+-?)+$")]
+
+
+@dataclass
+class Post:
+    slug: SLUG
+    ending: ENDING = "a"
+
+
+class PostStruct(msgspec.Struct):
+    slug: SLUG
+
+
+class PostModel(pydantic.BaseModel):
+    slug: SLUG
+
+
+@pytest.mark.parametrize(
+    ("annotation", "holding"),
+    [
+        (SLUG, lambda text: text),
+        (list[SLUG | None], lambda text: [text]),
+        (SLUG | int, lambda text: text),
+        (dict[SLUG, int], lambda text: {text: 1}),
+        *((post, lambda text: {"slug": text}) for post in (Post, PostStruct, PostModel)),
+    ],
+)
+def test_a_pattern_is_matched_in_linear_time(annotation, holding):
+    decoder, started = taking(annotation), process_time()
+    assert send(decoder, x=holding("a-b"))
+    assert "^([a-z0-9]+-?)+$" in refusal(decoder, x=holding("a" * 27 + "!"))
+    assert mismatch(annotation, holding("a" * 27 + "!"))
+    assert process_time() - started < 1
+
+
+def test_a_match_that_comes_late_in_the_text_is_found_in_linear_time():
+    decoder, started = taking(Post), process_time()
+    assert send(decoder, x={"slug": "a", "ending": "a" * 27 + "!a"})
+    assert process_time() - started < 1
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [(r"^(?!x)\w+$", "a", "xa"), (r"^(a)+\Z", "aa", "aa\n"), (r"^\<(a)+\>$", "<a>", "a")],
+)
+def test_a_pattern_in_pythons_own_dialect_keeps_its_meaning(take, pattern, good, bad):
+    decoder = take(Annotated[str, Meta(pattern=pattern)])
+    assert decoder.schema["properties"]["x"]["pattern"] == pattern
+    assert send(decoder, x=good) == {"x": good} and refusal(decoder, x=bad)

@@ -91,7 +91,7 @@ def test_what_a_schema_allows_is_accepted_and_meets_the_output_schema_on_both_co
 
 
 @each_type
-def test_any_json_gets_the_same_verdict_from_both_codecs(annotation):
+def test_whatever_msgspec_takes_pydantic_takes_as_the_same_value(annotation):
     decoders = taking(annotation), taking(on_pydantic(annotation))
 
     def verdict(decoder, value):
@@ -103,7 +103,7 @@ def test_any_json_gets_the_same_verdict_from_both_codecs(annotation):
     @quick
     @given(JSON)
     def holds(value):
-        assert verdict(decoders[0], value) == verdict(decoders[1], value)
+        assert verdict(decoders[0], value) in ("refused", verdict(decoders[1], value))
 
     holds()
 

@@ -74,7 +74,7 @@ def test_only_declared_fields_leave_at_any_depth(declared, value):
 @pytest.mark.parametrize(("declared", "value"), [SECRETS[0], SECRETS[3], SECRETS[4]])
 def test_a_subclass_does_not_pass_as_a_mapping_beside_its_parent(declared, value):
     assert sent(dict[str, Any] | declared, value) == OSLO
-    assert sent(declared | dict[str, Any], {**OSLO, "more": 1}) == {**OSLO, "more": 1}
+    assert sent(dict[str, Any] | declared, {**OSLO, "more": 1}) == {**OSLO, "more": 1}
 
 
 @pytest.mark.parametrize("place", PLACES)
@@ -289,13 +289,51 @@ def test_ready_made_json_cannot_break_the_line_that_carries_it():
     assert codec(Any).encode({"a": msgspec.Raw(b'{\r\n"b": 1.10\n}')}) == b'{"a":{"b":1.10}}'
 
 
-def test_the_sum_of_no_decimals_is_a_decimal_but_a_decimal_is_no_float():
+def test_the_sum_of_no_decimals_is_a_decimal():
     assert sent(Decimal | None, sum([])) == "0"
-    assert mismatch(float, Decimal(1)) == "result: expected a number, got an instance of Decimal"
+
+
+@pytest.mark.parametrize(
+    ("declared", "value", "written"),
+    [(int, "3", b"3"), (int, "3.00", b"3"), (float, "1.5", b"1.5"), (float | None, "0.10", b"0.1")],
+)
+def test_a_decimal_is_sent_as_the_number_that_was_declared(declared, value, written):
+    assert codec(list[declared]).encode([Decimal(value)]) == b"[%b]" % written
+
+
+@pytest.mark.parametrize(("declared", "value"), [(int, "1.5"), (float, "0.12345678901234567891")])
+def test_a_decimal_that_would_lose_digits_is_refused(declared, value):
+    assert "would lose digits. Round it, or declare Decimal" in mismatch(declared, Decimal(value))
+
+
+@pytest.mark.parametrize("declared", [Any, pd.DataFrame, list[dict], list[PlaceModel]])
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame([["a", "b"]], columns=["city", "city"]),
+        pd.DataFrame({"city": ["a"]}).set_index("city", drop=False),
+    ],
+)
+def test_a_tables_repeated_column_is_named(declared, table):
+    assert 'has two columns named "city". Rename or drop one.' in mismatch(declared, table)
+
+
+def test_a_table_with_columns_on_two_levels_names_the_fix():
+    assert "Give each column one name" in mismatch(Any, TABLE.groupby("city").agg(["min", "max"]))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_generator_is_read_once_so_a_fault_cannot_empty_it(place):
+    assert sent(list[place], (place(**OSLO) for _ in range(2))) == [OSLO, OSLO]
+    assert sent(list[Cat] | list[place], (OSLO for _ in range(2))) == [OSLO, OSLO]
+    assert "result[0].city" in mismatch(list[place], iter([{"city": None}, OSLO]))
 
 
 def test_a_database_row_is_a_mapping_unless_a_column_would_be_lost():
     with closing(sqlite3.connect(":memory:")) as db:
         db.row_factory = sqlite3.Row
         assert sent(list[dict], db.execute("select 1 a, 2 b").fetchall()) == [{"a": 1, "b": 2}]
-        assert "Row" in mismatch(dict, db.execute("select 1 a, 2 a").fetchone())
+        twice = db.execute("select 1 a, 2 a").fetchone()
+        assert 'two columns named "a"' in mismatch(dict, twice)
+        assert sent(tuple[int, int], twice) == [1, 2]
+        assert sent(list[PlaceModel], db.execute("select 'Oslo' city, 1 floor")) == [OSLO]

@@ -48,12 +48,14 @@ def _build(annotation: Any, spelling: str, output: bool) -> MsgspecAdapter:
         description = Description(annotation, output=output)
         schema = description.schema
         adapter = MsgspecAdapter(annotation, schema)
-        if output or (adapter.restore and not description.needs_tolerance):
+        if output or (adapter.restore and not description.prefers_pydantic):
             adapter.trusted = not description.lenient
             return adapter
-    from tercet.signatures.pydantic_adapter import PydanticAdapter
+    from tercet.signatures.pydantic_types.adapter import PydanticAdapter, PydanticBuilder
 
-    return PydanticAdapter(annotation, schema, output=output)
+    if schema is None:
+        return PydanticAdapter(annotation, output=output)
+    return PydanticBuilder(annotation, schema)
 
 
 _cached = functools.lru_cache(maxsize=2048)(_build)

@@ -15,19 +15,20 @@ from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError
 from tercet.signatures import hints, portable
 from tercet.signatures.adapters import adapter_for, handwritten
-from tercet.signatures.encoding import encode, write_exactly
+from tercet.signatures.encoding import encode
 from tercet.signatures.faults import (
     MAX_FAULTS,
     UNREADABLE,
     ArgumentError,
     Fault,
+    Path,
     unknown_key,
     unreadable,
 )
 from tercet.signatures.function import Parameter, Signature
 from tercet.signatures.msgspec_adapter import build_path
-from tercet.signatures.shapes import Shape, Shapes
-from tercet.signatures.type_schema import Schema, default_of
+from tercet.signatures.shapes import Shape
+from tercet.signatures.type_schema import MADE, Schema, default_of
 
 _LARGE_BYTES = 256 * 1024
 
@@ -85,7 +86,7 @@ class Arguments:
         for key, text in values.items():
             if key in self._integers and text.isascii() and text.isdigit() and len(text) < 19:
                 members[key] = int(text)  # zeros may pad it, as in logs://2025/01/05
-            elif not text and self._may_be_left_blank(key):
+            elif not text and self._decoder.may_be_left_blank(key):
                 del members[key]
         try:
             return self.decode(encode(members))
@@ -96,19 +97,6 @@ class Arguments:
     def _integers(self) -> set[str]:
         shapes = self._decoder.properties.items()
         return {key for key, shape in shapes if shape.kinds & {"integer", "string"} == {"integer"}}
-
-    def _may_be_left_blank(self, key: str) -> bool:
-        """Hosts send "" for an untouched field. It means the default, unless it is a value."""
-        repair, shape = _repairs().ArgumentRepair(), self._decoder.shape
-        if key in shape.properties and key not in shape.required:
-            repair.fit("", shape.properties[key], ())
-        return bool(repair.faults)
-
-
-def _repairs() -> Any:
-    from tercet.signatures import repair  # late, since most calls need no repair
-
-    return repair
 
 
 def _uncollected(decode: Callable[[Any], dict[str, Any]], raw: bytes | Raw) -> dict[str, Any]:
@@ -125,6 +113,7 @@ class _Typed:
 
     def __init__(self, of: Signature, extra: Sequence[Parameter], ignore: Collection[str]) -> None:
         self._parameters = parameters = [*of.parameters.values(), *extra]
+        self.parameters = {parameter.key: parameter for parameter in parameters}
         self._adapters = {
             p.key: adapter_for(p.annotation, output=False, what=f'{of.label}: parameter "{p.name}"')
             for p in parameters
@@ -145,6 +134,7 @@ class _Typed:
                 schema["description"] = parameter.description
             if not parameter.required:
                 schema = portable.as_optional(schema | default_of(parameter.default))
+                schema.pop(MADE, None)
             properties[parameter.key] = schema
         required = [parameter.key for parameter in self._parameters if parameter.required]
         return {
@@ -158,12 +148,6 @@ class _Typed:
     @property
     def properties(self) -> dict[str, Shape]:
         return {key: adapter.shape for key, adapter in self._adapters.items()}
-
-    @functools.cached_property
-    def shape(self) -> Shape:
-        shape = Shape(self.schema, Shapes(self.schema, generated=True))
-        shape.properties = self.properties
-        return shape
 
     @functools.cached_property
     def _strict(self) -> Callable[[bytes | Raw], Any]:
@@ -195,7 +179,7 @@ class _Typed:
                     keywords[parameter.name] = _fresh(parameter.default)
                 else:
                     adapter = self._adapters[parameter.key]
-                    adapter.shape.check(data)
+                    adapter.check(data)
                     keywords[parameter.name] = adapter.read(data)
             return keywords
         except UNREADABLE:
@@ -203,33 +187,66 @@ class _Typed:
         return self._repair(raw)
 
     def _repair(self, raw: bytes | Raw) -> dict[str, Any]:
-        repair = _repairs().ArgumentRepair()
-        try:
-            members = wire.members(raw)
-            for key in set(self._ignore) - self._adapters.keys():
-                members.pop(key, None)
-            members = repair.object(members, self.shape, ())
-        except UNREADABLE as error:
-            raise ArgumentError(unreadable(error)) from None
-        faults, keywords = repair.faults, {}
-        if len(faults) > MAX_FAULTS:
-            raise ArgumentError(faults)
-        spoilt = {path[0] for path, _ in faults}
-        for parameter in self._parameters:
-            name, key = parameter.name, parameter.key
-            if key in spoilt:
+        keywords: dict[str, Any] = {}
+        faults: list[Fault] = []
+        members = self.members(raw)
+        for key, data in members.items():
+            if len(faults) > MAX_FAULTS:
+                raise ArgumentError(faults)
+            if (parameter := self.parameters.get(key)) is None:
+                faults.append(((key,), unknown_key(key, list(self.parameters))))
                 continue
-            if key not in members:
-                keywords[name] = _fresh(parameter.default)
-                continue
-            adapter = self._adapters[key]
             try:
-                keywords[name] = adapter.read(write_exactly(members[key]))
-            except UNREADABLE as error:
-                faults += [((key, *path), problem) for path, problem in adapter.explain(error)]
+                keywords[parameter.name] = self._adapters[key].decode(data)
+            except ArgumentError as error:
+                if parameter.required or not self._is_null(key, data):
+                    faults += [((key, *path), problem) for path, problem in error.faults]
+        for key, parameter in self.parameters.items():
+            if not parameter.required and parameter.name not in keywords:
+                keywords[parameter.name] = _fresh(parameter.default)
+            elif key not in members:
+                faults.append(((key,), self._adapters[key].missing))
         if faults:
             raise ArgumentError(faults)
         return keywords
+
+    def members(self, raw: bytes | Raw) -> dict[str, Raw]:
+        """What was sent, under each parameter's own key and without the ignored keys."""
+        try:
+            members = wire.members(raw)
+        except UNREADABLE as error:
+            raise ArgumentError(unreadable(error)) from None
+        spare = set(self._ignore)
+        for key, parameter in self.parameters.items():
+            for path in parameter.other_names:
+                if key not in members and (found := _found_at(members, path)) is not None:
+                    members[key] = found
+                    spare.add(str(path[0]))
+        return {k: v for k, v in members.items() if k in self.parameters or k not in spare}
+
+    def _is_null(self, key: str, data: Raw) -> bool:
+        sent = {b"null": None, b'"null"': "null"}.get(bytes(data), ...)
+        return self._adapters[key].shape.takes_as_absent(sent)
+
+    def may_be_left_blank(self, key: str) -> bool:
+        """Hosts send "" for an untouched field. It means the default, unless it is a value."""
+        try:
+            if key in self.parameters and not self.parameters[key].required:
+                self._adapters[key].decode(b'""')
+        except ArgumentError:
+            return True
+        return False
+
+
+def _found_at(members: dict[str, Raw], path: Path) -> Raw | None:
+    found: Any = members.get(str(path[0]))
+    try:
+        for step in path[1:] if found is not None else ():
+            holder: Any = msgspec.json.decode(found, type=list[Raw] | dict[str, Raw])
+            found = holder[step]
+    except (*UNREADABLE, LookupError, TypeError):
+        return None
+    return found if found is None else Raw(found)
 
 
 def _is_shared_safely(default: Any) -> bool:
@@ -270,6 +287,9 @@ class _Untyped:
                     )
         self._dropped = {*ignore} - {*self.shape.properties, *parameters}
         self.schema = schema
+
+    def may_be_left_blank(self, key: str) -> bool:
+        return False
 
     def _takes(self, key: str) -> bool:
         signature = self._signature

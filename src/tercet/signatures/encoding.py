@@ -1,22 +1,30 @@
-"""Python values to JSON, those of numpy, pandas and Pydantic included, importing none of them."""
+"""Python values to JSON, those of Pydantic, numpy, pandas and ORMs included, importing none."""
 
 import os
+import sys
 from collections import deque
-from collections.abc import Mapping, MappingView
+from collections.abc import Iterable, Iterator, Mapping, MappingView
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 
-from tercet.signatures.hints import package_of
+from tercet.protocol.errors import quoted
+from tercet.protocol.wire import JSON_TYPES
+from tercet.signatures.faults import UNWRITABLE, NoJsonForm
+from tercet.signatures.hints import is_named_tuple, is_record, package_of
 
 
 def simplify(value: Any) -> Any:
     """A plainer form of a value that msgspec does not know. An arbitrary object has none."""
     cls = type(value)
     if serializer := getattr(cls, "__pydantic_serializer__", None):
-        return msgspec.Raw(serializer.to_json(value, **PYDANTIC_OPTIONS))
+        config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
+        by_alias = None if config.get("serialize_by_alias") is False else True
+        # Pydantic's warnings quote values, and the check of what is written finds the same faults.
+        options = {"by_alias": by_alias, "warnings": False, "fallback": plain}
+        return msgspec.Raw(serializer.to_json(value, **options))
     packages = set(map(package_of, cls.__mro__))
     if "pandas" in packages:
         return _from_pandas(value)
@@ -28,15 +36,101 @@ def simplify(value: Any) -> Any:
         return str(value)
     if isinstance(value, Mapping):
         return dict(value)
-    if "sqlite3" in packages and cls.__name__ == "Row" and len(row := dict(value)) == len(value):
-        return row  # unless two columns share a name
-    if isinstance(value, deque | range | MappingView):
-        return list(value)  # type: ignore[arg-type]
+    if is_row(value):
+        return columns_of(value)
+    if isinstance(value, deque | range | MappingView) or "QuerySet" in _names(cls, "django"):
+        return list(value)
+    if "Promise" in _names(cls, "django"):  # text that is translated when it is read
+        return str(value)
     if isinstance(value, str | date):
         return value.isoformat() if isinstance(value, date) else str.__str__(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, int) else float(value)
     raise TypeError(f"{cls.__name__} has no JSON form")
+
+
+def _names(cls: type, package: str) -> list[str]:
+    return [base.__name__ for base in cls.__mro__ if package_of(base) == package]
+
+
+def is_leaf(value: Any) -> bool:
+    """Whether msgspec writes this value itself, as a string or a number."""
+    try:
+        msgspec.json.encode(value)
+    except UNWRITABLE:
+        return False
+    return True
+
+
+def is_row(value: Any) -> bool:
+    """Whether a value has both an order and names: a database's row, or a named tuple."""
+    cls = type(value)
+    if cls.__name__ in ("Row", "Record"):
+        return package_of(cls) in ("sqlite3", "sqlalchemy", "asyncpg") or is_named_tuple(cls)
+    return is_named_tuple(cls)
+
+
+def columns_of(value: Any) -> dict[str, Any] | None:
+    """A row as a mapping. None for any other value."""
+    if not is_row(value):
+        return None
+    names = list(value._fields if hasattr(value, "_fields") else value.keys())
+    _require_distinct(names)
+    return dict(zip(names, value, strict=True))
+
+
+def _require_distinct(columns: list[Any]) -> None:
+    if len(set(columns)) < len(columns):
+        twice = next(name for name in columns if columns.count(name) > 1)
+        raise NoJsonForm(f"has two columns named {quoted(str(twice))}. Rename or drop one.")
+
+
+def is_stream(value: Any) -> bool:
+    """Whether a value gives its members only once, as a generator or a query's result does.
+
+    `simplify` refuses these, since a second attempt to write one would find it empty.
+    """
+    cls = type(value)
+    if package_of(cls) == "sqlalchemy":
+        return not {"ResultInternal", "Query"}.isdisjoint(_names(cls, "sqlalchemy"))
+    return isinstance(value, Iterator) and package_of(cls) in ("builtins", "sqlite3")
+
+
+def without_scientific(record: dict[Any, Any]) -> dict[Any, Any]:
+    """The record, with Python's own values in place of numpy's and pandas'."""
+    if "numpy" not in sys.modules or JSON_TYPES.keys() >= set(map(type, record.values())):
+        return record
+    return {
+        key: simplify(value) if package_of(type(value)) in ("numpy", "pandas") else value
+        for key, value in record.items()
+    }
+
+
+def holds_pydantic_dataclass(value: Any) -> bool:
+    """msgspec would write one as a plain dataclass, past its serialisers and exclusions."""
+    level = [value]
+    seen: set[int] = set()
+    while level:
+        classes = set(map(type, level)) - {str, int, float, bool, type(None)}
+        if any(is_record(c) and hasattr(c, "__pydantic_serializer__") for c in classes):
+            return True
+        holders = {
+            id(each): each for each in level if type(each) in classes and id(each) not in seen
+        }
+        seen.update(holders)
+        level = [member for each in holders.values() for member in _members(each)]
+    return False
+
+
+def _members(value: Any) -> Iterable[Any]:
+    if isinstance(value, Mapping):
+        return value.values()
+    if is_record(type(value)):
+        names = getattr(value, "__struct_fields__", None) or getattr(
+            value, "__dataclass_fields__", ()
+        )
+        return [getattr(value, name, None) for name in names]
+    return value if isinstance(value, list | tuple | set | frozenset | deque) else ()
 
 
 def _from_numpy(value: Any) -> Any:
@@ -62,9 +156,12 @@ def _from_pandas(value: Any) -> Any:
     if type(value).__name__ in ("Period", "Interval"):
         return str(value)
     if hasattr(value, "columns"):
-        table = value.reset_index() if _is_labelled(value.index) else value
-        if not table.columns.is_unique:
-            raise TypeError("a table with two columns of one name has no JSON form")
+        if value.columns.nlevels > 1:
+            raise NoJsonForm("has columns on several levels. Give each column one name.")
+        table = value.reset_index(allow_duplicates=True) if _is_labelled(value.index) else value
+        _require_distinct(list(map(str, table.columns)))
+        if table.isna().any(axis=None):  # pandas marks a gap with NaN, even among strings
+            table = table.astype(object).where(table.notna(), None)
         return table.to_dict("records")
     if hasattr(value, "to_dict") and _is_labelled(value.index):
         return value.to_dict() if value.index.is_unique else value.reset_index()
@@ -87,7 +184,3 @@ write_exactly = msgspec.json.Encoder(decimal_format="number").encode
 def plain(value: Any) -> Any:
     """The value as JSON would give it back."""
     return msgspec.json.decode(encode(value))
-
-
-# Pydantic's warnings quote values, and the check of the serialised shape finds the same faults.
-PYDANTIC_OPTIONS: dict[str, Any] = {"by_alias": True, "warnings": False, "fallback": plain}

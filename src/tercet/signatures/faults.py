@@ -14,6 +14,10 @@ UNREADABLE = (ValueError, RecursionError, ArithmeticError)
 UNWRITABLE = (*UNREADABLE, TypeError)
 
 
+class NoJsonForm(TypeError):
+    """Says why a value cannot be written, in words that hold none of its data."""
+
+
 class Misfit(Exception):
     """A value's faults, one line each. A bare string is a fault of the whole value."""
 
@@ -55,7 +59,9 @@ def spell(path: Path) -> str:
     return text.removeprefix(".")
 
 
-def unknown_key(key: str, names: Sequence[str]) -> str:
+def unknown_key(key: str, names: Sequence[str] | None) -> str:
+    if names is None:
+        return "unknown key."
     if meant := nearest(key, names):
         return f'unknown key. Did you mean "{meant}"?'
     if not names:

@@ -6,9 +6,8 @@ from tercet.protocol.errors import DefinitionError
 from tercet.protocol.wire import as_text
 from tercet.signatures import hints, portable
 from tercet.signatures.adapters import adapter_for, handwritten
-from tercet.signatures.encoding import encode, read_exactly, write_exactly
-from tercet.signatures.faults import UNREADABLE, UNWRITABLE, ArgumentError, Path, unreadable
-from tercet.signatures.repair import ArgumentRepair
+from tercet.signatures.encoding import encode
+from tercet.signatures.faults import UNWRITABLE, ArgumentError, unreadable
 from tercet.signatures.type_schema import DECIMAL, Schema
 
 _ABOUT = {"type", "title", "description", "default"}
@@ -56,18 +55,12 @@ class Form:
             raise ArgumentError(unreadable(error)) from None
         if self._handwritten:
             return self._handwritten.read(data, dict)
-        value = read_exactly(data)
-        place: Path = ()
-        if self._is_bare:
-            value, place = value.get("value"), ("value",)
-        repair = ArgumentRepair()
-        value = repair.fit(value, self._adapter.shape, place)
-        if not (faults := repair.faults):
-            try:
-                return self._adapter.read(write_exactly(value))
-            except UNREADABLE as error:
-                faults = [((*place, *path), text) for path, text in self._adapter.explain(error)]
-        raise ArgumentError(faults)
+        if not self._is_bare:
+            return self._adapter.decode(data)
+        try:
+            return self._adapter.decode(encode(asked.get("value")))
+        except ArgumentError as error:
+            raise ArgumentError([(("value", *path), text) for path, text in error.faults]) from None
 
 
 def _field(schema: Schema) -> Schema:

@@ -36,6 +36,8 @@ class Parameter(msgspec.Struct, frozen=True):
     default: Any = msgspec.field(default_factory=lambda: REQUIRED)
     description: str | None = None
     alias: str | None = None
+    other_names: tuple[tuple[str | int, ...], ...] = ()
+    """Further places where a caller may put it, from `AliasChoices` and `AliasPath`."""
 
     @property
     def required(self) -> bool:
@@ -134,6 +136,12 @@ class Signature:
         classes = [get_origin(base) or base for base, _ in members]
         notes = [note for _, some in members for note in some]
         self._refuse_foreign(name, classes, [*notes, default])
+        fields = filter(is_pydantic_field, [*notes, default])
+        if any(field.default_factory_takes_validated_data for field in fields):
+            raise self._error(
+                f'parameter "{name}" has a default_factory that takes other fields, as only a '
+                "model's can. Give it the default None, and work the value out in the function."
+            )
         if marker := next((note for note in notes if isinstance(note, Depends)), None):
             self.dependencies[name] = marker
         elif ask := next((note for note in (*notes, default) if isinstance(note, Ask)), None):
@@ -200,16 +208,30 @@ def name_of(fn: Callable[..., Any]) -> str | None:
 def _supplied(name: str, annotation: Any, default: Any, description: str | None) -> Parameter:
     if is_pydantic_field(default) or isinstance(default, Header | msgspec.Meta):
         annotation, default = Annotated[annotation, default], REQUIRED
-    alias = None
+    paths: list[tuple[str | int, ...]] = []
     for note in unwrap(annotation)[1]:
         description = remarks(note).get("description", description)
         if not is_pydantic_field(note):
             continue
-        if isinstance(note.validation_alias, str):
-            alias = note.validation_alias
+        if given := note.validation_alias:
+            choices = getattr(given, "choices", [given])
+            paths = [tuple(getattr(choice, "path", [choice])) for choice in choices]
         if default is REQUIRED and not note.is_required():
-            default = Factory(note.default_factory) if note.default_factory else note.default
-    return Parameter(name, annotation, default, description, alias)
+            default = _default_in(note, annotation)
+    alias = next((str(path[0]) for path in paths if len(path) == 1), None)
+    others = tuple(path for path in paths if path != (alias,))
+    return Parameter(name, annotation, default, description, alias, others)
+
+
+def _default_in(field: Any, annotation: Any) -> Any:
+    if field.default_factory:
+        return Factory(field.default_factory)
+    if field.validate_default:
+        base, notes = unwrap(annotation)
+        rules = (rule for n in notes for rule in (n.metadata if is_pydantic_field(n) else [n]))
+        plain = Annotated[(base, None, *rules)]
+        return sys.modules["pydantic"].TypeAdapter(plain).validate_python(field.default)
+    return field.default
 
 
 def _layers(fn: Any) -> Iterator[Any]:

@@ -20,7 +20,8 @@ from tercet.signatures.faults import (
     spell,
     unreadable,
 )
-from tercet.signatures.repair import ArgumentRepair, ResultRepair
+from tercet.signatures.repair import ArgumentRepair
+from tercet.signatures.result_repair import ResultRepair
 from tercet.signatures.shapes import Shapes
 from tercet.signatures.type_schema import Schema
 

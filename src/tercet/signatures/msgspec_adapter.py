@@ -3,21 +3,24 @@
 import functools
 import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
+from tercet.protocol.schema import subschemas
 from tercet.signatures import encoding, portable
-from tercet.signatures.faults import Fault, unreadable
+from tercet.signatures.faults import UNREADABLE, UNWRITABLE, ArgumentError, Fault, unreadable
 from tercet.signatures.shapes import Shape, Shapes
 from tercet.signatures.type_schema import Schema
+
+_TYPING = {"type", "enum", "anyOf", "$ref"}
 
 
 class MsgspecAdapter:
     trusted = False
     """Whether msgspec, given the annotation, takes exactly what the schema allows."""
-    write: Callable[[Any], bytes] = staticmethod(encoding.encode)
 
     def __init__(self, annotation: Any, schema: Schema) -> None:
         self.annotation = annotation
@@ -41,9 +44,49 @@ class MsgspecAdapter:
         """Builds the declared type from JSON that fits the shape, or raises a ValueError."""
         return msgspec.json.Decoder(self.annotation, dec_hook=build_path).decode
 
-    def preserve(self, value: Any, checked: bytes) -> bytes:
-        """What to store of a value whose result would be `checked`."""
-        return checked
+    @functools.cached_property
+    def check(self) -> Callable[[bytes | msgspec.Raw], object]:
+        """Raises a ValueError unless `read` can take the JSON as it is."""
+        return self.shape.check
+
+    def decode(self, data: bytes | msgspec.Raw) -> Any:
+        """The declared type from any JSON, repaired if need be, or `ArgumentError`."""
+        try:
+            self.check(data)
+        except UNREADABLE:
+            data = _repair().argument(data, self.shape)
+        try:
+            return self.read(data)
+        except UNREADABLE as error:
+            raise ArgumentError(self.explain(error)) from None
+
+    @property
+    def missing(self) -> str:
+        """What to tell a caller who left this out."""
+        return str(_repair().wording.missing(self.shape))
+
+    def encode(self, value: Any) -> bytes:
+        """JSON that meets the schema and holds only declared fields, or `ResultError`."""
+        try:
+            data = encoding.encode(value)
+            self.check(data)
+            if not (self._is_open and "pydantic.dataclasses" in sys.modules):
+                return data
+            if not encoding.holds_pydantic_dataclass(value):
+                return data
+        except UNWRITABLE:
+            pass
+        from tercet.signatures import result_repair  # late, since most results need none
+
+        return result_repair.result(value, self.shape)
+
+    @functools.cached_property
+    def _is_open(self) -> bool:
+        """Whether some part of the type is `Any`."""
+        return any(not _TYPING & node.keys() for _, node in subschemas(self.schema))
+
+    def store(self, value: Any) -> bytes:
+        return self.encode(value)
 
     @property
     def restore(self) -> Callable[[bytes], Any] | None:
@@ -63,6 +106,13 @@ class MsgspecAdapter:
         problem, _, place = str(error).replace("`key` in ", "").partition(" - at `$")
         steps = re.findall(r"\.([^.\[`]+)|\[(\d+)\]", place.replace("[...]", ".*"))
         return [(tuple(key or int(index) for key, index in steps), problem)]
+
+
+@functools.cache
+def _repair() -> Any:
+    from tercet.signatures import repair  # late, since most calls need none
+
+    return repair
 
 
 def build_path(cls: Any, value: Any) -> Any:

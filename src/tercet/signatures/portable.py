@@ -6,7 +6,7 @@ from typing import Any
 from tercet.protocol.schema import reference_to, steps, subschemas
 from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures.encoding import plain
-from tercet.signatures.type_schema import UNCHECKED, ZONED, Schema, unused
+from tercet.signatures.type_schema import MADE, UNCHECKED, ZONED, Schema, unused
 
 _NULL = {"type": "null"}
 _ONE = ("items", "additionalProperties", "propertyNames", "contains", "not")
@@ -79,7 +79,7 @@ class _Publisher:
         if "$ref" in exact:
             name = steps(exact["$ref"])[-1]
             if self.is_recursive(name):
-                return {**plain(exact), "$ref": reference_to(self.keep(name))}
+                return {**dict(self.members(exact)), "$ref": reference_to(self.keep(name))}
             exact = self.inline(exact)
         schema = dict(self.members(exact))
         if "enum" in schema:
@@ -110,7 +110,7 @@ class _Publisher:
                 yield key, {name: self.tidy(member) for name, member in value.items()}
             elif key == "const":
                 yield "enum", [value]
-            elif key not in ("discriminator", UNCHECKED):
+            elif key not in ("discriminator", UNCHECKED, MADE):
                 yield key, value if isinstance(value, str) else plain(value)
 
     def keep(self, name: str) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import operator
-import re
 import sys
 from collections.abc import Callable
 from decimal import Decimal
@@ -11,20 +10,18 @@ from typing import Any
 
 import msgspec
 
-from tercet.protocol.errors import listed, nearest
 from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import encoding, wording
 from tercet.signatures.encoding import read_exactly
 from tercet.signatures.faults import (
     MAX_FAULTS,
     UNREADABLE,
-    UNWRITABLE,
+    ArgumentError,
     Fault,
     Path,
     unknown_key,
     unreadable,
 )
-from tercet.signatures.hints import is_record
 from tercet.signatures.shapes import ANYTHING, Shape
 from tercet.signatures.type_schema import LIMITS
 
@@ -36,7 +33,7 @@ _MEETS: dict[str, Callable[[Any, Any], Any]] = {
     "multiple_of": lambda value, step: Decimal(str(value)) % Decimal(str(step)) == 0,
     "min_length": lambda value, limit: len(value) >= limit,
     "max_length": lambda value, limit: len(value) <= limit,
-    "pattern": lambda value, pattern: re.search(pattern, value),
+    "pattern": lambda value, matches: matches(value),
 }
 
 
@@ -45,6 +42,12 @@ def kind_of(value: Any) -> str | None:
     if type(value) in (float, Decimal):
         return "number" if math.isfinite(value) else None
     return JSON_TYPES.get(type(value))
+
+
+def loses_digits(number: Decimal) -> bool:
+    """Whether a finite number changes on its way through a float."""
+    near = float(number)
+    return number != Decimal(near if near.is_integer() else repr(near))
 
 
 class Repair:
@@ -88,17 +91,16 @@ class Repair:
             self.changes += 1
         if shape.options:
             return self.choose(value, shape, path, declared)
-        if not _within_limits(value, str(kind), shape):
+        if not within_limits(value, str(kind), shape):
             self.refuse(value, shape, path)
         if kind == "array":
             return self.array(value, shape, path)
         return self.object(value, shape, path) if kind == "object" else value
 
     def array(self, values: list[Any], shape: Shape, path: Path) -> list[Any]:
-        fitted, prefix = [], shape.prefix
+        fitted = []
         for index, value in enumerate(values):
-            member = prefix[index] if index < len(prefix) else shape.items
-            fitted.append(self.fit(value, member, (*path, index)))
+            fitted.append(self.fit(value, shape.member(index), (*path, index)))
             if len(self.faults) > MAX_FAULTS:
                 return values
         return fitted
@@ -107,13 +109,13 @@ class Repair:
         fitted = {}
         for key, value in record.items():
             if member := shape.properties.get(key):
-                if key in shape.required or not self.means_absent(value, member):
+                if key in shape.required or not self.means_absent(value, member, (*path, key)):
                     fitted[key] = self.fit(value, member, (*path, key))
                 else:
                     self.changes += 1
             elif shape.others:
                 where = (*path, self.step(key))
-                if shape.keys is not ANYTHING and not _within_limits(key, "string", shape.keys):
+                if shape.keys is not ANYTHING and not within_limits(key, "string", shape.keys):
                     self.faults.append((where, f"expected a key: {wording.expected(shape.keys)}"))
                 fitted[key] = self.fit(value, shape.others, where)
             elif self.stray(key, record, shape, path):
@@ -122,11 +124,11 @@ class Repair:
                 return record
         for key in shape.required:
             if key not in record:
-                wanted = wording.expected(shape.properties.get(key, ANYTHING))
-                self.faults.append(((*path, key), f"missing, expected {wanted}"))
+                problem = wording.missing(shape.properties.get(key, ANYTHING))
+                self.faults.append(((*path, key), problem))
         return fitted
 
-    def means_absent(self, value: Any, shape: Shape) -> bool:
+    def means_absent(self, value: Any, shape: Shape, path: Path) -> bool:
         return False
 
     def choose(self, value: Any, shape: Shape, path: Path, declared: bool) -> Any:
@@ -176,7 +178,7 @@ class Repair:
         return min(trials, key=lambda trial: (len(trial[1]), trial[2]))
 
 
-def _within_limits(value: Any, kind: str, shape: Shape) -> bool:
+def within_limits(value: Any, kind: str, shape: Shape) -> bool:
     if type(value) is Decimal:
         value = float(value)
     if kind == "integer" and "number" in shape.kinds and abs(value) > sys.float_info.max:
@@ -195,19 +197,35 @@ def _within_limits(value: Any, kind: str, shape: Shape) -> bool:
         return False
 
 
+def argument(data: bytes | msgspec.Raw, shape: Shape) -> bytes:
+    """The JSON, repaired so that it fits the shape, or `ArgumentError`."""
+    repair = ArgumentRepair()
+    try:
+        fitted = repair.fit(read_exactly(data), shape, ())
+    except UNREADABLE as error:
+        raise ArgumentError(unreadable(error)) from None
+    if repair.faults:
+        raise ArgumentError(repair.faults)
+    return encoding.write_exactly(fitted)
+
+
 class ArgumentRepair(Repair):
-    """Values come as `read_exactly` gives them, or as `Raw` bytes that are read only if need be."""
+    """Values come as `read_exactly` gives them. With `only`, all other paths are left alone."""
+
+    def __init__(self, only: list[Path] | None = None) -> None:
+        super().__init__()
+        self._only = None if only is None else set(only)
+        self._on_the_way = {path[:end] for path in only or () for end in range(len(path))}
+
+    def _is_wanted(self, path: Path) -> bool:
+        return self._only is None or any(path[:n] in self._only for n in range(len(path) + 1))
 
     def fit(self, value: Any, shape: Shape, path: Path) -> Any:
-        if type(value) is msgspec.Raw:
-            with contextlib.suppress(*UNREADABLE):
-                shape.check(value)
-                return value
-            try:
-                value = read_exactly(value)
-            except UNREADABLE as error:
-                self.faults.append((path, unreadable(error)))
-                return value
+        if not (self._is_wanted(path) or path in self._on_the_way):
+            return value
+        if type(value) is Decimal and shape.is_decimal and loses_digits(value):
+            self.changes += 1
+            value = str(value)  # as a number, Pydantic would read it through a float
         return self.fit_plain(value, shape, path)
 
     def convert(self, value: Any, shape: Shape) -> Any:
@@ -216,122 +234,13 @@ class ArgumentRepair(Repair):
                 value = read_exactly(value)
         return value if kind_of(value) in shape.kinds else super().convert(value, shape)
 
-    def means_absent(self, value: Any, shape: Shape) -> bool:
-        if type(value) is msgspec.Raw and len(value) <= len('"null"'):
-            value = {b"null": None, b'"null"': "null"}.get(bytes(value), value)
-        is_null = value is None or (value == "null" and "string" not in shape.kinds)
-        return is_null and "null" not in shape.kinds
+    def means_absent(self, value: Any, shape: Shape, path: Path) -> bool:
+        return shape.takes_as_absent(value) and self._is_wanted(path)
 
     def got(self, value: Any) -> str:
         return wording.sample(value)
 
     def stray(self, key: str, record: dict[str, Any], shape: Shape, path: Path) -> bool:
-        self.faults.append(((*path, key), unknown_key(key, list(shape.properties))))
+        if self._is_wanted((*path, key)):
+            self.faults.append(((*path, key), unknown_key(key, list(shape.properties))))
         return True
-
-
-class ResultRepair(Repair):
-    """Takes any Python object a level at a time, so an undeclared field is never encoded."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._opened: dict[int, tuple[Any, Any]] = {}
-
-    def fit(self, value: Any, shape: Shape, path: Path) -> Any:
-        if type(value) is str and not (value.isascii() or _is_writable(value)):
-            self.faults.append((path, "expected valid Unicode, got a lone surrogate"))
-            return value
-        if type(value) in JSON_TYPES and type(value) is not dict:
-            return self.fit_plain(value, shape, path)
-        if id(value) not in self._opened:  # once, since `_chosen` goes by identity
-            self._opened[id(value)] = value, _open(value)
-        opened = self._opened[id(value)][1]
-        if type(value) is Decimal and "string" not in shape.kinds:
-            return self.refuse(value, shape, path)  # so that the error says Decimal, not string
-        return self.fit_plain(opened, shape, path, declared=is_record(type(value)))
-
-    def convert(self, value: Any, shape: Shape) -> Any:
-        if type(value) is float and not math.isfinite(value):
-            return None
-        if type(value) is int and shape.is_decimal:  # such as the sum of no decimals
-            return str(value)
-        return super().convert(value, shape)
-
-    def got(self, value: Any) -> str:
-        if type(value) is not Decimal and (kind := kind_of(value)):
-            return wording.KINDS[kind]
-        if isinstance(value, dict):
-            return "a mapping whose keys are not all strings or numbers"
-        cls = type(value)
-        return "NaN or infinity" if cls is float else f"an instance of {cls.__name__}"
-
-    def refuse(self, value: Any, shape: Shape, path: Path) -> Any:
-        problem = f"expected {wording.expected(shape)}, got {self.got(value)}"
-        if hasattr(value, "__pydantic_serializer__"):
-            problem = f"this {type(value).__name__} holds a value with no JSON form"
-        elif JSON_TYPES.get(type(value)) in shape.kinds and kind_of(value):
-            problem += " that does not fit"
-        self.faults.append((path, problem))
-        return value
-
-    def step(self, key: str) -> str:
-        return "*"  # keys may be private data, so errors do not show them
-
-    def stray(self, key: str, record: dict[str, Any], shape: Shape, path: Path) -> bool:
-        # An extra key is dropped. One that seems to replace a declared key is a mistake.
-        self.changes += 1
-        absent = [name for name in shape.properties if name not in record]
-        if absent and len(absent) == len(shape.properties):
-            fault = (path, f"expected the keys {listed(absent)}, got only others")
-        elif absent and (meant := nearest(key, absent, cutoff=0.85)):
-            fault = ((*path, meant), "missing, but a key with a similar name is there")
-        else:
-            return False
-        if fault not in self.faults:
-            self.faults.append(fault)
-        return False
-
-
-class _Unkeyed(dict[Any, Any]):
-    """A mapping with a key that JSON cannot hold."""
-
-
-def _is_writable(value: Any) -> bool:
-    try:
-        encoding.encode(value)
-    except UNWRITABLE:
-        return False
-    return True
-
-
-def _open(value: Any) -> Any:
-    """The top level of a value in JSON's types. One that has no such form is returned as it is."""
-    try:
-        if isinstance(value, dict):
-            return dict(zip(encoding.plain(dict.fromkeys(value)), value.values(), strict=True))
-        if isinstance(value, list | tuple | set | frozenset):
-            return list(value)
-        if is_record(type(value)):
-            return _fields(value)
-        if isinstance(value, float):
-            return float(value)
-        return encoding.plain(value) if _is_writable(value) else _open(encoding.simplify(value))
-    except UNWRITABLE:
-        return _Unkeyed() if isinstance(value, dict) else value
-
-
-def _fields(record: Any) -> Any:
-    config = getattr(record, "__struct_config__", None)
-    if config:
-        names, keys = record.__struct_fields__, record.__struct_encode_fields__
-    elif hasattr(record, "__attrs_attrs__"):
-        names = keys = [field.name for field in record.__attrs_attrs__]
-    else:
-        import dataclasses
-
-        names = keys = [field.name for field in dataclasses.fields(record)]
-    fields = {config.tag_field: config.tag} if config and config.tag_field else {}
-    for name, key in zip(names, keys, strict=True):
-        if (value := getattr(record, name, msgspec.UNSET)) is not msgspec.UNSET:
-            fields[key] = value
-    return list(fields.values()) if config and config.array_like else fields

@@ -5,13 +5,22 @@ import operator
 import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
 from tercet.protocol.schema import pointed_at
 from tercet.protocol.wire import JSON_TYPES
-from tercet.signatures.type_schema import DECIMAL, LIMITS, UNCHECKED, ZONED, Schema
+from tercet.signatures import patterns
+from tercet.signatures.type_schema import (
+    DECIMAL,
+    INTEGER_KEY,
+    LIMIT_KEYWORDS,
+    LIMITS,
+    UNCHECKED,
+    ZONED,
+    Schema,
+)
 
 _ALL_KINDS = frozenset(JSON_TYPES.values())
 _UUID = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\\Z"
@@ -22,17 +31,21 @@ _FORMATS: dict[str, Any] = {
     "duration": timedelta,
     "uuid": Annotated[str, msgspec.Meta(pattern=_UUID)],
 }
+# Python's engine is quick on these, and needs no import. Its `$` would let a final newline past.
+_OURS = {own["pattern"]: own["pattern"][:-1] + r"\Z" for own in (DECIMAL, INTEGER_KEY)}
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None}
 
 
 class Shapes:
     """The shapes of one schema document.
 
-    In a `generated` one, a record takes only its own keys and patterns are in Python's dialect.
+    In a `generated` one, patterns are checked here, and a record takes only its own keys unless
+    `closed` is false.
     """
 
-    def __init__(self, root: Schema, *, generated: bool) -> None:
+    def __init__(self, root: Schema, *, generated: bool, closed: bool = True) -> None:
         self.root = root
+        self.closed = generated and closed
         self.generated = generated
         self._made: dict[int, Shape] = {}
 
@@ -96,7 +109,7 @@ class Shape:
         if patterned := self.schema.get("patternProperties"):
             # In a generated schema this is a mapping whose keys have a pattern.
             return self.shapes.of(*patterned.values()) if self.shapes.generated else ANYTHING
-        is_open = not (self.shapes.generated and "properties" in self.schema)
+        is_open = not (self.shapes.closed and "properties" in self.schema)
         others = self.schema.get("additionalProperties", is_open)
         return None if others is False else self.shapes.of(others)
 
@@ -112,6 +125,14 @@ class Shape:
     def items(self) -> "Shape":
         return self.shapes.of(self.schema.get("items"))
 
+    def member(self, index: int) -> "Shape":
+        return self.prefix[index] if index < len(self.prefix) else self.items
+
+    def takes_as_absent(self, value: Any) -> bool:
+        """Whether a value stands for "left out", because it is a null that is not allowed."""
+        is_null = value is None or (value == "null" and "string" not in self.kinds)
+        return is_null and "null" not in self.kinds
+
     @functools.cached_property
     def tags(self) -> dict[str, Any]:
         """The keys that have one possible value, by which a union's records are told apart."""
@@ -120,12 +141,11 @@ class Shape:
 
     @functools.cached_property
     def limits(self) -> dict[str, Any]:
-        """The limiting keywords that are checked here, with their values."""
-        keywords = {keyword for table in LIMITS.values() for keyword in table.values()}
-        limits = {key: value for key, value in self.schema.items() if key in keywords}
+        """The limiting keywords that are checked here, with their values or matchers."""
+        limits = {key: value for key, value in self.schema.items() if key in LIMIT_KEYWORDS}
         is_ours = self.shapes.generated and UNCHECKED not in self.schema
-        if (pattern := limits.pop("pattern", None)) and is_ours and _compiles(pattern):
-            limits["pattern"] = _ending_exactly(pattern)
+        if (pattern := limits.pop("pattern", None)) and is_ours and _matcher(pattern):
+            limits["pattern"] = _matcher(pattern)
         return limits
 
     @functools.cached_property
@@ -138,7 +158,7 @@ class Shape:
     def check(self) -> Callable[[bytes | msgspec.Raw], object]:
         """A fast check that passes only valid JSON. It may refuse some too, so repair decides."""
         try:
-            return msgspec.json.Decoder(_Mirror().of(self)).decode
+            return msgspec.json.Decoder(_Mirror().of(self), dec_hook=_match).decode
         except (TypeError, ValueError, RecursionError):
             return _always_refuse
 
@@ -150,19 +170,23 @@ def _always_refuse(data: object) -> None:
     raise ValueError("msgspec cannot express this shape")
 
 
-def _compiles(pattern: str) -> bool:
-    try:
-        re.compile(pattern)
-    except (re.error, FutureWarning):
-        return False
-    return True
+def _matcher(pattern: str) -> Callable[[str], object] | None:
+    return re.compile(_OURS[pattern]).search if pattern in _OURS else patterns.matcher(pattern)
 
 
-def _ending_exactly(pattern: str) -> str:
-    """Python's `$` also matches before a final newline. JSON Schema's does not."""
-    tokens = re.findall(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", pattern, re.DOTALL)
-    is_multiline = re.compile(pattern).flags & re.MULTILINE
-    return pattern if is_multiline else "".join(r"\Z" if t == "$" else t for t in tokens)
+class _Matched:
+    """In a mirror, stands for a string with a pattern. msgspec hands it to `_match`."""
+
+    limits: ClassVar[dict[str, Any]]
+
+
+def _match(cls: type[_Matched], value: Any) -> _Matched:
+    limits = cls.limits
+    if type(value) is not str or not limits["pattern"](value):
+        raise ValueError("no match")
+    if not limits.get("min_length", 0) <= len(value) <= limits.get("max_length", len(value)):
+        raise ValueError("wrong length")
+    return cls()
 
 
 class _Mirror:
@@ -198,6 +222,12 @@ class _Mirror:
             cls = (kind == "string" and shape.format) or _SCALARS[kind]
         names = {} if shape.prefix else LIMITS.get(kind, {})
         limits = {name: shape.limits[key] for name, key in names.items() if key in shape.limits}
+        if "pattern" in limits and shape.schema["pattern"] in _OURS:
+            limits["pattern"] = _OURS[shape.schema["pattern"]]
+        elif "pattern" in limits:  # msgspec would match it by backtracking
+            if cls is not str:
+                raise TypeError("a format with a pattern")
+            return type("Matched", (_Matched,), {"limits": limits})
         return Annotated[cls, msgspec.Meta(**limits)] if limits else cls
 
     def array(self, shape: Shape) -> Any:

@@ -2,6 +2,7 @@
 
 import enum
 import os
+import sys
 from collections import abc
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -10,8 +11,8 @@ from uuid import UUID
 
 import msgspec
 
-from tercet.protocol.schema import reference_to
-from tercet.signatures import docstrings, hints
+from tercet.protocol.schema import reference_to, subschemas
+from tercet.signatures import docstrings, hints, patterns
 from tercet.signatures.encoding import plain
 from tercet.signatures.faults import UNWRITABLE
 
@@ -22,6 +23,9 @@ ZONED = "x-zoned"
 
 UNCHECKED = "x-unchecked"
 """Marks a pattern that Pydantic enforces, in its own dialect. Never published either."""
+
+MADE = "x-made"
+"""The empty value that a default's factory makes. Never published either."""
 
 DECIMAL: Schema = {
     "type": "string",
@@ -61,6 +65,7 @@ _SCIENTIFIC: dict[str, Schema] = {
 _LISTS = (list, abc.Sequence, abc.MutableSequence, abc.Collection)
 _SETS = (set, frozenset, abc.Set, abc.MutableSet)
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+_FIELD_OPTIONS = ("validation_alias", "serialization_alias", "exclude", "exclude_if")
 _BOUNDS = {
     "ge": "minimum",
     "gt": "exclusiveMinimum",
@@ -76,6 +81,7 @@ LIMITS: dict[str, dict[str, str]] = {
     "object": {"min_length": "minProperties", "max_length": "maxProperties"},
 }
 """For each JSON type, the schema keyword that goes with each `msgspec.Meta` attribute."""
+LIMIT_KEYWORDS = frozenset(keyword for table in LIMITS.values() for keyword in table.values())
 
 
 class NeedsPydantic(Exception):
@@ -89,7 +95,8 @@ class Description:
         self.lenient = False
         """Whether msgspec would take something that the schema does not allow."""
         self._output = output
-        self._has_fractional_step = False
+        self._strains_msgspec = False
+        self._in_record = False
         self._names: dict[Any, str] = {}
         self._definitions: dict[str, Schema] = {}
         try:
@@ -100,20 +107,32 @@ class Description:
             self.schema["$defs"] = self._definitions
 
     @property
-    def needs_tolerance(self) -> bool:
-        """msgspec finds 0.3 no multiple of 0.1. Pydantic does, but reads fewer kinds of record."""
-        return self._has_fractional_step and all(
-            hasattr(get_origin(record) or record, "__dataclass_fields__") for record in self._names
+    def prefers_pydantic(self) -> bool:
+        """Whether Pydantic should build the value, though msgspec could.
+
+        msgspec finds 0.3 no multiple of 0.1, and matches patterns by backtracking. But Pydantic
+        knows fewer kinds of record, and does not read bytes as base64.
+        """
+        if not self._strains_msgspec or any(
+            "contentEncoding" in n for _, n in subschemas(self.schema)
+        ):
+            return False
+        records = [get_origin(record) or record for record in self._names]
+        return all(hasattr(record, "__dataclass_fields__") for record in records) or all(
+            map(hints.is_typed_dict, records)
         )
 
     def _of(self, annotation: Any) -> Schema:
         base, notes = hints.unwrap(annotation)
         schema = self._bare(base)
-        if any(map(_is_for_pydantic, notes)):
+        if any(_is_for_pydantic(note, self._in_record) for note in notes):
             raise NeedsPydantic
         annotate(schema, notes)
-        self._has_fractional_step |= bool(schema.get("multipleOf", 1) % 1)
-        self.lenient |= "$" in schema.get("pattern", "")  # msgspec lets a final newline past it
+        for meta in (note for note in notes if isinstance(note, msgspec.Meta)):
+            self._strains_msgspec |= bool((meta.multiple_of or 1) % 1)
+            if meta.pattern:
+                self._strains_msgspec |= patterns.may_explode(meta.pattern)
+                self.lenient = True  # our check must come first, since it takes linear time
         return schema
 
     def _bare(self, base: Any) -> Schema:
@@ -150,7 +169,9 @@ class Description:
             self.lenient = True
             if base not in self._names:
                 name = self._names[base] = unused(cls.__name__, self._names.values())
+                outer, self._in_record = self._in_record, True
                 self._definitions[name] = self._record(cls, base)
+                self._in_record = outer
             return {"$ref": reference_to(self._names[base])}
         if cls is Decimal:
             self.lenient = True
@@ -216,6 +237,8 @@ def decimal(*, output: bool) -> Schema:
 
 def default_of(default: Any) -> Schema:
     """The `default` keyword, if the value is fixed and has a JSON form."""
+    if isinstance(default, hints.Factory):
+        return made_by(default.make)
     if default is None or type(default) in (int, bool):
         return {"default": default}
     try:
@@ -223,6 +246,14 @@ def default_of(default: Any) -> Schema:
     except UNWRITABLE:
         return {}
     return {"default": shown} if shown is not None else {}
+
+
+def made_by(factory: Any) -> Schema:
+    """What a default's factory makes, where that is known without running the author's code."""
+    if factory in (list, set, frozenset, tuple):
+        return {MADE: []}
+    is_record = hints.is_record(factory) or hasattr(factory, "__pydantic_fields__")
+    return {MADE: {}} if factory is dict or is_record else {}
 
 
 def admitting_default(schema: Schema) -> Schema:
@@ -271,11 +302,21 @@ def _has_other_init(cls: Any) -> bool:
 
 def _is_pydantic_class(cls: type) -> bool:
     marks = ("__get_pydantic_core_schema__", "__pydantic_validator__", "__pydantic_config__")
-    return any(hasattr(cls, mark) for mark in marks)
+    if any(hasattr(cls, mark) for mark in marks):
+        return True
+    # Pydantic's decorators work in a plain dataclass too.
+    members = (member for base in cls.__mro__[:-1] for member in vars(base).values())
+    return "pydantic" in sys.modules and (
+        hasattr(cls, "__pydantic_decorators__")
+        or any(type(member).__name__ == "PydanticDescriptorProxy" for member in members)
+    )
 
 
-def _is_for_pydantic(note: Any) -> bool:
+def _is_for_pydantic(note: Any, in_record: bool) -> bool:
     if hints.is_pydantic_field(note):
+        # On a parameter, `Signature` has taken the default and the aliases.
+        if in_record and (not note.is_required() or any(getattr(note, o) for o in _FIELD_OPTIONS)):
+            return True
         return bool(note.metadata or note.discriminator or callable(note.json_schema_extra))
     own = hints.package_of(type(note)) in ("pydantic", "annotated_types")
     return own or hasattr(note, "__get_pydantic_core_schema__")

@@ -6,10 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tercet.signatures import encoding
 from tercet.signatures.adapters import adapter_for, handwritten
-from tercet.signatures.faults import UNWRITABLE, ResultError
-from tercet.signatures.msgspec_adapter import MsgspecAdapter
 from tercet.signatures.type_schema import Schema
 
 _LF, _CR = b"\n\r"  # as integers, which `in` looks for several times faster
@@ -21,7 +18,6 @@ class Codec:
     def __init__(self, annotation: Any, *, label: str, schema: Schema | None = None) -> None:
         self._label = label
         self._adapter = adapter_for(annotation, output=True, what=f"{label}: the result")
-        self._write = self._adapter.write
         what = f"{label}: output_schema"
         self._handwritten = None if schema is None else handwritten(schema, what)
         self._schema = schema
@@ -30,44 +26,18 @@ class Codec:
     def schema(self) -> Schema:
         return self._adapter.as_output if self._schema is None else self._schema
 
-    @functools.cached_property
-    def _check(self) -> Callable[[bytes], object]:
-        return self._adapter.shape.check
-
     def encode(self, value: Any) -> bytes:
         """Compact JSON that meets the schema and holds only declared fields, or `ResultError`."""
-        data = None
-        try:
-            data = self._write(value)
-            self._check(data)
-        except UNWRITABLE:
-            data = self._fit(value, data)
+        data = self._adapter.encode(value)
         if self._handwritten:
             self._handwritten.check(data)
         if _LF in data or _CR in data:  # inside a `msgspec.Raw`, and it would end the message
             return msgspec.json.format(data, indent=-1)
         return data
 
-    def _fit(self, value: Any, data: bytes | None) -> bytes:
-        from tercet.signatures.repair import ResultRepair
-
-        repair = ResultRepair()
-        is_pydantic = type(self._adapter) is not MsgspecAdapter
-        try:
-            # Pydantic's serialisers may rename, mask or leave out, so only their output counts.
-            written = msgspec.json.decode(data) if is_pydantic and data else value
-            fitted = repair.fit(written, self._adapter.shape, ())
-            if not repair.faults and (data or not is_pydantic):
-                return encoding.encode(fitted)
-        except RecursionError:
-            raise ResultError("contains itself, or is nested too deeply") from None
-        except UNWRITABLE:
-            pass
-        raise ResultError(repair.faults or "could not be written as JSON") from None
-
     def store(self, value: Any) -> bytes:
         """As `encode`, but raises `ResultError` rather than lose a field that Pydantic hides."""
-        return self._adapter.preserve(value, self.encode(value))
+        return self._adapter.store(value)
 
     def decode(self, data: bytes) -> Any:
         """The value that was stored, or a ValueError if it no longer fits the type."""

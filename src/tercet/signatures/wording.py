@@ -59,6 +59,10 @@ def expected(shape: Shape) -> str:
     return f"{noun} ({', '.join(limits)})" if limits else noun
 
 
+def missing(shape: Shape) -> str:
+    return f"missing, expected {expected(shape)}"
+
+
 def one_of(choices: list[Any]) -> str:
     values = listed([encode(choice).decode() for choice in choices])
     return values if len(choices) == 1 else f"one of {values}"

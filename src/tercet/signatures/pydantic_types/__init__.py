@@ -1,0 +1,1 @@
+"""Types that Pydantic reads and writes. Imported only when a signature has one."""
