@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import msgspec
 import pytest
 from mcp_types import ContentBlock
@@ -21,6 +23,7 @@ from tercet.protocol.content import (
     UserMessage,
     to_block,
 )
+from tercet.protocol.errors import DefinitionError
 
 
 def sent(value):
@@ -38,7 +41,12 @@ def sent(value):
         ResourceLink("x://a", "a", mime_type="text/plain", icons=[Icon("data:,", "image/png")]),
         EmbeddedResource(TextResourceContents("x://a", "words", "text/plain")),
         {"type": "resource", "resource": {"uri": "x://a", "blob": "", "mimeType": "image/png"}},
-        {"type": "text", "text": "x", "annotations": {"lastModified": "2025"}, "_meta": {"a": 1}},
+        {
+            "type": "text",
+            "text": "x",
+            "annotations": {"lastModified": "2025-01-31T09:30:00Z"},
+            "_meta": {"a": 1},
+        },
     ],
 )
 def test_the_official_types_read_each_block_and_write_the_same(value):
@@ -111,3 +119,23 @@ def test_a_member_can_be_given_by_its_wire_name():
 def test_what_a_host_would_reject_cannot_be_made(make, words):
     with pytest.raises(TypeError, match=words):
         make()
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ("2025-01-31T09:30:00.000Z", "2025-01-31T09:30:00.000Z"),
+        ("2025-01-31 09:30+0100", "2025-01-31T09:30:00+01:00"),
+        (datetime(2025, 1, 31, 9, 30, tzinfo=UTC), "2025-01-31T09:30:00+00:00"),
+    ],
+)
+def test_a_time_of_change_is_sent_in_the_form_that_every_client_takes(given, sent):
+    assert msgspec.to_builtins(Annotations(last_modified=given)) == {"lastModified": sent}
+
+
+@pytest.mark.parametrize("given", ["2025-01-31T09:30:00", "2025-01-31", "today", datetime.now(), 1])
+def test_a_time_of_change_without_an_offset_is_refused(given):
+    with pytest.raises(DefinitionError, match="pass an aware datetime"):
+        Annotations(last_modified=given)
+    with pytest.raises(TypeError, match="pass an aware datetime"):
+        TextContent("a", annotations={"lastModified": given})

@@ -1,14 +1,23 @@
 """What results and prompts are made of: the protocol's content blocks, and helpers for authors."""
 
+import re
 from binascii import b2a_base64
+from datetime import UTC, datetime
 from functools import cache
 from os import PathLike
 from os.path import splitext
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta, Struct, StructMeta, ValidationError, convert, field, structs
 
+from tercet.protocol.errors import DefinitionError
+
 Role: TypeAlias = Literal["user", "assistant"]
+if TYPE_CHECKING:
+    _Moment: TypeAlias = datetime | str | None
+else:
+    _Moment = Any  # msgspec takes no union of two types that are both written as text
+_RFC_3339 = r"[0-9-]{10}T([0-9]{2}:){2}[0-9]{2}(\.[0-9]+)?(Z|[+-][0-9]{2}:[0-9]{2})"
 
 
 class _Checked(StructMeta):
@@ -27,7 +36,8 @@ class _Checked(StructMeta):
                 try:
                     setattr(made, name, convert(getattr(made, name), fields[name].type))
                 except ValidationError as error:
-                    raise TypeError(f"{cls.__name__}: {name} is not valid. {error}.") from None
+                    cause = str(error).rstrip(".")
+                    raise TypeError(f"{cls.__name__}: {name} is not valid. {cause}.") from None
         return made
 
 
@@ -54,7 +64,29 @@ class Annotations(_Wire, kw_only=True):
 
     audience: list[Role] | None = None
     priority: Annotated[float, Meta(ge=0, le=1)] | None = None
-    last_modified: str | None = None
+    last_modified: _Moment = None
+    """With an offset. It is kept as text, in the one form of ISO 8601 that every client takes."""
+
+    def __post_init__(self) -> None:
+        if (given := self.last_modified) is not None:
+            self.last_modified = _timestamp(given)
+
+
+def _timestamp(given: object) -> str:
+    try:
+        moment = datetime.fromisoformat(given) if isinstance(given, str) else given
+    except ValueError:
+        moment = None
+    if not isinstance(moment, datetime) or (offset := moment.utcoffset()) is None:
+        raise DefinitionError(
+            f"Annotations: last_modified={given!r} is not a time with an offset, and clients would "
+            'reject the whole list. Write "2025-01-31T09:30:00Z", or pass an aware datetime.'
+        )
+    if isinstance(given, str) and re.fullmatch(_RFC_3339, given):
+        return given
+    if offset.seconds % 60:  # as some zones had before 1900; RFC 3339 stops at minutes
+        moment = moment.astimezone(UTC)
+    return moment.isoformat()
 
 
 class ToolAnnotations(_Wire, kw_only=True):
