@@ -72,6 +72,8 @@ def headline() -> Iterator[Row]:
 
 def features() -> Iterator[Row]:
     wide = Setup("wide")
+    modelled = each(start(calls.LIST, Setup("pydantic")), PYTHON)
+    yield Row("start-pydantic", "Start: Pydantic in every signature", modelled)
     for name, title, call, setup, contenders in [
         ("pydantic", "Pydantic signature", calls.PYDANTIC, wide, PYTHON),
         ("repaired", "repaired arguments", calls.REPAIRED, wide, PYTHON),

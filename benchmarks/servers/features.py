@@ -1,8 +1,11 @@
 """Registers the catalogue, as `BENCH_FEATURE` varies it, on any Python contender."""
 
 import os
+from dataclasses import is_dataclass
+from datetime import date
 from functools import cache
 from types import FunctionType
+from typing import Annotated, Literal, get_args, get_origin
 
 import catalogue
 
@@ -19,6 +22,8 @@ def register(mcp, context_type, **text_only):
     tools, templates = catalogue.TOOLS, catalogue.TEMPLATES
     if FEATURE == "scale":
         tools, templates = numbered(int(os.environ["BENCH_SIZE"]))
+    elif FEATURE == "pydantic":
+        use_pydantic(tools)
     elif FEATURE in ("wide", "streaming"):
         tools = [*tools, *wide_tools(context_type)]
     for tool in tools:
@@ -26,6 +31,28 @@ def register(mcp, context_type, **text_only):
     for uri, read in templates.items():
         mcp.resource(uri)(read)
     mcp.prompt()(catalogue.triage)
+
+
+def use_pydantic(tools):
+    """Turns the records into models, and gives plain types a limit, as most real servers do."""
+    from pydantic import AfterValidator, Field, create_model
+
+    limits = {int: Field(ge=0), float: Field(ge=0), str: Field(max_length=200)}
+
+    @cache
+    def modelled(hint):
+        if is_dataclass(hint):
+            fields = {name: modelled(each) for name, each in hint.__annotations__.items()}
+            return create_model(hint.__name__, **fields)
+        if get_origin(hint) is list:
+            return Annotated[list[modelled(*get_args(hint))], Field(max_length=1000)]
+        if hint is date or get_origin(hint) is Literal:
+            return Annotated[hint, AfterValidator(lambda value: value)]
+        return Annotated[hint, limits[hint]] if hint in limits else hint
+
+    for tool in tools:
+        hints = tool.__annotations__
+        hints |= {k: modelled(v) for k, v in hints.items() if (k, v) != ("return", str)}
 
 
 def wide_tools(context_type):
