@@ -1,6 +1,5 @@
 """Runs when strict decoding fails: converts values where nothing is lost, and reports the rest."""
 
-import contextlib
 import math
 import operator
 import sys
@@ -210,19 +209,9 @@ def argument(data: bytes | msgspec.Raw, shape: Shape) -> bytes:
 
 
 class ArgumentRepair(Repair):
-    """Values come as `read_exactly` gives them. With `only`, all other paths are left alone."""
-
-    def __init__(self, only: list[Path] | None = None) -> None:
-        super().__init__()
-        self._only = None if only is None else set(only)
-        self._on_the_way = {path[:end] for path in only or () for end in range(len(path))}
-
-    def _is_wanted(self, path: Path) -> bool:
-        return self._only is None or any(path[:n] in self._only for n in range(len(path) + 1))
+    """Values come as `read_exactly` gives them."""
 
     def fit(self, value: Any, shape: Shape, path: Path) -> Any:
-        if not (self._is_wanted(path) or path in self._on_the_way):
-            return value
         if type(value) is Decimal and shape.is_decimal and loses_digits(value):
             self.changes += 1
             value = str(value)  # as a number, Pydantic would read it through a float
@@ -230,17 +219,40 @@ class ArgumentRepair(Repair):
 
     def convert(self, value: Any, shape: Shape) -> Any:
         if type(value) is str:
-            with contextlib.suppress(*UNREADABLE):
+            try:
                 value = read_exactly(value)
+            except UNREADABLE:
+                return value
         return value if kind_of(value) in shape.kinds else super().convert(value, shape)
 
     def means_absent(self, value: Any, shape: Shape, path: Path) -> bool:
-        return shape.takes_as_absent(value) and self._is_wanted(path)
+        return shape.takes_as_absent(value)
 
     def got(self, value: Any) -> str:
         return wording.sample(value)
 
     def stray(self, key: str, record: dict[str, Any], shape: Shape, path: Path) -> bool:
-        if self._is_wanted((*path, key)):
-            self.faults.append(((*path, key), unknown_key(key, list(shape.properties))))
+        self.faults.append(((*path, key), unknown_key(key, list(shape.properties))))
         return True
+
+
+class PartialRepair(ArgumentRepair):
+    """Repairs the values at these paths, and leaves all others as they were sent."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        super().__init__()
+        self._paths = set(paths)
+        self._on_the_way = {path[:end] for path in paths for end in range(len(path))}
+
+    def _covers(self, path: Path) -> bool:
+        return any(path[:end] in self._paths for end in range(len(path) + 1))
+
+    def fit(self, value: Any, shape: Shape, path: Path) -> Any:
+        is_wanted = path in self._on_the_way or self._covers(path)
+        return super().fit(value, shape, path) if is_wanted else value
+
+    def means_absent(self, value: Any, shape: Shape, path: Path) -> bool:
+        return super().means_absent(value, shape, path) and self._covers(path)
+
+    def stray(self, key: str, record: dict[str, Any], shape: Shape, path: Path) -> bool:
+        return super().stray(key, record, shape, path) if self._covers((*path, key)) else True

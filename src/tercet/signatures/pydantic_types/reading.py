@@ -32,7 +32,7 @@ from tercet.signatures.pydantic_types.rewrite import (
     fields_in,
     under_validators,
 )
-from tercet.signatures.repair import ArgumentRepair, loses_digits
+from tercet.signatures.repair import PartialRepair, loses_digits
 from tercet.signatures.shapes import Shape
 
 _OUR_CHECKS = (*UNKNOWN_KEY, "lossy", "within_limits")
@@ -56,7 +56,7 @@ class Reader:
             value, errors = self._attempt(data, sent)
             if errors == []:
                 return value
-            repair = ArgumentRepair(None if errors is None else _refused_paths(errors))
+            repair = PartialRepair([()] if errors is None else _refused_paths(errors))
             mended = repair.fit(sent, shape, ())
             if repair.changes:
                 value, errors = self._attempt(write_exactly(mended), mended)

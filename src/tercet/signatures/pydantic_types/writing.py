@@ -54,13 +54,14 @@ class Writer:
     def __init__(self, schema: Node, shape: Shape) -> None:
         self._schema = schema
         self._shape = shape
+        self._model = schema["cls"] if schema["type"] == "model" else None
         self._check = shape.check
         self._builder = _Builder(schema, trusts_instances=True)
         self._validate = self._builder.validator.validate_python
         self._to_json = SchemaSerializer(_for_writing(schema), _use_prebuilt=False).to_json
 
     def encode(self, value: Any) -> bytes:
-        return self.write(self.build(value))
+        return self.write(value if type(value) is self._model else self.build(value))
 
     def build(self, value: Any, validate: Callable[[Any], Any] | None = None) -> Any:
         """The value as its declared type. Dicts, rows and ORM objects become models."""
