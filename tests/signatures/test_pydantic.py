@@ -303,3 +303,8 @@ def test_what_is_stored_is_built_once_and_never_masked():
     assert users.decode(users.store(SimpleNamespace(name=n) for n in "a")) == [User(name="a")]
     with pytest.raises(ResultError, match="would not come back unchanged"):
         codec(Login).store(LOGIN)
+
+
+@pytest.mark.parametrize("key", ["[key]", "member", "function-before"])
+def test_a_key_that_looks_like_a_step_of_pydantics_own_is_only_a_key(key):
+    assert "unknown key" in refusal(taking(User), x={"name": "a", key: 1})

@@ -1,5 +1,6 @@
 """Python values to JSON, those of Pydantic, numpy, pandas and ORMs included, importing none."""
 
+import gc
 import os
 import sys
 from collections import deque
@@ -24,7 +25,9 @@ def simplify(value: Any) -> Any:
         by_alias = None if config.get("serialize_by_alias") is False else True
         # Pydantic's warnings quote values, and the check of what is written finds the same faults.
         options = {"by_alias": by_alias, "warnings": False, "fallback": plain}
-        return msgspec.Raw(serializer.to_json(value, **options))
+        return msgspec.Raw(
+            serializer.to_json(loaded(value) if is_mapped(cls) else value, **options)
+        )
     packages = set(map(package_of, cls.__mro__))
     if "pandas" in packages:
         return _from_pandas(value)
@@ -106,19 +109,33 @@ def without_scientific(record: dict[Any, Any]) -> dict[Any, Any]:
     }
 
 
+def is_mapped(cls: Any) -> bool:
+    """Whether SQLAlchemy keeps this class's attributes, as it does for a SQLModel table."""
+    return hasattr(cls, "_sa_class_manager")
+
+
+def loaded(model: Any) -> Any:
+    """Pydantic writes a model from its `__dict__`, which a commit empties until it is read."""
+    for name in type(model).__pydantic_fields__:
+        getattr(model, name, None)
+    return model
+
+
 def holds_pydantic_dataclass(value: Any) -> bool:
-    """msgspec would write one as a plain dataclass, past its serialisers and exclusions."""
+    """msgspec would write one as a plain dataclass, past its serialisers and exclusions.
+
+    The value must not contain itself.
+    """
     level = [value]
-    seen: set[int] = set()
     while level:
-        classes = set(map(type, level)) - {str, int, float, bool, type(None)}
-        if any(is_record(c) and hasattr(c, "__pydantic_serializer__") for c in classes):
+        others = set(map(type, level)) - JSON_TYPES.keys()
+        if any(is_record(cls) and hasattr(cls, "__pydantic_serializer__") for cls in others):
             return True
-        holders = {
-            id(each): each for each in level if type(each) in classes and id(each) not in seen
-        }
-        seen.update(holders)
-        level = [member for each in holders.values() for member in _members(each)]
+        inside = []
+        if others:
+            inside = [m for each in level if type(each) in others for m in _members(each)]
+            level = [each for each in level if type(each) not in others]
+        level = gc.get_referents(*level) + inside  # ten times as fast as a loop over the members
     return False
 
 

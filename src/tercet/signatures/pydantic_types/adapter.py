@@ -10,10 +10,12 @@ import pydantic
 from pydantic_core import SchemaError
 
 from tercet.protocol.schema import Schema, subschemas
+from tercet.signatures.encoding import is_mapped
 from tercet.signatures.faults import Fault, ResultError
 from tercet.signatures.msgspec_adapter import MsgspecAdapter
 from tercet.signatures.pydantic_types import annotations, json_schema, reading, writing
 from tercet.signatures.pydantic_types.errors import argument_faults, errors_of
+from tercet.signatures.pydantic_types.rewrite import nodes_in
 from tercet.signatures.shapes import Shape, Shapes
 from tercet.signatures.type_schema import DECIMAL
 
@@ -79,7 +81,14 @@ class PydanticAdapter(PydanticBuilder):
         return Shapes(self.schema, generated=True, closed=not self._output).of(self.schema)
 
     def decode(self, data: bytes | msgspec.Raw) -> Any:
+        if self._holds_table:
+            return super().decode(data)
         return self._reader.decode(bytes(data), self.shape)
+
+    @functools.cached_property
+    def _holds_table(self) -> bool:
+        """A SQLModel table validates nothing, so only our check stands in a caller's way."""
+        return any(is_mapped(node.get("cls")) for node in nodes_in(self._type.core_schema))
 
     @functools.cached_property
     def _writer(self) -> writing.Writer:

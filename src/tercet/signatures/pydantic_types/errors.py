@@ -1,5 +1,6 @@
 """Pydantic's validation errors, as faults with plain paths."""
 
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,9 +9,9 @@ from pydantic_core import ValidationError
 from tercet.signatures.faults import MAX_FAULTS, Fault, Path, unknown_key
 
 # Pydantic names a union's member in an error's location, where it looks like a key. Our copies of
-# its schemas start such a name with one of these, which no key does.
-MEMBER = "\0member"
-AFTER_TAG = "\0tag"
+# its schemas start such a name with one of these, which no caller can guess.
+MEMBER = f"member {os.urandom(8).hex()}"
+AFTER_TAG = f"tag {os.urandom(8).hex()}"
 
 UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 _AUTHORS_OWN = ("value_error", "assertion_error")
@@ -29,9 +30,10 @@ class Error(NamedTuple):
         for step in self.location:
             if step == AFTER_TAG:
                 path.pop()
-            elif step != "[key]" and not _is_member(step):
+            elif not _is_member(step):
                 path.append(step)
-        return tuple(path)
+        is_of_key = path[-1:] == ["[key]"] and self.type not in UNKNOWN_KEY
+        return tuple(path[:-1] if is_of_key else path)
 
 
 class Nested(ValueError):

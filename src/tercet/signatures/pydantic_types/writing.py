@@ -54,7 +54,8 @@ class Writer:
     def __init__(self, schema: Node, shape: Shape) -> None:
         self._schema = schema
         self._shape = shape
-        self._model = schema["cls"] if schema["type"] == "model" else None
+        is_plain = schema["type"] == "model" and not encoding.is_mapped(schema["cls"])
+        self._model = schema["cls"] if is_plain else None
         self._check = shape.check
         self._builder = _Builder(schema, trusts_instances=True)
         self._validate = self._builder.validator.validate_python
@@ -190,7 +191,8 @@ class _Builder(Rewrite):
         cls = record["cls"]
         is_trusted = self._trusts_instances and hasattr(cls, "__pydantic_validator__")
         nested = {} if is_trusted else dict(self._nested(record))
-        if node["type"] in RECORDS and not nested:
+        is_table = record["type"] == "model" and encoding.is_mapped(cls)
+        if node["type"] in RECORDS and not (nested or is_table):
             return node
 
         def rebuild(instance: Any, validate: Callable[[Any], dict[str, Any]]) -> Any:
@@ -201,7 +203,9 @@ class _Builder(Rewrite):
             return instance
 
         kept: Node = core_schema.is_instance_schema(cls)
-        if nested:
+        if is_table:
+            kept = core_schema.no_info_after_validator_function(encoding.loaded, kept)
+        elif nested:
             fields = core_schema.typed_dict_schema(nested, total=False)
             kept = core_schema.no_info_wrap_validator_function(rebuild, fields)
         is_instance, is_not = f"{MEMBER} instance", f"{MEMBER} other"
