@@ -3,7 +3,7 @@
 import copy
 import functools
 import gc
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -80,6 +80,14 @@ class Arguments:
         shapes = self._decoder.properties.items()
         return tuple(key for key, shape in shapes if shape.kinds & {"array", "string"} == {"array"})
 
+    def each_in(self, raw: bytes | Raw) -> Iterator[tuple[Parameter, Shape, Raw]]:
+        """Each parameter that accepted arguments give, with its shape and its JSON."""
+        decoder = self._decoder
+        assert isinstance(decoder, _Typed), "a hand-written schema has no types"
+        shapes = decoder.properties
+        for key, data in decoder.members(raw).items():
+            yield decoder.parameters[key], shapes[key], data
+
     def from_strings(self, values: Mapping[str, str]) -> dict[str, Any]:
         """Keywords from prompt arguments or a URI's variables, where every value is text."""
         members: dict[str, Any] = dict(values)
@@ -119,6 +127,7 @@ class _Typed:
             for p in parameters
         }
         self._ignore = ignore
+        self._has_spare_keys = bool(ignore) or any(p.other_names for p in parameters)
         self._apart = tuple(p for p in parameters if not self._adapters[p.key].trusted)
 
     @functools.cached_property
@@ -145,7 +154,7 @@ class _Typed:
             **({"$defs": definitions} if definitions else {}),
         }
 
-    @property
+    @functools.cached_property
     def properties(self) -> dict[str, Shape]:
         return {key: adapter.shape for key, adapter in self._adapters.items()}
 
@@ -216,6 +225,8 @@ class _Typed:
             members = wire.members(raw)
         except UNREADABLE as error:
             raise ArgumentError(unreadable(error)) from None
+        if not self._has_spare_keys:
+            return members
         spare = set(self._ignore)
         for key, parameter in self.parameters.items():
             for path in parameter.other_names:
