@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tercet.auth.keys import APIKeys
     from tercet.client.client import Client
     from tercet.client.errors import ClientError
+    from tercet.extensions.schemas.extension import InputSchemas
     from tercet.extensions.tasks.extension import Tasks
     from tercet.hosts.connector import connector
     from tercet.protocol.content import (
@@ -80,6 +81,7 @@ __all__ = [
     "Icon",
     "Image",
     "ImageContent",
+    "InputSchemas",
     "IntrospectionAuth",
     "JWTAuth",
     "Limits",
@@ -129,6 +131,7 @@ _HOMES = {
     ),
     "extensions.tasks.extension": "Tasks",
     "server.core.entry": "Entry Source Wrapper",
+    "extensions.schemas.extension": "InputSchemas",
     "server.core.extension": "Extension Route",
     "server.core.request": "Request",
     "server.core.result": "Result",

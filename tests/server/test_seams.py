@@ -81,10 +81,11 @@ def test_the_export_list():
         """APIKeys Annotations Answer Ask AssistantMessage Audio AudioContent BlobResourceContents
         Cache CallToolResult Caller Client ClientError Completion CompletionArgument
         CompletionContext Confirm Context DefinitionError Depends Elicit ElicitUrl EmbeddedResource
-        Entry Extension Header Icon Image ImageContent IntrospectionAuth JWTAuth Limits ListRoots
-        MCPError MCPServer Message NoAuth PromptReference Request ResourceLink ResourceNotFoundError
-        ResourceRef ResourceTemplateReference Result Route Sample Source Tasks TextContent
-        TextResourceContents ToolAnnotations ToolError UserMessage Wrapper connector""".split()  # noqa: SIM905
+        Entry Extension Header Icon Image ImageContent InputSchemas IntrospectionAuth JWTAuth Limits
+        ListRoots MCPError MCPServer Message NoAuth PromptReference Request ResourceLink
+        ResourceNotFoundError ResourceRef ResourceTemplateReference Result Route Sample Source Tasks
+        TextContent TextResourceContents ToolAnnotations ToolError UserMessage Wrapper
+        connector""".split()  # noqa: SIM905
     )
 
 

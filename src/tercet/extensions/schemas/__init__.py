@@ -1,0 +1,1 @@
+"""Other spellings of the tools' input schemas, for hosts that need them."""
