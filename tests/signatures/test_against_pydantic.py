@@ -12,7 +12,8 @@ import pytest
 from pydantic import AliasChoices, Field, TypeAdapter, ValidationError
 
 from tercet import Client, MCPServer
-from tests.signatures.pydantic_features import ARGUMENTS, ID, RESULTS, Colour, listed
+from tests.signatures.pydantic_features import ARGUMENTS, RESULTS
+from tests.signatures.pydantic_models import ID, Colour, listed
 from tests.signatures.support import validate
 
 REFUSED = "refused"

@@ -16,8 +16,8 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
 from tercet.protocol.errors import DefinitionError
 from tercet.signatures.faults import ResultError
-from tests.signatures import pydantic_features as features
-from tests.signatures.pydantic_features import (
+from tests.signatures import pydantic_models as models
+from tests.signatures.pydantic_models import (
     LOGIN,
     Camel,
     Card,
@@ -137,7 +137,7 @@ def test_msgspecs_limits_hold_under_an_alias_and_after_a_validator():
     made = model(
         codes=(
             Annotated[
-                list[Annotated[str, Meta(pattern="^a")]], pydantic.BeforeValidator(features.listed)
+                list[Annotated[str, Meta(pattern="^a")]], pydantic.BeforeValidator(models.listed)
             ],
             Field(validation_alias=AliasChoices("codes", "code")),
         )
@@ -269,7 +269,7 @@ def test_something_else_does_not_pass_as_a_model_of_defaults(value, told):
         (dict[str, User], {"hunter2": {"name": "a", "age": "hunter2"}}),
         (dict[int, User], {2222: {}}),
         (Pet, {"pet": "hunter2"}),
-        (features.Span, {"start": 2222, "end": 1}),
+        (models.Span, {"start": 2222, "end": 1}),
         (model(id=(pydantic.UUID4, Field(serialization_alias="ID"))), {"id": "hunter2"}),
     ],
 )
@@ -293,7 +293,7 @@ def test_tables_and_numpy_values_become_models():
 @pytest.mark.parametrize("place", [PlaceStruct, PlaceDict])
 def test_a_record_of_msgspecs_shares_a_union_with_a_model(place):
     oslo = {"city": "Oslo", "floor": 1}
-    values = [place(**oslo), {**oslo, "secret": 1}, LOGIN, features.Admin(name="a")]
+    values = [place(**oslo), {**oslo, "secret": 1}, LOGIN, models.Admin(name="a")]
     expected = [oslo, oslo, MASKED, {"name": "a", "age": 0}]
     assert sent(list[place | Login | User], values) == expected
 

@@ -32,6 +32,12 @@ ROWS = {
         b'te","_meta":{"io.modelcontextprotocol/serverInfo":{"name":"shop","version":"0.0.0"}},'
         b'"content":[{"type":"text","text":"paid"}]}}\xcbA\xda\xd2t\x80\x00\x00\x00'
     ),
+    "5bd32508f780540e9c6633448871af0a": (
+        b"\x94\xc4 \xdd\x19!\xfa\x11KvJ\na\x94\xd8\x8b\xd21\xc0F\x05\xc4\x08\x10\xbd\t7\xa7\x8e"
+        b'\xef\xbf\xcc\x8b\xd3\xf8\xc4\x00\xc4\xa1{"result":{"resultType":"complete","_meta":{"i'
+        b'o.modelcontextprotocol/serverInfo":{"name":"shop","version":"0.0.0"}},"content":[{"ty'
+        b'pe":"text","text":"tipped"}]}}\xcbA\xda\xd2t\x80\x00\x00\x00'
+    ),
     "afad7832f8986ffe835b4c792fa5c5fd": (
         b"\x94\xc4 H){\xa9H\xee\xca(V7)m?\xaf\\$\x02<\xa9'\x1f0D\xdb\x16\xb0\xf4T\xf7\xa5$\xa8"
         b'\xc4\x00\xc4\x18{"tool_error":"refused"}\xcbA\xda\xd2t\x80\x00\x00\x00'
@@ -90,6 +96,10 @@ def shop(store, act):
         return act("paid")
 
     @mcp.tool(idempotency_key=True)
+    def tip(amount: Decimal, tags: list[str] = []) -> str:  # noqa: B006
+        return act("tipped")
+
+    @mcp.tool(idempotency_key=True)
     def refuse() -> None:
         raise ToolError(act("refused"))
 
@@ -136,6 +146,7 @@ async def test_format_1_still_opens(store_url, monkeypatch):
         assert await answer("pay", cents=5, tags=["é"], note="", idempotency_key="a") == "paid"
         assert "other arguments" in await answer("pay", cents=6, idempotency_key="a")
         assert "outcome is unknown" in await answer("pay", cents=5, idempotency_key="cut")
+        assert await answer("tip", amount=5.0, tags=[], idempotency_key="a") == "tipped"
         assert await answer("refuse", idempotency_key="a") == "refused"
         assert await answer("cart", id=CART) == "Cart(items=['tea'])"
         ordered = await client.call_tool("order", {"idempotency_key": "a"})

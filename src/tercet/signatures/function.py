@@ -229,7 +229,7 @@ def _default_in(field: Any, annotation: Any) -> Any:
     if field.validate_default:
         base, notes = unwrap(annotation)
         rules = (rule for n in notes for rule in (n.metadata if is_pydantic_field(n) else [n]))
-        plain = Annotated[(base, None, *rules)]
+        plain = Annotated[(base, None, *rules)]  # type: ignore[valid-type]
         return sys.modules["pydantic"].TypeAdapter(plain).validate_python(field.default)
     return field.default
 

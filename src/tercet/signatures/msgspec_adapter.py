@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -54,7 +54,7 @@ class MsgspecAdapter:
         try:
             self.check(data)
         except UNREADABLE:
-            data = _repair().argument(data, self.shape)
+            data = _slow_path().argument(data, self.shape)
         try:
             return self.read(data)
         except UNREADABLE as error:
@@ -63,7 +63,7 @@ class MsgspecAdapter:
     @property
     def missing(self) -> str:
         """What to tell a caller who left this out."""
-        return str(_repair().wording.missing(self.shape))
+        return _slow_path().missing(self.shape)
 
     def encode(self, value: Any) -> bytes:
         """JSON that meets the schema and holds only declared fields, or `ResultError`."""
@@ -76,9 +76,7 @@ class MsgspecAdapter:
                 return data
         except UNWRITABLE:
             pass
-        from tercet.signatures import result_repair  # late, since most results need none
-
-        return result_repair.result(value, self.shape)
+        return _slow_path().result(value, self.shape)
 
     @functools.cached_property
     def _is_open(self) -> bool:
@@ -108,11 +106,17 @@ class MsgspecAdapter:
         return [(tuple(key or int(index) for key, index in steps), problem)]
 
 
-@functools.cache
-def _repair() -> Any:
-    from tercet.signatures import repair  # late, since most calls need none
+class _SlowPath(NamedTuple):
+    argument: Callable[[bytes | msgspec.Raw, Shape], bytes]
+    result: Callable[[Any, Shape], bytes]
+    missing: Callable[[Shape], str]
 
-    return repair
+
+@functools.cache
+def _slow_path() -> _SlowPath:
+    from tercet.signatures import repair, result_repair, wording  # late: most calls need none
+
+    return _SlowPath(repair.argument, result_repair.result, wording.missing)
 
 
 def build_path(cls: Any, value: Any) -> Any:

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import re
 import time
-from typing import Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from tercet.auth.caller import ANONYMOUS
 from tercet.protocol import wire
@@ -23,6 +25,7 @@ __all__ = ["AsksFirst", "guarded"]
 REPLAY_SECONDS = 10 * 60
 KEY_SECONDS = 24 * 3600
 
+_T = TypeVar("_T")
 _ENDINGS = {
     "completed": "was already done",
     "failed": "already ended in an error",
@@ -48,14 +51,17 @@ def guarded(entry: Any) -> Any:
 class _Claimed(Wrapper):
     async def _claim(self, request: Request, name: str, ttl: float) -> Claim | Record:
         rounds, owner = await Rounds.of(self.inner, request), request.caller.owner
-        return await request.runtime.state.claim(
+        claim = partial(
+            request.runtime.state.claim,
             owner,
             name,
-            fingerprint=rounds.fingerprint,
             ttl=ttl,
             sealed_by=rounds.sealed_by,
             interim=f"interim/{name}" if self.may_ask else "",
         )
+        if self.options.get("idempotency_key"):
+            return await _by_key(claim, rounds)
+        return await claim(fingerprint=rounds.fingerprint)
 
     async def _run_under(self, claim: Claim, name: str, request: Request) -> Result:
         # Once begun, it runs to its end: a retry must find an outcome, not half an effect.
@@ -114,7 +120,7 @@ class _Keyed(Wrapper):
         try:
             if self.options.get("confirm"):
                 state, owner = request.runtime.state, request.caller.owner
-                found = await state.recorded(owner, name, fingerprint=rounds.fingerprint)
+                found = await _by_key(partial(state.recorded, owner, name), rounds)
                 if found and not Outcome.read(found.result, request).continued_as:
                     return await _repeat(self.inner, request, found)
             return await super().serve(request)
@@ -123,6 +129,13 @@ class _Keyed(Wrapper):
                 f"This {KEY_ARGUMENT} was already used with other arguments, so nothing was done. "
                 "To retry that call, send exactly its arguments. For a new action, send a new key."
             ) from None
+
+
+async def _by_key(look_up: Callable[..., Awaitable[_T]], rounds: Rounds) -> _T:
+    try:
+        return await look_up(fingerprint=rounds.fingerprint_for_key)
+    except Mismatch:  # release 0.1.0 recorded keys under the other fingerprint
+        return await look_up(fingerprint=rounds.fingerprint)
 
 
 def _name_of_key(entry: Any, request: Request) -> str:

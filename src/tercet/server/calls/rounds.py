@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Collection, Mapping
 from enum import Enum
+from functools import cached_property
 from string import Formatter
 from typing import Any
 
@@ -54,17 +55,32 @@ class Rounds:
     """One request's view of a call that takes several."""
 
     def __init__(self, entry: CatalogueEntry, request: Request) -> None:
-        meaning = [request.method, request.name, entry.meaning(request)]
-        self.fingerprint = hashlib.sha256(canonical(meaning)).digest()
-        """Stands for the method, its target and the arguments, however they were spelt."""
+        entry.admit(request)
+        self._entry, self._request = entry, request
         self.carried = _Sealed(os.urandom(16).hex(), time.time() + LIFETIME)
         self.sealed_by = ""
         """The key that opened the state, which the claim must find to be still in the store."""
         self.unanswered: dict[str, dict[str, Any]] = {}
-        self._binding = self.fingerprint + request.caller.owner.encode()
         self._offered = read_responses(request.params.input_responses)
         self._keys = Keys()
         self._has_advanced = False
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Stands for the method, its target and the arguments."""
+        return self._digest(self._entry.meaning(self._request))
+
+    @cached_property
+    def fingerprint_for_key(self) -> bytes:
+        return self._digest(self._entry.meaning_for_key(self._request))
+
+    def _digest(self, arguments: dict[str, Any]) -> bytes:
+        call = [self._request.method, self._request.name, arguments]
+        return hashlib.sha256(canonical(call)).digest()
+
+    @property
+    def _binding(self) -> bytes:
+        return self.fingerprint + self._request.caller.owner.encode()
 
     @classmethod
     async def of(cls, entry: CatalogueEntry, request: Request) -> Rounds:

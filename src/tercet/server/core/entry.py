@@ -162,6 +162,10 @@ class CatalogueEntry:
         ignored = self.home.ignore_arguments
         return {key: value for key, value in request.arguments.items() if key not in ignored}
 
+    def meaning_for_key(self, request: Request) -> dict[str, Any]:
+        """As `meaning`, for a retry that a model writes anew, and may spell very differently."""
+        return self.meaning(request)
+
     def defaults(self) -> dict[str, Any]:
         """Each argument that a question may name, with its value when it is left out."""
         raise NotImplementedError

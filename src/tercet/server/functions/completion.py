@@ -53,7 +53,7 @@ class Completer:
         self, fn: Callable[..., Any], exposed: tuple[type[BaseException], ...], *, for_all: bool
     ) -> None:
         label = f'Completer "{getattr(fn, "__name__", fn)}"'
-        self._handler = Handler(fn, label, exposed)
+        self._handler = Handler(fn, label, exposed, read=_as_completion)
         self._names = list(self._handler.signature.parameters)
         if len(self._names) not in ((3,) if for_all else (1, 2)):
             wanted = "(ref, argument, context)" if for_all else "(value) or (value, arguments)"
@@ -61,6 +61,13 @@ class Completer:
 
     async def __call__(self, request: Request, *values: Any) -> Any:
         return await self._handler.call(request, dict(zip(self._names, values, strict=False)))
+
+
+def _as_completion(request: Request, found: Any) -> Any:
+    if found is None or isinstance(found, Completion):
+        return found
+    values = [found] if isinstance(found, str) else [str(value) for value in found]
+    return Completion(values, len(values))
 
 
 async def complete(catalogue: Catalogue, request: Request) -> Result:
@@ -91,7 +98,7 @@ async def _suggest(request: Request, entry: FunctionEntry, params: _Params) -> R
     argument, known = params.argument, params.context or CompletionContext()
     is_prompt = entry.kind == "prompt"
     key = entry.key.removeprefix(entry.home.prefix) if is_prompt else entry.key
-    found = None
+    found: Any = None
     if completer := completers.get((key, argument.name)):
         found = await completer(request, argument.value, known.arguments)
     elif completer := completers.get(None):
@@ -100,9 +107,7 @@ async def _suggest(request: Request, entry: FunctionEntry, params: _Params) -> R
     if found is None:
         choices = _choices(entry.arguments.schema.get("properties", {}).get(argument.name, {}))
         found = [text for text in choices if text.lower().startswith(argument.value.lower())]
-    if not isinstance(found, Completion):
-        values = [found] if isinstance(found, str) else [str(value) for value in found]
-        found = Completion(values, len(values))
+        found = _as_completion(request, found)
     has_more = bool(found.has_more) or len(found.values) > MAX_VALUES
     return Result.of({"completion": Completion(found.values[:MAX_VALUES], found.total, has_more)})
 

@@ -50,7 +50,12 @@ class FunctionEntry(CatalogueEntry):
         self.fn = fn
         self.in_thread = options.get("run_in_thread", True)
         self.handler = Handler(
-            fn, self.label, home.expose_errors, in_thread=self.in_thread, may_ask=True
+            fn,
+            self.label,
+            home.expose_errors,
+            in_thread=self.in_thread,
+            may_ask=True,
+            read=self._read,
         )
         self.description = options.get("description") or self.handler.signature.description
         self.may_ask = self.handler.takes_context
@@ -81,11 +86,18 @@ class FunctionEntry(CatalogueEntry):
     def defaults(self) -> dict[str, Any]:
         return dict.fromkeys(self.arguments.schema.get("properties", ())) | self.handler.defaults
 
-    def wrong_result(self, request: Request, error: Exception) -> ToolError:
-        """Only a `ResultError` is known to quote none of the value."""
-        detail = f": {str(error).rstrip('.')}." if isinstance(error, ResultError) else "."
-        summary = f"{self.label} ran, but returned a result that cannot be sent{detail}"
-        return ToolError(report(error, request, summary))
+    def encode(self, request: Request, value: Any) -> Any:
+        """What the function returned, in a form that needs nothing more of its dependencies."""
+        raise NotImplementedError
+
+    def _read(self, request: Request, value: Any) -> Any:
+        try:
+            return self.encode(request, value)
+        except Exception as error:
+            # Only a `ResultError` is known to quote none of the value.
+            detail = f": {str(error).rstrip('.')}." if isinstance(error, ResultError) else "."
+            summary = f"{self.label} ran, but returned a result that cannot be sent{detail}"
+            raise ToolError(report(error, request, summary)) from None
 
     @property
     def location(self) -> tuple[str, int] | None:

@@ -20,7 +20,11 @@ from tercet.signatures.function import Signature
 
 
 class Handler:
-    """A tool's, resource's, prompt's or completer's function, ready to call."""
+    """A tool's, resource's, prompt's or completer's function, ready to call.
+
+    `read` turns its value into the call's. That happens in the function's own thread and while its
+    dependencies are open, because an ORM's objects load their data as they are read.
+    """
 
     def __init__(
         self,
@@ -30,6 +34,7 @@ class Handler:
         *,
         in_thread: bool = True,
         may_ask: bool = False,
+        read: Callable[[Request, Any], Any] = lambda request, value: value,
     ) -> None:
         self.signature = signature = Signature(fn, label=label, context_type=Context)
         if is_a(inspect.isgeneratorfunction, fn) or is_a(inspect.isasyncgenfunction, fn):
@@ -40,6 +45,7 @@ class Handler:
         self._label = label
         self._exposed = exposed
         self._fn = signature.fn
+        self._read = read
         self._context_names = signature.context_names
         self._allows_threads = in_thread
         self._in_thread = in_thread and not signature.is_async
@@ -78,15 +84,20 @@ class Handler:
                 value = await request.runtime.threads.run(job, is_alone=is_alone)
             else:
                 value = self._fn(**arguments)
+                if type(value) is not CoroutineType:
+                    return self._read(request, value)
             # Also true of an async function behind a sync decorator.
-            return await value if type(value) is CoroutineType else value
+            return self._read(request, await value) if type(value) is CoroutineType else value
         except BaseException as error:
             raise explain(error, request, self._label, self._exposed) from None
 
     def _call_now(self, request: Request, arguments: dict[str, Any]) -> Any:
         if request.cancelled:  # while it waited for a thread
             raise ToolError(f"{self._label} was cancelled before it started.")
-        return self._fn(**arguments)
+        value = self._fn(**arguments)
+        if self._providers and self._in_thread and request.cancelled:
+            raise asyncio.CancelledError  # roll back, as for an async handler
+        return value if type(value) is CoroutineType else self._read(request, value)
 
     def _collect(self, key: Any, on_loop: bool, path: tuple[object, ...]) -> None:
         """List a provider after those that it needs, each once."""
@@ -114,7 +125,7 @@ class Handler:
                     await self._begin_body(request, provided)
                 finish = partial(self._finish, request, arguments, provided)
                 value = await request.runtime.threads.run(finish) if self._in_thread else finish()
-                return await value if type(value) is CoroutineType else value
+                return self._read(request, await value) if type(value) is CoroutineType else value
             except BaseException as error:
                 failure = error
                 raise
@@ -132,10 +143,7 @@ class Handler:
                 request.has_begun = True
                 answers = {name: provided[name] for name in self.signature.asks}
                 keywords = arguments | answers | injected(self.signature, request, provided)
-                value = self._call_now(request, keywords)
-                if self._in_thread and request.cancelled:  # roll back, as for an async handler
-                    raise asyncio.CancelledError
-                return value
+                return self._call_now(request, keywords)
             except BaseException as error:
                 failure = error
                 raise

@@ -40,17 +40,14 @@ class Prompt(FunctionEntry):
         is_detached = request.root.asker is not None
         if not is_detached and request.params.request_state is not None:
             return await resume(self, request)
-        value = await self.handler.call(request, self.take_arguments(request))
-        try:
-            turns = [
-                _turn(part) for part in (value if isinstance(value, list | tuple) else [value])
-            ]
-        except Exception as error:
-            raise self.wrong_result(request, error) from None
+        turns = await self.handler.call(request, self.take_arguments(request))
         if is_detached or not any(isinstance(content, ResourceRef) for _, content in turns):
             return await self._messages(request, turns)
         # A resource that it inlines may ask a question.
         return await Call(self, request).run(partial(self._messages, request, turns))
+
+    def encode(self, request: Request, value: Any) -> list[tuple[str, Any]]:
+        return [_turn(part) for part in (value if isinstance(value, list | tuple) else [value])]
 
     async def _messages(self, request: Request, turns: list[tuple[str, Any]]) -> Result:
         messages = []

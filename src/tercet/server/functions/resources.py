@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import NoneType
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -25,7 +25,13 @@ from tercet.server.core.result import Result, sendable
 from tercet.server.core.settings import NO_CACHE, Cache
 from tercet.server.functions.entry import EntryOptions, FunctionEntry
 from tercet.server.functions.handler import Handler
-from tercet.server.functions.results import is_content, members_of, without_content, wrong_type
+from tercet.server.functions.results import (
+    TEXT_TYPES,
+    bare_members,
+    is_content,
+    without_content,
+    wrong_type,
+)
 from tercet.signatures.arguments import Arguments
 from tercet.signatures.function import name_of
 from tercet.signatures.values import Codec
@@ -65,6 +71,7 @@ class Resource(FunctionEntry):
 
         returns = self.handler.signature.returns
         self._mime_type = self.typed("mime_type", str) or _usual_mime_type(returns)
+        self._meta = self.typed("meta", dict[str, Any])
         self._codec = Codec(without_content(returns), label=self.label)
 
         address = {"uri": uri, "size": self.typed("size", int)}
@@ -86,20 +93,25 @@ class Resource(FunctionEntry):
     async def serve(self, request: Request) -> Result:
         uri, arguments = request.params.uri or self.key, self.take_arguments(request)
         try:
-            value = await self.handler.call(request, arguments)
+            contents = await self.handler.call(request, arguments)
         except ResourceNotFoundError as error:
             error.data = error.data or {"uri": uri}
             raise
-        if value is None:
+        if contents is None:
             raise not_found(uri)
-        try:
-            contents = wire.encode(self._contents(uri, value))
-        except Exception as error:
-            raise self.wrong_result(request, error) from None
         hints = self._private_hints if request.scopes_used or request.is_personal else self._hints
         if request.has_asked:  # shaped by the user's answers
             hints = b'"ttlMs":0,"cacheScope":"private"'
         return Result("complete", b'{%b,"contents":%b}' % (hints, contents))
+
+    def encode(self, request: Request, value: Any) -> bytes | None:
+        if value is None:
+            return None
+        parts = self._contents(request.params.uri or self.key, value)
+        if self._meta:
+            parts = msgspec.to_builtins(parts)
+            parts = [part | {"_meta": self._meta | part.get("_meta", {})} for part in parts]
+        return wire.encode(parts)
 
     async def _instances(self, lister: Handler, request: Request) -> list[tuple[str, bytes]]:
         """The entries that a template adds to the resource list, each under its URI."""
@@ -139,7 +151,13 @@ class Resource(FunctionEntry):
         self._check_variables(self.template.names, self.template.optional)
         if listed := self.options.get("listed"):
             label = f"The listed= function of {self.label}"
-            lister = Handler(listed, label, self.home.expose_errors, in_thread=self.in_thread)
+            lister = Handler(
+                listed,
+                label,
+                self.home.expose_errors,
+                in_thread=self.in_thread,
+                read=lambda request, links: list(links),
+            )
             self.list_instances = partial(self._instances, lister)
 
     def _check_variables(self, names: tuple[str, ...], optional: Iterable[str]) -> None:
@@ -171,13 +189,14 @@ def not_found(uri: str) -> ResourceNotFoundError:
 
 def _usual_mime_type(returns: Any) -> str | None:
     """The MIME type that an annotation implies, if it implies just one."""
-    kinds = {_mime_type_of(member) for member in members_of(returns) if member is not NoneType}
+    kinds = {_mime_type_of(member) for member in bare_members(returns) if member is not NoneType}
     return kinds.pop() if len(kinds) == 1 else None
 
 
 def _mime_type_of(member: Any) -> str | None:
-    member = get_args(member)[0] if get_origin(member) is Annotated else member
-    if member is str or (get_origin(member) is Literal and isinstance(get_args(member)[0], str)):
+    if member in TEXT_TYPES or (
+        get_origin(member) is Literal and isinstance(get_args(member)[0], str)
+    ):
         return _TEXT
     if member is bytes:
         return _BINARY

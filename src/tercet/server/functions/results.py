@@ -1,10 +1,12 @@
 """Turns what a tool returns into a result. Each of the two channels is complete alone."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable
 from types import NoneType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, LiteralString, Union, get_args, get_origin
 
+import msgspec
 from msgspec import Raw
 
 from tercet.protocol.content import (
@@ -16,16 +18,17 @@ from tercet.protocol.content import (
     to_block,
 )
 from tercet.protocol.errors import DefinitionError
-from tercet.protocol.wire import encode
+from tercet.protocol.wire import as_text, encode
 from tercet.server.core.result import Result, sendable
 from tercet.signatures.faults import ResultError
-from tercet.signatures.hints import is_union, package_of
+from tercet.signatures.hints import alternatives, is_union, package_of
 from tercet.signatures.values import Codec
 
 _TEXT = b'{"content":[{"type":"text","text":%b}]}'
 _OBJECT = b'{"content":[{"type":"text","text":%b}],"structuredContent":%b}'
 _WRAPPED = b'{"content":[{"type":"text","text":%b}],"structuredContent":{"result":%b}}'
 
+TEXT_TYPES = (str, LiteralString)
 _OPEN_LISTS = (list, list[Any])
 _LONG = 4096
 _BYTES = (bytes, bytearray, memoryview)
@@ -44,7 +47,7 @@ def wrong_type(expected: str, value: object) -> ResultError:
 class Results:
     """Chooses an encoding once, from the return annotation."""
 
-    encode: Callable[[Any], Result]
+    _encode: Callable[[Any], Result]
 
     def __init__(
         self, returns: Any, label: str, schema: dict[str, Any] | None, structured: bool | None
@@ -53,7 +56,10 @@ class Results:
         """The tool's `outputSchema`."""
         self._structured = structured is not False
         self._template = _OBJECT
+        self._any = Codec(Any, label=label)
         members, data = members_of(returns), without_content(returns)
+        bare = [member for member in bare_members(returns) if member is not NoneType]
+        self._may_be_text = any(member in TEXT_TYPES for member in bare)
         for member in members:
             for part in _parts(member) or [member]:
                 if advice := _if_foreign(part):
@@ -68,27 +74,32 @@ class Results:
                     "reject the whole tool list, and cannot go with structured_output=False."
                 )
             self._codec = Codec(Any if data is NoneType else data, label=label, schema=schema)
-            self.encode = self._checked_or_whole
+            self._encode = self._checked
         elif get_origin(returns) is Annotated and _is_typed_whole(*get_args(returns)):
             self._codec = Codec(get_args(returns)[1], label=label)
-            self.encode = self._checked_or_whole
+            self._encode = self._checked
             self._publish(self._codec.schema)
         elif returns is str and not structured:
-            self.encode = self._text
+            self._encode = self._text
         elif returns in (None, NoneType):
-            self.encode = self._nothing
+            self._encode = self._nothing
         elif any(map(is_content, members)) or returns in (Any, object):
             self._codec = Codec(data, label=label)
-            self._any = Codec(Any, label=label)
-            self.encode = self._by_value
+            self._encode = self._by_value
+        elif all(member in TEXT_TYPES for member in bare) and not structured:
+            self._codec = Codec(returns, label=label)
+            self._encode = self._declared_text
         else:
             self._codec = Codec(returns, label=label)
-            self.encode = self._checked
+            self._encode = self._checked
             if returns in _OPEN_LISTS:  # which may hold blocks, and then no schema could be met
-                self._codec = self._any = Codec(Any, label=label)
-                self.encode = self._by_value
+                self._codec = self._any
+                self._encode = self._by_value
             elif self._structured:
                 self._publish(self._codec.schema)
+
+    def encode(self, value: Any) -> Result:
+        return self._whole(value) if _is_whole(type(value)) else self._encode(value)  # type: ignore[arg-type]
 
     def _publish(self, schema: dict[str, Any]) -> None:
         self.schema = schema
@@ -104,6 +115,13 @@ class Results:
                 return Result.of({"content": [TextContent(text)]})  # two copies fewer
         return Result("complete", _TEXT % encode(sendable(text)))
 
+    def _declared_text(self, value: Any) -> Result:
+        """Text that may be None, or has limits or a serialiser."""
+        written = msgspec.json.decode(
+            self._codec.encode(sendable(value) if type(value) is str else value)
+        )
+        return self._nothing(None) if written is None else self._text(as_text(written))
+
     def _nothing(self, value: Any) -> Result:
         if value is not None:
             raise wrong_type("None", value)
@@ -111,25 +129,19 @@ class Results:
 
     def _checked(self, value: Any) -> Result:
         data = self._codec.encode(value)
+        text = data if self._may_be_text and data[:1] == b'"' else encode(data.decode())
         if self._structured:
-            return Result("complete", self._template % (encode(data.decode()), data))
-        return Result("complete", _TEXT % encode(data.decode()))
-
-    def _checked_or_whole(self, value: Any) -> Result:
-        if isinstance(value, CallToolResult):
-            return self._whole(value, self._codec)
-        return self._checked(value)
+            return Result("complete", self._template % (text, data))
+        return Result("complete", _TEXT % text)
 
     def _by_value(self, value: Any) -> Result:
         if isinstance(value, str) and not self._takes_only_content:
             return self._text(value)
         if value is None:
             return self._nothing(value)
-        if isinstance(value, CallToolResult):
-            return self._whole(value, self._any)
         if isinstance(value, _CONTENT):
             value = [value]
-        for kind in set(map(type, value)) if isinstance(value, list | tuple) else [type(value)]:
+        for kind in set(map(type, value)) if isinstance(value, list | tuple) else ():
             if advice := _if_foreign(kind):
                 raise ResultError(advice)
         if isinstance(value, list | tuple) and (
@@ -144,16 +156,32 @@ class Results:
         template = _OBJECT if data[:1] == b"{" else _WRAPPED
         return Result("complete", template % (encode(data.decode()), data))
 
-    def _whole(self, result: CallToolResult, codec: Codec) -> Result:
-        members: dict[str, Any] = {"content": self._blocks(result.content, codec)}
+    def _whole(self, result: CallToolResult) -> Result:
+        members: dict[str, Any] = {"content": self._blocks(result.content, self._any)}
         if result.is_error:
             members["isError"] = True
         # Some clients hold structured content to the schema even on an error, so that gets none.
         if (not result.is_error) if self.schema else result.structured_content is not None:
-            data = codec.encode(result.structured_content)
-            members["structuredContent"] = Raw(data) if data[:1] == b"{" else {"result": Raw(data)}
+            data = self._structured_content(result.structured_content)
+            is_wrapped = self._template is _WRAPPED or data[:1] != b"{"
+            members["structuredContent"] = {"result": Raw(data)} if is_wrapped else Raw(data)
             members["content"] = members["content"] or [TextContent(data.decode())]
         return Result.of({**members, "_meta": result.meta})
+
+    def _structured_content(self, value: Any) -> bytes:
+        if not self.schema:
+            return self._any.encode(value)
+        if self._template is _WRAPPED and isinstance(value, dict) and value.keys() == {"result"}:
+            return self._codec.encode(value["result"])  # given as it goes on the wire
+        try:
+            return self._codec.encode(value)
+        except ResultError:
+            if value is not None:
+                raise
+        raise ResultError(
+            "has no structured_content, which clients require of a tool with an output schema. "
+            "Give it one, or register the tool with structured_output=False"
+        )
 
     def _blocks(self, values: Iterable[Any], codec: Codec) -> list[Any]:
         blocks = []
@@ -176,6 +204,11 @@ def members_of(annotation: Any) -> list[Any]:
     return [annotation]
 
 
+def bare_members(annotation: Any) -> list[Any]:
+    """As `members_of`, with each `Annotated`, `NewType` and alias taken off."""
+    return [base for base, _ in alternatives(annotation) if not is_union(base)]
+
+
 def is_content(member: Any) -> bool:
     """Whether a type is sent as blocks and not as JSON: media, a block, or a list with some."""
     if get_origin(member) is Annotated:
@@ -195,6 +228,13 @@ def without_content(annotation: Any) -> Any:
 
 def _is_typed_whole(annotated: Any, first: Any, *_: Any) -> bool:
     return annotated is CallToolResult and isinstance(first, type)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_whole(kind: type) -> bool:
+    if advice := _if_foreign(kind):
+        raise ResultError(advice)
+    return issubclass(kind, CallToolResult)
 
 
 def _if_foreign(kind: Any) -> str | None:

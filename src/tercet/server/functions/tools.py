@@ -76,9 +76,15 @@ class Tool(FunctionEntry):
     def decode(self, request: Request) -> dict[str, Any]:
         return self.arguments.decode(request.params.arguments)
 
+    def meaning_for_key(self, request: Request) -> dict[str, Any]:
+        if self.options.get("input_schema") is not None:
+            return self.meaning(request)
+        from tercet.signatures.meaning import meaning_of  # late, since few tools have keys
+
+        return meaning_of(self.arguments, request.params.arguments)
+
     def meaning(self, request: Request) -> dict[str, Any]:
-        # An argument counts as repaired, and a default as left out. What is inside a record counts
-        # as sent, because its decoded form may hold a fresh timestamp or hide a secret.
+        # Stored format 1 holds digests of this form, so it must not change.
         sent, decoded = super().meaning(request), self.admit(request)
         for parameter in self.handler.signature.parameters.values():
             key, value = parameter.key, decoded.get(parameter.name)
@@ -100,13 +106,13 @@ class Tool(FunctionEntry):
         if self._hides_key:
             del arguments[KEY_ARGUMENT]
         try:
-            value = await self.handler.call(request, arguments)
+            result: Result = await self.handler.call(request, arguments)
         except ResourceNotFoundError as error:
             raise ToolError(error.message) from None  # the model can try another
-        try:
-            return self._results.encode(value)
-        except Exception as error:
-            raise self.wrong_result(request, error) from None
+        return result
+
+    def encode(self, request: Request, value: Any) -> Result:
+        return self._results.encode(value)
 
     def _arguments(self, schema: dict[str, Any] | None) -> Arguments:
         extra = []

@@ -69,8 +69,10 @@ class Writer:
         try:
             return (validate or self._validate)(value)
         except ValidationError as error:
-            faults = map(self._fault, meant(errors_of(error))[: MAX_FAULTS + 1])
-            raise ResultError(list(dict.fromkeys(faults))) from None
+            errors = meant(errors_of(error))[: MAX_FAULTS + 1]
+            # For the log, what a property raised. Pydantic's whole error would quote the values.
+            raised = (RuntimeError(e.message) for e in errors if e.type == "get_attribute_error")
+            raise ResultError(list(dict.fromkeys(map(self._fault, errors)))) from next(raised, None)
         except NoJsonForm as error:
             raise ResultError(str(error)) from None
 
@@ -109,9 +111,10 @@ class Writer:
         if error.type == "mistaken_key":
             return path, error.message
         if error.type == "get_attribute_error":
+            if name := next((name for name in _UNLOADED if name in error.message), None):
+                return path, f"reading it raised {name}. Load it in the query, as with selectinload"
             name = error.message.removeprefix("Error extracting attribute: ").partition(":")[0]
-            fix = ". Load it in the query, or before the session ends" if name in _UNLOADED else ""
-            return path, f"reading it raised {name}{fix}"
+            return path, f"reading it raised {name}"
         if error.type == "missing":
             return path, wording.missing(shape or ANYTHING)
         if shape and error.type not in ("value_error", "assertion_error"):
