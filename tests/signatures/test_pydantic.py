@@ -187,6 +187,7 @@ def test_a_deep_filter_takes_no_longer_than_its_size_warrants(annotation):
     value = send(decoder, x=nested("2025-01-31"))["x"]
     told = refusal(decoder, x=nested("soon"))
     written = [sent(annotation, value), sent(annotation, nested("2025-01-31"))]
+    assert codec(annotation).decode(codec(annotation).store(value)) == value
     assert time.process_time() - started < 1
     assert written == [nested("2025-01-31")] * 2
     assert told == f'x{".of[0]" * 25}.on: expected a date like "2025-01-31", got "soon"'

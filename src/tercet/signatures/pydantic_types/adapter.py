@@ -15,7 +15,14 @@ from tercet.signatures.faults import Fault, ResultError
 from tercet.signatures.msgspec_adapter import MsgspecAdapter
 from tercet.signatures.pydantic_types import annotations, json_schema, reading, writing
 from tercet.signatures.pydantic_types.errors import argument_faults, errors_of
-from tercet.signatures.pydantic_types.rewrite import nodes_in
+from tercet.signatures.pydantic_types.rewrite import (
+    FIELD_LISTS,
+    Node,
+    Rewrite,
+    alias_paths,
+    fields_in,
+    nodes_in,
+)
 from tercet.signatures.shapes import Shape, Shapes
 from tercet.signatures.type_schema import DECIMAL
 
@@ -109,6 +116,15 @@ class PydanticAdapter(PydanticBuilder):
         problem = "would not come back unchanged: it has a secret, excluded or undeclared field"
         raise ResultError(problem)
 
-    @property
+    @functools.cached_property
     def restore(self) -> Callable[[bytes], Any]:
-        return functools.partial(self._type.validator.validate_json, by_name=True)
+        return _ByName(self._type.core_schema).validator.validate_json
+
+
+class _ByName(Rewrite):
+    """Reads a stored value, whose fields are under their own names."""
+
+    def change(self, node: Node, original: Node, config: Node) -> Node:
+        for name, field in fields_in(node).items() if node.get("type") in FIELD_LISTS else ():
+            field["validation_alias"] = [[name], *alias_paths(field)]
+        return node
