@@ -46,8 +46,8 @@ class PydanticBuilder(MsgspecAdapter):
             raise TypeError(" ".join(str(error).split())) from None
 
     @functools.cached_property
-    def _reader(self) -> reading.Reader:
-        return reading.Reader(self._type.core_schema)
+    def _reader(self) -> reading.ArgumentReader:
+        return reading.ArgumentReader(self._type.core_schema)
 
     @functools.cached_property
     def check(self) -> Callable[[bytes | msgspec.Raw], object]:
@@ -98,8 +98,8 @@ class PydanticAdapter(PydanticBuilder):
         return any(is_mapped(node.get("cls")) for node in nodes_in(self._type.core_schema))
 
     @functools.cached_property
-    def _writer(self) -> writing.Writer:
-        return writing.Writer(self._type.core_schema, self.shape)
+    def _writer(self) -> writing.ResultWriter:
+        return writing.ResultWriter(self._type.core_schema, self.shape)
 
     @functools.cached_property
     def encode(self) -> Callable[[Any], bytes]:

@@ -40,7 +40,7 @@ _NUMBERS = ("int", "float", "decimal", "timedelta", "enum", "literal")
 _TOO_MANY_TO_LIST = 10_000
 
 
-class Reader:
+class ArgumentReader:
     def __init__(self, schema: Node) -> None:
         self._schema = schema
         self._validate = _Plain(schema).validator.validate_json

@@ -50,7 +50,7 @@ _ARRAYS = ("list", "tuple", "set", "frozenset", "deque")
 _UNLOADED = ("MissingGreenlet", "DetachedInstanceError", "InvalidRequestError")
 
 
-class Writer:
+class ResultWriter:
     def __init__(self, schema: Node, shape: Shape) -> None:
         self._schema = schema
         self._shape = shape
