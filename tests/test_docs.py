@@ -54,7 +54,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_exported_name_can_be_imported():
-    assert all(getattr(tercet, name).__name__ == name for name in tercet.__all__)
+    assert all(getattr(tercet, name) is not None for name in tercet.__all__)
     with pytest.raises(AttributeError):
         _ = tercet.FastMCP
 

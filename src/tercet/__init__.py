@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tercet.app import MCPServer
-    from tercet.auth.caller import Caller, NoAuth
+    from tercet.auth.caller import Caller, NoAuth, Verifier
     from tercet.auth.introspection import IntrospectionAuth
     from tercet.auth.jwt import JWTAuth
     from tercet.auth.keys import APIKeys
@@ -35,8 +35,19 @@ if TYPE_CHECKING:
         ToolAnnotations,
         UserMessage,
     )
-    from tercet.protocol.errors import DefinitionError, MCPError, ResourceNotFoundError, ToolError
-    from tercet.server.calls.questions import Answer, Confirm, Elicit, ElicitUrl, ListRoots, Sample
+    from tercet.protocol.errors import (
+        INTERNAL_ERROR,
+        INVALID_PARAMS,
+        INVALID_REQUEST,
+        METHOD_NOT_FOUND,
+        PARSE_ERROR,
+        DefinitionError,
+        MCPError,
+        ResourceNotFoundError,
+        ToolError,
+    )
+    from tercet.server.calls.answers import Answer
+    from tercet.server.calls.questions import Confirm, Elicit, ElicitUrl, ListRoots, Sample
     from tercet.server.core.entry import Entry, Source, Wrapper
     from tercet.server.core.extension import Extension, Route
     from tercet.server.core.request import Request
@@ -49,9 +60,17 @@ if TYPE_CHECKING:
         ResourceTemplateReference,
     )
     from tercet.server.functions.context import Context
+    from tercet.server.functions.middleware import CallNext
+    from tercet.server.functions.sync_context import SyncContext
     from tercet.signatures.markers import Ask, Depends, Header
+    from tercet.state.handles import Handles
 
 __all__ = [
+    "INTERNAL_ERROR",
+    "INVALID_PARAMS",
+    "INVALID_REQUEST",
+    "METHOD_NOT_FOUND",
+    "PARSE_ERROR",
     "APIKeys",
     "Annotations",
     "Answer",
@@ -61,6 +80,7 @@ __all__ = [
     "AudioContent",
     "BlobResourceContents",
     "Cache",
+    "CallNext",
     "CallToolResult",
     "Caller",
     "Client",
@@ -77,6 +97,7 @@ __all__ = [
     "EmbeddedResource",
     "Entry",
     "Extension",
+    "Handles",
     "Header",
     "Icon",
     "Image",
@@ -100,12 +121,14 @@ __all__ = [
     "Route",
     "Sample",
     "Source",
+    "SyncContext",
     "Tasks",
     "TextContent",
     "TextResourceContents",
     "ToolAnnotations",
     "ToolError",
     "UserMessage",
+    "Verifier",
     "Wrapper",
     "connector",
 ]
@@ -113,7 +136,7 @@ __all__ = [
 # A name is imported on first use, so a server pays only for what it names.
 _HOMES = {
     "app": "MCPServer",
-    "auth.caller": "Caller NoAuth",
+    "auth.caller": "Caller NoAuth Verifier",
     "auth.introspection": "IntrospectionAuth",
     "auth.jwt": "JWTAuth",
     "auth.keys": "APIKeys",
@@ -125,7 +148,10 @@ _HOMES = {
         "Completion EmbeddedResource Icon Image ImageContent Message "
         "ResourceLink ResourceRef TextContent TextResourceContents ToolAnnotations UserMessage "
     ),
-    "protocol.errors": "DefinitionError MCPError ResourceNotFoundError ToolError",
+    "protocol.errors": (
+        "DefinitionError MCPError ResourceNotFoundError ToolError "
+        "INTERNAL_ERROR INVALID_PARAMS INVALID_REQUEST METHOD_NOT_FOUND PARSE_ERROR"
+    ),
     "server.functions.completion": (
         "CompletionArgument CompletionContext PromptReference ResourceTemplateReference"
     ),
@@ -138,6 +164,9 @@ _HOMES = {
     "server.functions.context": "Context",
     "server.calls.questions": "Answer Confirm Elicit ElicitUrl ListRoots Sample",
     "server.core.settings": "Cache Limits",
+    "server.functions.middleware": "CallNext",
+    "server.functions.sync_context": "SyncContext",
+    "state.handles": "Handles",
     "signatures.markers": "Ask Depends Header",
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
@@ -26,13 +26,13 @@ from tercet.server.core.settings import (
     Cache,
     Duration,
     Limits,
-    Middleware,
     Settings,
     seconds,
 )
 from tercet.server.dispatch import METHODS
+from tercet.server.functions.context import Context
 from tercet.server.functions.entry import EntryOptions
-from tercet.server.functions.middleware import visibility_rule
+from tercet.server.functions.middleware import CallNext, visibility_rule
 from tercet.server.functions.prompts import Prompt
 from tercet.server.functions.resources import Resource, ResourceOptions
 from tercet.server.functions.tools import Tool, ToolOptions
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
+_Lifespan = AbstractAsyncContextManager[Any] | AsyncIterator[Any]
 
 
 class MCPServer:
@@ -62,8 +63,8 @@ class MCPServer:
         icons: Sequence[Icon] | None = None,
         version: str = "0.0.0",
         *,
-        lifespan: Callable[[MCPServer], AbstractAsyncContextManager[Any]] | None = None,
-        middleware: Sequence[Middleware] = (),
+        lifespan: Callable[[MCPServer], _Lifespan] | Callable[[], _Lifespan] | None = None,
+        middleware: Sequence[Callable[[Context[Any], CallNext], Awaitable[dict[str, Any]]]] = (),
         auth: Verifier | NoAuth | None = None,
         public_url: str | None = None,
         allowed_origins: Sequence[str] = (),
@@ -281,24 +282,48 @@ class MCPServer:
     ) -> None:
         """Serve until the host hangs up or a signal arrives."""
         if transport == "stdio":
-            from tercet.transports.stdio import serve as stdio
+            _transport(transport).serve(self._catalogue)
+            return
+        rebuild = None
+        if workers > 1:
+            rebuild = partial(_rebuild, *scripts.address_of(self, self.name), path, dev)
+        address = {"host": host, "port": port, "tls_cert": tls_cert, "tls_key": tls_key}
+        serve = _transport(transport).serve
+        serve(self.asgi_app(path=path, dev=dev), rebuild, workers=workers, **address)
 
-            return stdio.serve(self._catalogue)
-        if transport not in ("streamable-http", "http"):
-            raise DefinitionError(
-                f'There is no transport "{transport}". Use "stdio" or "streamable-http".'
-            )
-        from tercet.transports.http import serve as http
+    async def run_async(
+        self,
+        transport: Literal["stdio", "streamable-http"] = "stdio",
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        path: str = "/mcp",
+        dev: bool = False,
+        tls_cert: str | None = None,
+        tls_key: str | None = None,
+    ) -> None:
+        """`run`, on the caller's event loop and in one process. Cancel it to stop serving."""
+        serve = _transport(transport).serve_async
+        if transport == "stdio":
+            await serve(self._catalogue)
+        else:
+            app = self.asgi_app(path=path, dev=dev)
+            await serve(app, host=host, port=port, tls_cert=tls_cert, tls_key=tls_key)
 
-        rebuild = (
-            partial(_rebuild, *scripts.address_of(self, self.name), path, dev)
-            if workers > 1
-            else None
-        )
-        app = self.asgi_app(path=path, dev=dev)
-        return http.serve(
-            app, rebuild, host=host, port=port, workers=workers, tls_cert=tls_cert, tls_key=tls_key
-        )
+    def route(
+        self, path: str, methods: Collection[str] = ("GET",), *, public: bool = False
+    ) -> Callable[[F], F]:
+        """Serve a function of Starlette's `Request` beside the MCP endpoint, behind its auth."""
+        from tercet.transports.http.endpoints import Endpoint
+
+        if not isinstance(path, str) or not path.startswith("/"):
+            raise DefinitionError('A route needs a path. Write @mcp.route("/status").')
+
+        def register(fn: F) -> F:
+            self._catalogue.add_extension(Endpoint(fn, path, methods, public))
+            return fn
+
+        return register
 
     def asgi_app(self, path: str = "/mcp", *, dev: bool = False) -> HttpApp:
         """The server as an ASGI application, to run or to mount in another."""
@@ -307,12 +332,16 @@ class MCPServer:
         return HttpApp(self._catalogue, path=path, dev=dev)
 
     def connect(
-        self, receive: Callable[[bytes], None], *, caller: Caller | None = None
+        self,
+        receive: Callable[[bytes], None],
+        *,
+        caller: Caller | None = None,
+        overrides: Mapping[Any, Callable[..., Any]] | None = None,
     ) -> AbstractAsyncContextManager[Callable[[bytes], None]]:
         """Exchange raw messages in this process, as over stdio. `Client(server)` is built on it."""
         from tercet.transports.pipe import connect
 
-        return connect(self._catalogue, receive, caller)
+        return connect(self._catalogue, receive, caller, overrides)
 
     # For tools that look at a server's source
 
@@ -359,6 +388,18 @@ def _apply_policies(catalogue: Catalogue, entry: CatalogueEntry) -> None:
                 )
             catalogue.own_extensions.append(Tasks())
     policies.apply(entry, catalogue.extensions(entry.home))
+
+
+def _transport(name: str) -> Any:
+    if name == "stdio":
+        from tercet.transports.stdio import serve as stdio
+
+        return stdio
+    if name not in ("streamable-http", "http"):
+        raise DefinitionError(f'There is no transport "{name}". Use "stdio" or "streamable-http".')
+    from tercet.transports.http import serve as http
+
+    return http
 
 
 def _rebuild(module: str, name: str, path: str, dev: bool) -> HttpApp:

@@ -85,7 +85,9 @@ def test_the_export_list():
         ListRoots MCPError MCPServer Message NoAuth PromptReference Request ResourceLink
         ResourceNotFoundError ResourceRef ResourceTemplateReference Result Route Sample Source Tasks
         TextContent TextResourceContents ToolAnnotations ToolError UserMessage Wrapper
-        connector""".split()  # noqa: SIM905
+        connector
+        CallNext Handles SyncContext Verifier
+        INTERNAL_ERROR INVALID_PARAMS INVALID_REQUEST METHOD_NOT_FOUND PARSE_ERROR""".split()  # noqa: SIM905
     )
 
 

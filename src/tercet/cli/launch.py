@@ -13,28 +13,31 @@ from tercet.transports import descriptors
 
 if TYPE_CHECKING:
     from tercet.app import MCPServer
+    from tercet.cli.filters import Filters
     from tercet.transports.http.app import HttpApp
 
 
-def over_stdio(target: str) -> None:
+def over_stdio(target: str, filters: Filters | None = None) -> None:
     descriptors.claim()  # before the author's code can print
-    server_at(target).run()
+    server_at(target, filters).run()
 
 
-def over_http(target: str, *, dev: bool, no_auth: bool, workers: int, **address: Any) -> None:
+def over_http(
+    target: str, filters: Filters, *, dev: bool, no_auth: bool, workers: int, **address: Any
+) -> None:
     from functools import partial
 
     from tercet.transports.http.serve import serve
 
-    build = partial(_app, target, dev, no_auth)
+    build = partial(_app, target, filters, dev, no_auth)
     try:
         serve(build(), build if workers > 1 else None, workers=workers, **address)
     except DefinitionError as error:
         _fail(str(error))
 
 
-def _app(target: str, dev: bool, no_auth: bool) -> HttpApp:
-    server = server_at(target)
+def _app(target: str, filters: Filters, dev: bool, no_auth: bool) -> HttpApp:
+    server = server_at(target, filters)
     if no_auth:
         settings = server._catalogue.settings
         if settings.auth is not None and not isinstance(settings.auth, NoAuth):
@@ -43,12 +46,17 @@ def _app(target: str, dev: bool, no_auth: bool) -> HttpApp:
     return server.asgi_app(dev=dev)
 
 
-def server_at(target: str) -> MCPServer:
+def server_at(target: str, filters: Filters | None = None) -> MCPServer:
     gc.disable()  # imports make almost no garbage, so collecting would only slow the start
     from tercet.cli.loading import LoadError, load
 
     try:
-        return load(target)
+        server = load(target)
+        if filters is not None:
+            filters.apply(server)
+        return server
+    except DefinitionError as error:
+        _fail(str(error))
     except LoadError as error:
         if error.__cause__ is not None:
             _print_authors_frames(error.__cause__)

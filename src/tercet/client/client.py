@@ -107,6 +107,7 @@ class Client:
         era: str = "auto",
         token: str | None = None,
         caller: "Caller | None" = None,
+        overrides: Mapping[Any, Callable[..., Any]] | None = None,
         headers: Mapping[str, str] | None = None,
         env: Mapping[str, str] | None = None,
         inherit_env: bool = True,
@@ -127,13 +128,18 @@ class Client:
             env = {**(os.environ if inherit_env else {}), **(env or {})}
             link = ProcessLink(command, env=env, cwd=cwd, on_stderr=on_stderr)
         elif hasattr(target, "connect"):
-            link = MemoryLink(target, caller)
+            link = MemoryLink(target, caller, overrides)
         else:
             given = type(target).__name__
             raise TypeError(f"Client takes a Tercet server, a URL or a command, not a {given}.")
         # Ignoring these would let a test of permissions pass as somebody else.
         if caller and not isinstance(link, MemoryLink):
             raise ValueError("caller= is for a server object. For a URL, pass token=.")
+        if overrides and not isinstance(link, MemoryLink):
+            raise ValueError("overrides= is for a server object, since it replaces its functions.")
+        for fake in (overrides or {}).values():
+            if not callable(fake):
+                raise TypeError("overrides= maps a dependency to a function. Write lambda: value.")
         if (token or headers) and not self._is_http:
             raise ValueError("token= and headers= are for a URL. For a server, pass caller=.")
         if timeout is not None and not timeout > 0:

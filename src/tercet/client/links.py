@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tercet.client.errors import ClientError
 from tercet.protocol.wire import RequestId
@@ -48,13 +48,16 @@ class ServerLink(ABC):
 class MemoryLink(ServerLink):
     """A server in this process."""
 
-    def __init__(self, server: "MCPServer", caller: "Caller | None" = None) -> None:
+    def __init__(
+        self, server: "MCPServer", caller: "Caller | None", overrides: Mapping[Any, Any] | None
+    ) -> None:
         self._server = server
         self._caller = caller
+        self._overrides = overrides
         self._stack = AsyncExitStack()
 
     async def open(self, receive: Receive, lose: Lose) -> None:
-        connection = self._server.connect(receive, caller=self._caller)
+        connection = self._server.connect(receive, caller=self._caller, overrides=self._overrides)
         self._send = await self._stack.enter_async_context(connection)
 
     def send(self, message: bytes) -> None:

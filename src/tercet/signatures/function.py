@@ -56,6 +56,7 @@ class Signature:
         self.label = label
         self.parameters: dict[str, Parameter] = {}
         self.context_names: tuple[str, ...] = ()
+        self.context_types: list[Any] = []
         self.dependencies: dict[str, Depends] = {}
         self.asks: dict[str, tuple[Ask, Parameter]] = {}
         self.rest: str | None = None
@@ -151,6 +152,7 @@ class Signature:
             )
         elif any(isinstance(c, type) and issubclass(c, self._context_type) for c in classes):
             self.context_names += (name,)
+            self.context_types += classes
         else:
             self.parameters[name] = _supplied(name, annotation, default, self._described.get(name))
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -47,6 +47,8 @@ class _PipeChannel(Channel):
         self.id = id
         self.caller = pipe.caller
         self.account = pipe.account
+        if pipe.overrides:
+            self.overrides = pipe.overrides
         self._outlet = pipe.outlet
 
     def send(self, message: bytes) -> None:
@@ -65,6 +67,7 @@ class Pipe:
         self.outlet = outlet
         self.caller = caller or LOCAL_USER
         self.account = caller.owner if caller else None
+        self.overrides: Mapping[Any, Callable[..., Any]] | None = None
         self.requests: set[_PipeChannel] = set()
         self.start: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]] = asyncio.create_task
         self.on_finished: Callable[[], None] | None = None
@@ -217,12 +220,16 @@ class _Callback:
 
 @asynccontextmanager
 async def connect(
-    catalogue: Catalogue, receive: Callable[[bytes], None], caller: Caller | None
+    catalogue: Catalogue,
+    receive: Callable[[bytes], None],
+    caller: Caller | None,
+    overrides: Mapping[Any, Callable[..., Any]] | None,
 ) -> AsyncIterator[Callable[[bytes], None]]:
     """A pipe whose other end is in this process."""
     limit = catalogue.settings.limits.message_bytes
     async with catalogue.runtime.serving(scratch=True, patience=_LOCAL_PATIENCE):
         pipe = Pipe(catalogue, _Callback(receive), caller)
+        pipe.overrides = overrides
 
         def send(line: bytes) -> None:
             pipe.feed(line if len(line) <= limit else Overlong(wire.id_at_either_end(line)))

@@ -1,14 +1,19 @@
 """`tercet call`."""
 
+from uuid import uuid4
+
 import click
 import msgspec
 
-from tercet.cli.arguments import HELP, Typed, for_schema, read_arguments
+from tercet.audit.catalogue import object_of
+from tercet.cli.arguments import HELP, for_schema, read_arguments
 from tercet.cli.blocks import block_text, indented
 from tercet.cli.progress import Activity
 from tercet.cli.targets import FORMS, Target, json_option, target_command
 from tercet.cli.terminal import echo, plain, print_json
 from tercet.client.client import ToolResult
+
+_KEY = "idempotency_key"
 
 
 @target_command("call", epilog=f"{HELP}\n\nTARGET is {FORMS}")
@@ -20,9 +25,12 @@ async def command(target: Target, tool: str, words: list[str], as_json: bool) ->
     arguments = read_arguments(words)
     activity = Activity(tool)
     async with activity.client(target) as client:
-        if any(isinstance(value, Typed) for value in arguments.values()):
-            listed = [each for each in await client.list_tools() if each.get("name") == tool]
-            arguments = for_schema(arguments, listed[0].get("inputSchema") if listed else {})
+        listed = [each for each in await client.list_tools() if each.get("name") == tool]
+        schema = object_of(listed[0].get("inputSchema")) if listed else {}
+        arguments = for_schema(arguments, schema)
+        if _KEY not in arguments and _KEY in (schema.get("required") or ()):
+            arguments[_KEY] = key = str(uuid4())
+            echo(click.style(f"To retry this call safely, add {_KEY}={key}", dim=True), err=True)
         with activity:
             result = await client.call_tool(
                 tool, arguments, on_progress=activity.on_progress, on_task=activity.on_task

@@ -1,14 +1,27 @@
 """`tercet run`."""
 
 import os
+import re
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
 from tercet.cli import launch
+from tercet.cli.filters import Filters
 
 _FILE = click.Path(exists=True, dir_okay=False)
+
+
+def _split(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    """At commas, apart from those inside a URI template's braces."""
+    patterns = [part.strip() for text in given for part in re.split(r",(?![^{]*})", text)]
+    if "" in patterns:  # as from an unset variable, which must not turn the filter off
+        raise click.BadParameter("a pattern is empty.")
+    return patterns
+
+
+_PATTERNS: dict[str, Any] = {"multiple": True, "metavar": "PATTERN,...", "callback": _split}
 
 
 @click.command("run")
@@ -35,6 +48,9 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @click.option("--store", metavar="URL", help="The store, unless the server names its own.")
 @click.option("--tls-cert", type=_FILE, help="A PEM certificate chain, to serve HTTPS.")
 @click.option("--tls-key", type=_FILE, help="The certificate's PEM private key.")
+@click.option("--read-only", is_flag=True, help="Hide every tool that is not marked read-only.")
+@click.option("--include", **_PATTERNS, help="Serve only these: names, globs or tags.")
+@click.option("--exclude", **_PATTERNS, help="Hide these: names, globs or tags.")
 @click.pass_context
 def command(
     context: click.Context,
@@ -46,6 +62,7 @@ def command(
     **options: Any,
 ) -> None:
     """Serve TARGET, which is file.py[:name] or module:name."""
+    filters = Filters(*map(options.pop, Filters._fields))
     for name in options:
         if not http and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} is for HTTP. Add --http.")
@@ -60,6 +77,6 @@ def command(
         if value:
             os.environ[variable] = value
     if http:
-        launch.over_http(target, **options)
+        launch.over_http(target, filters, **options)
     else:
-        launch.over_stdio(target)
+        launch.over_stdio(target, filters)

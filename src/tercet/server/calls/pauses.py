@@ -256,7 +256,7 @@ class _Relayed(Channel):
 
     def __init__(self, request: Request, topic: str) -> None:
         self.transport, self.account = request.channel.transport, request.channel.account
-        self.caller = request.caller
+        self.caller, self.headers = request.caller, request.channel.headers
         self._runtime = request.runtime
         self._topic = topic
         self._unsent = 0

@@ -140,6 +140,12 @@ class Catalogue:
         self.settings.rules.append(rule)
         self._changed_everywhere()
 
+    def add_extension(self, extension: Extension) -> None:
+        """One that wraps no entries, since those that are here already would be missed."""
+        self.own_extensions.append(extension)
+        for root in self.roots():
+            root.derived = {}
+
     def add_source(self, source: MountedSource) -> None:
         self._check_may_change()
         for catalogue, home in self._homes(source.home):

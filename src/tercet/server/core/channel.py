@@ -1,7 +1,8 @@
 """What a transport tells the server about one request."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from tercet.auth.caller import LOCAL_USER, Caller
 from tercet.protocol import wire
@@ -20,6 +21,8 @@ class Channel:
     account: str | None = None
     """Whom the per-caller limits count this request against. None is the local user."""
     headers: Mapping[bytes, bytes] | None = None
+    overrides: Mapping[Any, Callable[..., Any]] | None = None
+    """Dependencies that a test has replaced, each with its stand-in."""
     cancelled = False
     is_alone = False
     """Whether the transport had nothing else in hand when this request came."""

@@ -17,6 +17,8 @@ class Route(NamedTuple):
     app: Callable[[Any, Any, Any], Awaitable[None]]
     methods: Collection[str] = ("GET",)
     public: bool = False
+    pattern: re.Pattern[str] | None = None
+    """What matches in place of `path`. Its named groups become `scope["path_params"]`."""
 
 
 class Extension:

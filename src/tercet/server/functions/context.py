@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import binascii
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from types import GenericAlias, SimpleNamespace
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 import msgspec
 from msgspec import Raw, Struct
@@ -18,7 +18,6 @@ from tercet.protocol.errors import INVALID_PARAMS, MCPError, ResourceNotFoundErr
 from tercet.protocol.revisions import LOG_LEVELS
 from tercet.server.calls.asking import ask, ask_all
 from tercet.server.calls.questions import (
-    Answer,
     Confirm,
     Elicit,
     ElicitUrl,
@@ -31,7 +30,18 @@ from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
 from tercet.server.core.result import sendable
 
+if TYPE_CHECKING:
+    import typing_extensions
+
+    from tercet.server.calls.answers import Answer
+
+    L = typing_extensions.TypeVar("L", default=Any, covariant=True)
+else:
+    L = TypeVar("L")  # it has no defaults before Python 3.13
+
 T = TypeVar("T")
+
+_CREDENTIALS = (b"authorization", b"proxy-authorization", b"cookie")
 
 
 class Contents(Struct):
@@ -42,10 +52,11 @@ class Contents(Struct):
     uri: str
 
 
-class Context:
+class Context(Generic[L]):
     """Name this as a parameter's type to receive it. The caller never sees that parameter.
 
-    An async handler awaits these methods. A sync handler calls them plainly.
+    An async handler awaits these methods. A sync handler calls them plainly, and names
+    `SyncContext` for its type checker. `Context[T]` gives the type of `ctx.lifespan`.
     """
 
     __slots__ = ("__dict__", "__weakref__", "_request", "_runtime")
@@ -56,7 +67,8 @@ class Context:
         # Shared by the request's contexts, so a handler sees attributes that a middleware set.
         self.__dict__ = request.notes.setdefault(Context, {})
 
-    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
+    if not TYPE_CHECKING:  # any number of arguments, as other frameworks' contexts take
+        __class_getitem__ = classmethod(GenericAlias)
 
     # The request
 
@@ -116,16 +128,22 @@ class Context:
         return self._request.channel.transport
 
     @property
+    def headers(self) -> Mapping[str, str]:
+        """The HTTP request's headers, apart from credentials and cookies. Empty on stdio."""
+        return _Headers(self._request.root.channel.headers or {})
+
+    @property
     def cancelled(self) -> bool:
         """Whether nobody wants the result any more. A long sync handler should look."""
         return self._request.cancelled
 
     @property
-    def lifespan(self) -> Any:
+    def lifespan(self) -> L:
         """What the lifespan yielded, of the server on which the handler was declared."""
         if self._runtime.failure is not None:
             raise RuntimeError("The lifespan has failed.") from self._runtime.failure
-        return self._runtime.lifespans.get(self._request.home or self._runtime.settings)
+        value: Any = self._runtime.lifespans.get(self._request.home or self._runtime.settings)
+        return cast(L, value)
 
     @property
     def request_context(self) -> SimpleNamespace:
@@ -245,8 +263,28 @@ class Context:
             )
         return on_loop(self._runtime.loop, start()) if start else finished()
 
-    def _ask(self, question: Question[T]) -> Pending[T]:
+    def _ask(self, question: Question[Any]) -> Pending[Any]:
         return on_loop(self._runtime.loop, ask(self._request, question))
+
+
+class _Headers(Mapping[str, str]):
+    """Names are lower case, and are found in any case."""
+
+    def __init__(self, sent: Mapping[bytes, bytes]) -> None:
+        kept = ((name, value) for name, value in sent.items() if name not in _CREDENTIALS)
+        self._values = {name.decode("latin-1"): value.decode("latin-1") for name, value in kept}
+
+    def __getitem__(self, name: str) -> str:
+        return self._values[name.lower()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)
 
 
 def request_of(ctx: Context) -> Request:

@@ -38,14 +38,16 @@ class Provider(Protocol):
 class Dependency:
     """The function behind a `Depends`."""
 
-    def __init__(self, fn: Callable[..., Any], owner: str) -> None:
-        label = f'{owner}, dependency "{getattr(fn, "__name__", fn)}"'
+    def __init__(self, fn: Callable[..., Any], handler: Signature) -> None:
+        label = f'{handler.label}, dependency "{getattr(fn, "__name__", fn)}"'
         self._signature = signature = Signature(fn, label=label, context_type=Context)
-        for name, parameter in signature.parameters.items():
-            if parameter.required:
+        # A default is kept even if the names match: the model must not set a path by accident.
+        self._taken = [name for name, each in signature.parameters.items() if each.required]
+        for name in self._taken:
+            if name not in handler.parameters and name not in handler.asks:
                 raise DefinitionError(
-                    f'{label}: nothing supplies its parameter "{name}". '
-                    "Give it a default, type it as Context, or mark it with Depends."
+                    f'{label}: nothing supplies its parameter "{name}". Name it after one of the '
+                    "handler's, give it a default, type it as Context, or mark it with Depends."
                 )
         if signature.asks:
             raise DefinitionError(
@@ -53,10 +55,14 @@ class Dependency:
             )
         self.on_loop = signature.is_async or is_a(inspect.isasyncgenfunction, inspect.unwrap(fn))
         self.takes_context = bool(signature.context_names)
-        self.needs: Sequence[object] = [each.provider for each in signature.dependencies.values()]
+        self.needs: Sequence[object] = [
+            *(each.provider for each in signature.dependencies.values()),
+            *(name for name in self._taken if name in handler.asks),
+        ]
 
     def enter(self, request: Request, provided: Provided, stack: ExitStack | AsyncExitStack) -> Any:
-        value = self._signature.fn(**injected(self._signature, request, provided))
+        taken = {name: provided[name] for name in self._taken}
+        value = self._signature.fn(**taken, **injected(self._signature, request, provided))
         if inspect.isgenerator(value):
             return stack.enter_context(contextmanager(lambda: value)())
         if isinstance(value, ContextDecorator):  # what @contextmanager makes

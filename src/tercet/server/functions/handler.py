@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, ExitStack
-from functools import partial
+from functools import cached_property, partial
 from types import CoroutineType
 from typing import Any
 
@@ -16,6 +17,7 @@ from tercet.server.core.errors import Unanswered, explain
 from tercet.server.core.request import Request
 from tercet.server.functions.context import Context
 from tercet.server.functions.dependencies import Dependency, Provided, Provider, injected, is_a
+from tercet.server.functions.sync_context import SyncContext
 from tercet.signatures.function import Signature
 
 
@@ -49,11 +51,20 @@ class Handler:
         self._context_names = signature.context_names
         self._allows_threads = in_thread
         self._in_thread = in_thread and not signature.is_async
+        if signature.asks and not may_ask:
+            raise DefinitionError(f"{label}: only a tool, resource or prompt can use Ask.")
+        if SyncContext in signature.context_types and not self._in_thread:
+            raise DefinitionError(
+                f"{label}: it runs on the event loop, where SyncContext's calls would not wait. "
+                "Take a Context, and await them."
+            )
+        self._plan({})
+
+    def _plan(self, overrides: Mapping[Any, Callable[..., Any]]) -> None:
+        signature, self._overrides = self.signature, overrides
         self._providers: dict[object, Provider] = {}
         """In the order they run. A dependency's key is its function, and a question's its name."""
         for name in signature.asks:  # first, so that a round opens only what its questions need
-            if not may_ask:
-                raise DefinitionError(f"{label}: only a tool, resource or prompt can use Ask.")
             self._collect(name, not self._in_thread, ())
         self._before_asking = set(self._providers)
         for dependency in signature.dependencies.values():
@@ -62,7 +73,7 @@ class Handler:
             provider.takes_context for provider in self._providers.values()
         )
 
-    @property
+    @cached_property
     def defaults(self) -> dict[str, Any]:
         parameters = self.signature.parameters.items()
         return {name: None if each.required else each.default for name, each in parameters}
@@ -70,6 +81,9 @@ class Handler:
     async def call(self, request: Request, arguments: dict[str, Any]) -> Any:
         """Raises only `ToolError`, `MCPError`, `Unanswered` or the task's own cancellation."""
         try:
+            if self._providers and (overrides := request.channel.overrides):
+                self = copy.copy(self)  # only tests come this way, so it need not be kept
+                self._plan(overrides)
             if self.takes_context:
                 request.allows_threads = self._allows_threads
             if self._providers:
@@ -108,14 +122,14 @@ class Handler:
             from tercet.server.functions.ask import Asked
 
             provider = Asked(key, self.signature, self.defaults)
-        provider = provider or Dependency(key, self._label)
+        provider = provider or Dependency(self._overrides.get(key, key), self.signature)
         provider.on_loop |= on_loop
         for needed in provider.needs:
             self._collect(needed, provider.on_loop, (*path, key))
         self._providers[key] = provider
 
     async def _call_with_providers(self, request: Request, arguments: dict[str, Any]) -> Any:
-        provided: Provided = {**self.defaults, **arguments} if self.signature.asks else {}
+        provided: Provided = self.defaults | arguments
         async with AsyncExitStack() as stack:
             try:
                 for key, provider in self._providers.items():

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -14,7 +14,8 @@ from tercet.server.core.settings import Middleware, Settings
 from tercet.server.functions.context import Context, request_of
 from tercet.server.functions.results import tool_error
 
-_Step = Callable[[Context], Awaitable[dict[str, Any]]]
+CallNext: TypeAlias = Callable[[Context[Any]], Awaitable[dict[str, Any]]]
+"""A middleware's second parameter."""
 
 
 def chain(middleware: Sequence[Middleware], inner: Method) -> Method:
@@ -25,7 +26,7 @@ def chain(middleware: Sequence[Middleware], inner: Method) -> Method:
         encoded = request.runtime.stamp.encode(await inner(request))
         return msgspec.json.decode(encoded, type=dict[str, Any])
 
-    step: _Step = innermost
+    step: CallNext = innermost
     for layer in reversed(middleware):
         step = _link(layer, step)
 
@@ -43,7 +44,7 @@ def chain(middleware: Sequence[Middleware], inner: Method) -> Method:
     return outermost
 
 
-def _link(layer: Middleware, call_next: _Step) -> _Step:
+def _link(layer: Middleware, call_next: CallNext) -> CallNext:
     return lambda ctx: layer(ctx, call_next)
 
 

@@ -41,7 +41,7 @@ class HttpApp:
         self._gate = exposure.gate
         self._handle = dispatcher(catalogue, log_calls=self._gate is not None)
         self._sweeper = Sweeper()
-        self._lifespan = HttpLifespan(catalogue, exposure, self._sweeper)
+        self.lifespan = HttpLifespan(catalogue, exposure, self._sweeper)
         # With and without the slash, since clients do not follow a redirect with their POST.
         self.path = "/" + path.strip("/")
         paths = [self.path, *([urlsplit(exposure.public_url).path] if exposure.public_url else [])]
@@ -50,14 +50,14 @@ class HttpApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._lifespan.serve(scope, receive, send)
+            return await self.lifespan.serve(scope, receive, send)
         runtime, sweeper, id = self.runtime, self._sweeper, None
         exchange = Exchange(scope["headers"], receive, send, runtime)
         try:
             self.exposure.admit(scope, exchange)
             exchange.task = task = asyncio.current_task()
-            if task is None or self._lifespan.loop is not task.get_loop() or not runtime.is_running:
-                await self._lifespan.before_first_request(scope)
+            if task is None or self.lifespan.loop is not task.get_loop() or not runtime.is_running:
+                await self.lifespan.before_first_request(scope)
             is_usual = scope["method"] == "POST" and scope["path"] in self._paths
             if not is_usual and (
                 await self._routes.serve(scope, receive, send, exchange)

@@ -21,6 +21,8 @@ class HttpLifespan:
         self.loop: asyncio.AbstractEventLoop | None = None
         """The loop on which requests have been served so far."""
         self._catalogue = catalogue
+        self.stop_host: Callable[[], None] = self._stop_process
+        """Called if a lifespan fails while the server runs."""
         self._runtime = catalogue.runtime
         self._exposure = exposure
         self._sweeper = sweeper
@@ -67,7 +69,7 @@ class HttpLifespan:
             self._exposure.check()
         self._catalogue.is_on_http = True  # first, since a lifespan may mount servers
         await self._runtime.start()
-        self._runtime.on_failure.add(self._stop_process)
+        self._runtime.on_failure.add(self.stop_host)
         self._watch_signals()
 
     def _stop_process(self) -> None:

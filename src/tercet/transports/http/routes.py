@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, MutableMapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from tercet.protocol.errors import DefinitionError, Refusal
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.extension import Route
 from tercet.server.core.logs import logger
+from tercet.server.core.runtime import CURRENT
 from tercet.transports.http.exchange import Exchange, Receive, Scope, Send
 from tercet.transports.messages import too_large
 
@@ -19,36 +21,63 @@ if TYPE_CHECKING:
 
 class Routes:
     def __init__(self, catalogue: Catalogue, gate: Gate | None, *, taken: Collection[str]) -> None:
+        self._catalogue = catalogue
         self._runtime = catalogue.runtime
         self._gate = gate
-        self._by_path: dict[str, dict[str, Route]] = {}
-        for route in (route for each in catalogue.extensions() for route in each.routes()):
-            by_method = self._by_path.setdefault(route.path, {})
-            methods = [route.methods] if isinstance(route.methods, str) else route.methods
-            for method in map(str.upper, methods):
-                if not route.path.startswith("/") or route.path in taken or method in by_method:
+        self._taken = taken
+        self._all()  # so that a mistake is reported at the start
+
+    def _all(self) -> list[tuple[Route, list[str]]]:
+        """Each route with its methods. Routes may be added after the application is made."""
+        derived = self._catalogue.derived
+        if self not in derived:
+            routes = [route for each in self._catalogue.extensions() for route in each.routes()]
+            found = [(route, _methods(route)) for route in routes]
+            uses = Counter((method, route.path) for route, methods in found for method in methods)
+            for (method, path), count in uses.items():
+                if (
+                    not path.startswith("/")
+                    or path in self._taken
+                    or (count > 1 and method != "HEAD")
+                ):
                     raise DefinitionError(
-                        f'The route "{method} {route.path}" is taken, or does not start with "/". '
+                        f'The route "{method} {path}" is taken, or does not start with "/". '
                         "Give it another path."
                     )
-                by_method[method] = route
+            derived[self] = found
+        known: list[tuple[Route, list[str]]] = derived[self]
+        return known
+
+    def _find(self, path: str, method: str) -> tuple[Route, dict[str, str]] | None:
+        allowed: list[str] = []
+        for route, methods in self._all() if path not in self._taken else ():
+            match = route.pattern and route.pattern.match(path)
+            if match or (route.pattern is None and route.path == path):
+                if method in methods:
+                    return route, match.groupdict() if match else {}
+                allowed += methods
+        if allowed and method != "OPTIONS":
+            listed = ", ".join(dict.fromkeys(allowed))
+            raise Refusal(405, f"Use {listed} here.", headers={"allow": listed})
+        return None
 
     async def serve(self, scope: Scope, receive: Receive, send: Send, exchange: Exchange) -> bool:
         """Say whether the request was for a route. One counts as a call, under the same limits."""
-        by_method = self._by_path.get(scope["path"].removeprefix(scope.get("root_path", "")))
-        route = by_method and by_method.get(scope["method"])
-        if not by_method or (not route and scope["method"] == "OPTIONS"):
+        path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
+        # The metadata must stay in reach of a client that has no token yet.
+        is_metadata = self._gate is not None and self._gate.is_metadata_path(scope["path"])
+        if is_metadata or not (found := self._find(path, scope["method"])):
             return False
-        if not route:
-            allowed = ", ".join(by_method)
-            raise Refusal(405, f"Use {allowed} here.", headers={"allow": allowed})
+        route, variables = found
         if self._gate is not None and not route.public:
             exchange.caller = await self._gate.authenticate(exchange.headers.get(b"authorization"))
             exchange.account = exchange.caller.owner
         if exchange.account is not None:
             self._runtime.pace.spend(exchange.account)
         with self._runtime.calls.held(exchange.account):
-            await self._run(route, {**scope, "user": exchange.caller}, receive, send, exchange)
+            CURRENT.set((self._runtime, exchange.caller))
+            scope = {**scope, "user": exchange.caller, "path_params": variables}
+            await self._run(route, scope, receive, send, exchange)
         return True
 
     async def _run(
@@ -79,3 +108,11 @@ class Routes:
             logger.exception("The route %s failed.", route.path)
             if not has_begun:
                 await exchange.reply(500, b'{"error":"The server\'s log has the details."}')
+
+
+def _methods(route: Route) -> list[str]:
+    methods = [
+        each.upper()
+        for each in ([route.methods] if isinstance(route.methods, str) else route.methods)
+    ]
+    return [*methods, "HEAD"] if "GET" in methods else methods

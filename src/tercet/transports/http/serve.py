@@ -10,7 +10,7 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import uvicorn
@@ -29,22 +29,46 @@ LAME_DUCK_SECONDS = 1
 
 
 def serve(
-    app: HttpApp,
-    rebuild: Callable[[], HttpApp] | None,
-    *,
-    host: str,
-    port: int,
-    workers: int,
-    tls_cert: str | None,
-    tls_key: str | None,
+    app: HttpApp, rebuild: Callable[[], HttpApp] | None, *, workers: int, **address: Any
 ) -> None:
     """`rebuild` must pickle: it makes the same application in each worker, if there are several."""
-    app.exposure.check_address(host)
     if workers > 1 and sys.platform == "win32":
         raise DefinitionError(
             "On Windows, workers that share a port run on a loop that fails at 512 connections. "
             "Run one worker, or several servers on their own ports behind a proxy."
         )
+    with _listening(app, **address) as (config, options, listener):
+        if rebuild is None:
+            return _serve_here(app, config, listener)
+        options["loop"] = f"{__name__}:new_worker_loop"
+        config = uvicorn.Config(_Worker(rebuild), factory=True, workers=workers, **options)
+        supervisor = _Supervisor(config, sockets=[listener])
+        supervisor.run()
+    if any(worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes):
+        sys.exit(2)
+    return None
+
+
+async def serve_async(app: HttpApp, **address: Any) -> None:
+    """Serve on the caller's loop. Cancelling this stops the server gracefully."""
+    with _listening(app, **address) as (config, _, listener):
+        server = _Server(config, app)
+        serving = asyncio.create_task(server.serve_to_end(listener))
+        try:
+            status = await asyncio.shield(serving)
+        except asyncio.CancelledError:
+            server.should_exit = True
+            await serving
+            raise
+    if status:
+        raise app.runtime.failure or RuntimeError("The server could not start. Its log says why.")
+
+
+@contextlib.contextmanager
+def _listening(
+    app: HttpApp, *, host: str, port: int, tls_cert: str | None, tls_key: str | None
+) -> Iterator[tuple[uvicorn.Config, dict[str, Any], socket.socket]]:
+    app.exposure.check_address(host)
     is_shared = not app.exposure.is_loopback_only
     options: dict[str, Any] = {
         "ssl_certfile": tls_cert,
@@ -74,17 +98,7 @@ def serve(
         scheme, name = "https" if tls_cert else "http", f"[{host}]" if ":" in host else host
         url = f"{scheme}://{name}:{listener.getsockname()[1]}{app.path}"
         print(f"Serving {app.name} at {url}", file=sys.stderr, flush=True)
-        if rebuild is None:
-            _serve_here(config, listener, app)
-        else:
-            options["loop"] = f"{__name__}:new_worker_loop"
-            config = uvicorn.Config(_Worker(rebuild), factory=True, workers=workers, **options)
-            supervisor = _Supervisor(config, sockets=[listener])
-            supervisor.run()
-            if any(
-                worker.exitcode == uvicorn.config.STARTUP_FAILURE for worker in supervisor.processes
-            ):
-                sys.exit(2)
+        yield config, options, listener
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -97,29 +111,36 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _serve_here(config: uvicorn.Config, listener: socket.socket, app: HttpApp) -> None:
-    _allow_many_connections()
+def _serve_here(app: HttpApp, config: uvicorn.Config, listener: socket.socket) -> None:
     release_in_forks(listener.fileno())
     if threading.current_thread() is threading.main_thread():
         # uvicorn raises a signal again once it has stopped for it. A graceful stop is no failure.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
-    server = _Server(config)
     new_loop = config.get_loop_factory() or asyncio.new_event_loop
-    app.runtime.on_failure.add(lambda: setattr(server, "should_exit", True))
 
-    async def serve_to_end() -> None:
-        try:
-            await server.serve([listener])
-        except SystemExit:
-            sys.exit(2)  # start-up failed, and uvicorn has said why
-        if app.runtime.failure is not None:
-            sys.exit(1)
+    async def main() -> None:
+        if status := await _Server(config, app).serve_to_end(listener):
+            sys.exit(status)
 
-    run_to_end(new_loop(), serve_to_end())
+    run_to_end(new_loop(), main())
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, app: HttpApp) -> None:
+        super().__init__(config)
+        self._runtime = app.runtime
+        app.lifespan.stop_host = lambda: setattr(self, "should_exit", True)
+
+    async def serve_to_end(self, listener: socket.socket) -> int:
+        """Returns the exit status."""
+        _allow_many_connections()
+        try:
+            await self.serve([listener])
+        except SystemExit:
+            return 2  # start-up failed, and uvicorn has said why
+        return 0 if self._runtime.failure is None else 1
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         loop = asyncio.get_running_loop()
         for listener in sockets or ():

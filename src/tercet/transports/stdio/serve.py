@@ -23,9 +23,18 @@ STUCK_SECONDS = 5.0
 
 
 def serve(catalogue: Catalogue) -> None:
+    try:
+        run_to_end(asyncio.new_event_loop(), serve_async(catalogue))
+    except Exception as error:
+        if error is not catalogue.runtime.failure:
+            raise
+        sys.exit(1)  # it has been logged
+
+
+async def serve_async(catalogue: Catalogue) -> None:
     source, sink = descriptors.claim()
     release_in_forks(source, sink)
-    run_to_end(asyncio.new_event_loop(), Stdio(catalogue).run(source, sink))
+    await Stdio(catalogue).run(source, sink)
 
 
 class Stdio:
@@ -49,21 +58,27 @@ class Stdio:
         self._pipe = Pipe(self._catalogue, self._writer)
         with _on_signals(interrupted):
             waiter = asyncio.create_task(interrupted.wait())
-            await asyncio.wait([work, waiter], return_when=asyncio.FIRST_COMPLETED)
-            self._reader.pause()
-            for task in (work, waiter, self._catching_up):
-                if task is not None:
-                    task.cancel()
-            await asyncio.wait([work])
-            self._runtime.wind_down()
-            await asyncio.sleep(0)  # for the streams' closing results
-            await self._runtime.abandon(self._pipe.tasks())
-            await self._runtime.stop()
-            await self._writer.flush(0.1)
+            try:
+                await asyncio.wait([work, waiter], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                waiter.cancel()
+                await self._stop(work)
         if not work.cancelled():
             work.result()
         if self._runtime.failure is not None:
-            sys.exit(1)
+            raise self._runtime.failure
+
+    async def _stop(self, work: asyncio.Task[None]) -> None:
+        self._reader.pause()
+        work.cancel()
+        if self._catching_up is not None:
+            self._catching_up.cancel()
+        await asyncio.wait([work])
+        self._runtime.wind_down()
+        await asyncio.sleep(0)  # for the streams' closing results
+        await self._runtime.abandon(self._pipe.tasks())
+        await self._runtime.stop()
+        await self._writer.flush(0.1)
 
     async def _serve(self) -> None:
         runtime = self._runtime
