@@ -1,11 +1,13 @@
 """The four kinds of thing that a server lists, and the protocol's names for each."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 Kind = Literal["tool", "resource", "template", "prompt"]
 
 
-class KindNames(NamedTuple):
+class KindNames(Struct, frozen=True):
     name: Kind
     plural: str  # as a lock file has it
     key: str  # the field that identifies an item

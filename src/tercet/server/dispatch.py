@@ -104,10 +104,12 @@ def _call(kind: Kind, catalogue: Catalogue, request: Request) -> Awaitable[Resul
     if key is None:
         missing = "uri" if kind == "resource" else "name"
         raise MCPError(INVALID_PARAMS, f'Invalid params: "{missing}" is missing.')
-    entry = None if catalogue.has_rules else catalogue.own(kind, key, request)
-    return (
-        _find_and_serve(kind, key, catalogue, request) if entry is None else _serve(entry, request)
-    )
+    entry = None
+    if not catalogue.has_rules:
+        entry = catalogue.entries[kind].get(key) or catalogue.own(kind, key, request)
+    if entry is None:
+        return _find_and_serve(kind, key, catalogue, request)
+    return _serve(entry, request)
 
 
 async def _find_and_serve(kind: Kind, key: str, catalogue: Catalogue, request: Request) -> Result:

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from tercet.protocol.errors import DefinitionError
 from tercet.server.core.entry import Entry
 from tercet.server.core.request import Method
 
 
-class Route(NamedTuple):
+class Route(Struct, frozen=True):
     """An ASGI application at one path, behind the server's auth unless it is `public`."""
 
     path: str

@@ -47,7 +47,7 @@ class Stamp:
 
     def __init__(self, identity: Mapping[str, Any]) -> None:
         self._identity = identity
-        self._usual = self._head("complete", None)
+        self._usual = b',"result":%b,' % self._head("complete", None)
 
     def encode(self, result: Result) -> bytes:
         head = self._head(result.kind, result.meta)
@@ -58,8 +58,8 @@ class Stamp:
         if result.kind != "complete" or result.meta or body == b"{}":
             return wire.response(id, self.encode(result))
         # A view, so that a large body is copied once.
-        members: Any = memoryview(body)[1:] if len(body) > 4096 else body[1:]
-        return b'{"jsonrpc":"2.0","id":%b,"result":%b,%b}' % (wire.encode(id), self._usual, members)
+        members = memoryview(body)[1:] if len(body) > 4096 else body[1:]
+        return b"".join((b'{"jsonrpc":"2.0","id":', wire.encode(id), self._usual, members, b"}"))
 
     def _head(self, kind: str, meta: Mapping[str, Any] | None) -> bytes:
         meta = {**(meta or {}), SERVER_INFO_KEY: self._identity}
