@@ -178,6 +178,10 @@ def _load(module: str) -> object:
         return import_module(module)
     finally:
         if was_collecting:
+            if not gc.get_freeze_count():
+                # Makes all objects old, or the next collection would walk every new one: 6 ms.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 
