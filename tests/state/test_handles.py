@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 from dataclasses import dataclass, field
 from datetime import date
@@ -167,3 +168,45 @@ async def test_a_value_that_would_come_back_changed_is_refused(connect, tmp_path
         async with notes.edit(id) as note:
             note.extra = extra
     assert (await notes.get(id)).extra == {"a": [None, 1.5, {"b": "c"}]}
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("inner", [lambda edit: edit, asyncio.create_task], ids=["inline", "task"])
+async def test_one_of_the_edits_that_wait_for_each_other_gives_way_at_once(
+    state, other, size, workers, inner
+):
+    sets = [lists(state), lists(other)][:workers]
+    ids = [await sets[0].create([]) for _ in range(size)]
+    all_hold_one = asyncio.Barrier(size)
+
+    async def move(n):
+        drafts = sets[n % workers]
+        async with drafts.edit(ids[n]) as draft:
+            draft.append(n)
+            await all_hold_one.wait()
+            await inner(append(drafts, ids[(n + 1) % size], n))
+
+    async with asyncio.timeout(handles.PATIENCE / 3):
+        failures = await asyncio.gather(*(failure(move(n)) for n in range(size)))
+    (message,) = filter(None, failures)
+    assert "gave way" in message
+    saved = sorted([n for id in ids for n in await sets[0].get(id)])
+    assert saved == [n for n in range(size) if not failures[n] for _ in "12"]
+
+
+async def test_an_edit_inside_another_waits_its_turn_when_there_is_no_deadlock(state, other):
+    sets = [lists(state), lists(other)]
+    ids = [await sets[0].create([]) for _ in range(3)]
+
+    async def edit_both(drafts, first, second):
+        async with drafts.edit(first) as draft:
+            draft.append(0)
+            async with drafts.edit(second) as draft:
+                await asyncio.sleep(0.02)
+                draft.append(0)
+
+    for order in (ids, ids[::-1]):
+        pairs = list(itertools.combinations(order, 2))
+        await asyncio.gather(*(edit_both(drafts, *pair) for pair in pairs for drafts in sets))
+    assert [len(await sets[0].get(id)) for id in ids] == [8, 8, 8]

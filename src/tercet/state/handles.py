@@ -6,14 +6,16 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from tercet.protocol.errors import DefinitionError, ToolError
+from tercet.state import deadlocks
 from tercet.state.errors import Unconfirmed
-from tercet.state.presence import ID_SIZE, pauses
+from tercet.state.presence import SIGNATURE_SIZE, pauses
 from tercet.state.state import State
+from tercet.state.unknown_fields import UnknownFields
 
 logger = logging.getLogger("tercet")
 
@@ -23,7 +25,7 @@ PATIENCE = 30.0
 """How long an edit waits for any one edit ahead of it."""
 
 # The lock is stored in front of the value, so one swap checks the lock and saves the edit.
-FREE = b"-" * (2 * ID_SIZE)
+FREE = b"-" * SIGNATURE_SIZE
 IMMUTABLE = (str, bytes, int, float, tuple, frozenset, type(None))
 
 
@@ -33,7 +35,6 @@ class _Turns:
     def __init__(self) -> None:
         self.lock = asyncio.Lock()
         self.moved = time.monotonic()
-        self.editor: object = None
 
 
 class Handles(Generic[T]):
@@ -65,7 +66,7 @@ class Handles(Generic[T]):
         """Keep a value for the current caller, and return its id."""
         state, owner = self._locate()
         id = f"{self._prefix}_{os.urandom(16).hex()}"
-        await state.put(owner, self._key(id), self._stored(value), self._ttl)
+        await state.put(owner, self._key(id), FREE + self._checked(value), self._ttl)
         return id
 
     async def get(self, id: str) -> T:
@@ -83,8 +84,16 @@ class Handles(Generic[T]):
         """Change the value in place, alone. It is saved unless the block raises."""
         state, owner = self._locate()
         key = self._key(id)
-        async with self._turn(owner, key) as turns:
+        enclosing = deadlocks.held_in(state)
+        if any(held.key == key and held.task is asyncio.current_task() for held in enclosing):
+            raise DefinitionError(
+                f'Handles of "{self._kind}": edit() was called inside an edit of the same handle, '
+                "and would wait for itself. Pass the value to the helper, not the id."
+            )
+        # An edit inside another must keep looking for a deadlock, so it does not wait in line.
+        async with nullcontext(_Turns()) if enclosing else self._turn(owner, key) as turns:
             locked = await self._lock(state, owner, key, turns)
+            held = deadlocks.hold(state, key, locked[: len(FREE)])
             try:
                 value = self._value(locked)
                 if isinstance(value, IMMUTABLE):
@@ -92,11 +101,15 @@ class Handles(Generic[T]):
                         f'Handles of "{self._kind}": a {type(value).__name__} cannot be changed in '
                         "place, so the edit would be lost. Keep it in a dataclass or a dict."
                     )
+                unknown = UnknownFields(value, locked[len(FREE) :], self._encode, self._decode)
                 yield value
-                saved = await state.swap(owner, key, locked, self._stored(value), self._ttl)
+                edited = FREE + unknown.added_to(value, self._checked(value))
+                saved = await state.swap(owner, key, locked, edited, self._ttl)
             except BaseException:
                 self._unlock(state, owner, key, locked)
                 raise
+            finally:
+                held.is_released = True
         if not saved:
             await self._fetch(state, owner, key)
             raise ToolError(
@@ -107,11 +120,6 @@ class Handles(Generic[T]):
     @asynccontextmanager
     async def _turn(self, owner: str, key: str) -> AsyncIterator[_Turns]:
         turns = self._turns.setdefault((asyncio.get_running_loop(), owner, key), _Turns())
-        if turns.editor is asyncio.current_task():
-            raise DefinitionError(
-                f'Handles of "{self._kind}": edit() was called inside an edit of the same handle, '
-                "and would wait for itself. Pass the value to the helper, not the id."
-            )
         while True:
             try:
                 async with asyncio.timeout(PATIENCE):
@@ -119,32 +127,41 @@ class Handles(Generic[T]):
                 break
             except TimeoutError:
                 self._check_patience(turns)
-        turns.moved, turns.editor = time.monotonic(), asyncio.current_task()
+        turns.moved = time.monotonic()
         try:
             yield turns
         finally:
-            turns.editor = None
             turns.lock.release()
 
     async def _lock(self, state: State, owner: str, key: str, turns: _Turns) -> bytes:
-        waits = pauses()
-        ahead = FREE
         while True:
-            stored = await self._fetch(state, owner, key)
-            holder = stored[: len(FREE)]
-            if holder == FREE or not await state.presence.is_held(holder):
-                locked = await state.presence.signature() + stored[len(FREE) :]
-                try:
-                    if await state.swap(owner, key, stored, locked, self._ttl):
-                        return locked
-                except (Unconfirmed, asyncio.CancelledError):
-                    self._unlock(state, owner, key, locked)
-                    raise
-                continue
-            if holder != ahead:
-                ahead, turns.moved = holder, time.monotonic()
-            self._check_patience(turns)
-            await asyncio.sleep(next(waits))
+            stored = await self._until_free(state, owner, key, turns)
+            locked = await state.presence.signature() + stored[len(FREE) :]
+            try:
+                if await state.swap(owner, key, stored, locked, self._ttl):
+                    return locked
+            except (Unconfirmed, asyncio.CancelledError):
+                self._unlock(state, owner, key, locked)
+                raise
+
+    async def _until_free(self, state: State, owner: str, key: str, turns: _Turns) -> bytes:
+        waits, ahead = pauses(), FREE
+        with closing(deadlocks.Wait(state, owner, key)) as wait:
+            while True:
+                stored = await self._fetch(state, owner, key)
+                holder = stored[: len(FREE)]
+                if holder == FREE or not await state.presence.is_held(holder):
+                    return stored
+                if holder != ahead:
+                    ahead, turns.moved = holder, time.monotonic()
+                elif await wait.must_give_way(holder):
+                    raise ToolError(
+                        f"Another call is editing this {self._kind} and waiting for a handle that "
+                        "this call holds, so this call gave way and its open edits were not saved. "
+                        "Try again."
+                    )
+                self._check_patience(turns)
+                await asyncio.sleep(next(waits))
 
     def _unlock(self, state: State, owner: str, key: str, locked: bytes) -> None:
         state.insist(owner, key, locked, FREE + locked[len(FREE) :], self._ttl)
@@ -166,14 +183,14 @@ class Handles(Generic[T]):
             raise ToolError(f"This {self._kind} handle is unknown or has expired. Start a new one.")
         return stored
 
-    def _stored(self, value: T) -> bytes:
+    def _checked(self, value: T) -> bytes:
         data = self._encode(value)
         if change := _change(value, self._decode(data)):
             raise DefinitionError(
                 f'Handles of "{self._kind}": {change}, so it was not saved. '
                 "Declare the type of that part, or put only JSON's own types in it."
             )
-        return FREE + data
+        return data
 
     def _value(self, stored: bytes) -> T:
         try:

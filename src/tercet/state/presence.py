@@ -18,6 +18,7 @@ LEASE = 10.0
 BEAT, KEY_TTL, GRACE = 0.15, 0.6, 0.3
 
 ID_SIZE = 16
+SIGNATURE_SIZE = 2 * ID_SIZE
 ALIVE, GONE = b"alive", b"gone"
 
 _serials = itertools.count()
