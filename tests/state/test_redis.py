@@ -6,11 +6,12 @@ import contextlib
 import pytest
 import redis
 
+from tercet import Client, MCPServer
 from tercet.state import ledger, presence, sealing
 from tercet.state import redis as redis_store
 from tercet.state.errors import SealError, StoreError
 from tercet.state.ledger import Claim
-from tests.state.support import until
+from tests.state.support import call, text, until
 
 
 @pytest.fixture
@@ -206,3 +207,38 @@ async def test_a_password_is_used_and_never_shown(admin, redis_server, connect):
         with pytest.raises(StoreError, match=cause) as refusal:
             await connect(url).get("ann", "k")
         assert "s3cret" not in str(refusal.value)
+
+
+async def test_eviction_that_is_turned_on_later_stops_a_keyed_call(admin, store_url, monkeypatch):
+    monkeypatch.setattr(redis_store, "VET_INTERVAL", 0.1)
+    mcp, runs = MCPServer("desk", store=store_url), []
+
+    @mcp.tool(idempotency_key=True)
+    def pay() -> None:
+        runs.append("paid")
+
+    async with Client(mcp) as client:
+        keyed = call("pay", idempotency_key="k")
+        await client.request("tools/call", keyed)
+        admin.config_set("maxmemory-policy", "allkeys-lru", "maxmemory", 1)
+        await until(lambda: not admin.dbsize())
+        admin.config_set("maxmemory", "100mb")
+        await asyncio.sleep(0.1)
+        assert "noeviction" in text(await client.request("tools/call", keyed))
+    assert runs == ["paid"]
+
+
+async def test_what_cannot_be_checked_is_said_once_with_a_fix_that_works(
+    admin, redis_server, connect, caplog, monkeypatch
+):
+    monkeypatch.setattr(redis_store, "VET_INTERVAL", 0)
+    admin.execute_command("ACL SETUSER app on >pw ~* &* +@all -@dangerous")
+    admin.config_set("maxmemory", "100mb", "maxmemory-policy", "allkeys-lru")
+    state = connect(f"redis://app:pw@127.0.0.1:{redis_server.port}")
+    await state.put("ann", "k", b"v", 60)
+    assert await state.get("ann", "k") == b"v"
+    assert caplog.text.count("does not say whether it evicts keys") == 1
+    assert "ACL SETUSER <user> +info" in caplog.text
+    admin.execute_command("ACL SETUSER app +info")
+    with pytest.raises(StoreError, match="evicts keys when it is full"):
+        await state.get("ann", "k")

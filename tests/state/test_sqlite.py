@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tercet.state import sqlite, store_thread
+from tercet.state import sqlite, sqlite_file, store_thread
 from tercet.state.errors import StoreError
 from tests.state.support import until, worker_process
 
@@ -37,7 +37,7 @@ async def test_only_the_user_can_read_the_file_and_its_log(state, path, touched)
         path.parent.mkdir(0o700)
         path.touch(0o644)
     await state.put("ann", "k", b"v", 60)
-    assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 3
+    assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 4
     assert path.parent.stat().st_mode & 0o777 == 0o700
 
 
@@ -119,7 +119,7 @@ async def test_a_locked_file_blocks_neither_the_loop_nor_reads(state, path, monk
         db.execute("ROLLBACK")  # only reached in time if the loop is free
         await write
         await state.close()
-        monkeypatch.setattr(sqlite, "LOCK_WAIT", 0.05)
+        monkeypatch.setattr(sqlite_file, "LOCK_WAIT", 0.05)
         db.execute("BEGIN IMMEDIATE")
         with pytest.raises(StoreError, match="locked by another process"):
             await state.put("ann", "k", b"newer", 60)

@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from types import EllipsisType
 
 from tercet.state.errors import QuotaError, SealError
 from tercet.state.location import digest, open_store, resolve
-from tercet.state.store import Increment, Outcome, Swap
+from tercet.state.store import Increment, Outcome, Swap, Witness
 from tercet.state.store_thread import StoreThread
 
 
@@ -15,12 +16,23 @@ class Keyspace:
 
     `owner` tells callers apart; `""` is the server itself, which has no quota. Nothing is opened
     before it is needed, and every failure of the store is a `StoreError`.
+
+    Where one owner stands for many callers, `payer(owner)` names the one whose quota to charge.
     """
 
-    def __init__(self, name: str, *, url: str | None, origin: str, quota: int | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        url: str | None,
+        origin: str,
+        quota: int | None,
+        payer: Callable[[str], str | None] = lambda owner: None,
+    ) -> None:
         self.name = name
         self._scope = digest(name)
         self._place = resolve(url) if url else None
+        self._payer = payer
         self._origin = origin
         self._quota = quota
         self._thread: StoreThread | None = None
@@ -48,7 +60,7 @@ class Keyspace:
         `is_free` ignores the quota. `sealed_by` is the entry of a sealing key, which must exist.
         """
         quota = self._quota if owner and not is_free else None
-        witness = sealed_by and self._key("", sealed_by)
+        witness = Witness(self._key("", sealed_by), self.thread.history) if sealed_by else None
         change = self.change(owner, key, old, new, ttl, quota, witness)
         outcome, _ = await self.thread.send(change)
         if outcome == Outcome.OVER_QUOTA:
@@ -79,11 +91,14 @@ class Keyspace:
         new: bytes | None,
         ttl: float,
         quota: int | None = None,
-        witness: str = "",
+        witness: Witness | None = None,
     ) -> Swap:
         """A swap as the store takes it."""
         account = digest(owner, self._scope)
-        return Swap(digest(key, account), account, old, new, ttl, quota, witness)
+        key, payer = digest(key, account), self._payer(owner)
+        if payer:
+            account = digest(payer, account)
+        return Swap(key, account, old, new, ttl, quota, witness, bool(payer))
 
     def _key(self, owner: str, key: str) -> str:
         return digest(key, digest(owner, self._scope))

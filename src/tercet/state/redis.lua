@@ -2,6 +2,7 @@
 -- KEYS: format, receipt; then for each write its key, its account's entries, their total, and a
 -- witness that must exist (the format, if it needs none).
 -- ARGV: format, batch number, overhead; then for each write action, test, old, new, ttl, quota.
+-- It uses only what Redis 5.0 has.
 -- Returns the store's format, then two numbers for each write.
 
 local format = redis.call('GET', KEYS[1])
@@ -17,7 +18,7 @@ if receipt then
 end
 
 -- A full or read-only Redis refuses only a script's first write, so this one must come first.
-redis.call('SET', KEYS[1], ARGV[1], 'KEEPTTL')
+redis.call('SET', KEYS[1], ARGV[1], 'NX')
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -36,23 +37,7 @@ local function refund_expired(entries, total)
   return #expired > 0
 end
 
-local function swap(key, entries, total, test, old, new, ttl, quota)
-  local found = redis.call('GET', key)
-  if (test == 'absent' and found) or (test == 'equal' and found ~= old) then return 0 end
-  local held = found and #found + overhead or 0
-  local size = new and #new + overhead or 0
-  refund_expired(entries, total)
-  while quota and size > held and (redis.call('GET', total) or 0) + size - held > quota do
-    if not refund_expired(entries, total) then return -1 end
-  end
-  local growth = 0
-  if found then growth = growth - held * redis.call('ZREM', entries, held .. ' ' .. key) end
-  if new then
-    redis.call('SET', key, new, 'PXAT', now + ttl)
-    growth = growth + size * redis.call('ZADD', entries, now + ttl, size .. ' ' .. key)
-  else
-    redis.call('DEL', key)
-  end
+local function charge(entries, total, growth)
   if growth ~= 0 then redis.call('INCRBY', total, growth) end
   local last = redis.call('ZRANGE', entries, -1, -1, 'WITHSCORES')[2]
   if last then
@@ -61,6 +46,34 @@ local function swap(key, entries, total, test, old, new, ttl, quota)
   else
     redis.call('DEL', total)
   end
+end
+
+local function swap(key, entries, total, test, old, new, ttl, quota, is_shared)
+  local found = redis.call('GET', key)
+  if (test == 'absent' and found) or (test == 'equal' and found ~= old) then return 0 end
+  local held = found and #found + overhead or 0
+  local size = new and #new + overhead or 0
+  -- A key that several accounts write has a second key, which names the one that pays for it.
+  local payer = is_shared and found and redis.call('GET', key .. ':payer') or entries
+  local paid = payer == entries and held or 0
+  refund_expired(entries, total)
+  while quota and size > paid and (redis.call('GET', total) or 0) + size - paid > quota do
+    if not refund_expired(entries, total) then return -1 end
+  end
+  local growth = 0
+  if found then growth = -held * redis.call('ZREM', payer, held .. ' ' .. key) end
+  if payer ~= entries then
+    charge(payer, (payer:gsub(':own:(%x+)$', ':use:%1')), growth)
+    growth = 0
+  end
+  if new then
+    redis.call('SET', key, new, 'PX', ttl)
+    if is_shared then redis.call('SET', key .. ':payer', entries, 'PX', ttl) end
+    growth = growth + size * redis.call('ZADD', entries, now + ttl, size .. ' ' .. key)
+  else
+    redis.call('DEL', key, key .. ':payer')
+  end
+  charge(entries, total, growth)
   return 1
 end
 
@@ -79,7 +92,8 @@ for index = 0, (#ARGV - 3) / 6 - 1 do
   elseif redis.call('EXISTS', witness) == 0 then
     result = -2
   else
-    result = swap(key, entries, total, test, old, action == 'set' and new, ttl, tonumber(quota))
+    local value, is_shared = action:find('^set') and new, action:find('shared$')
+    result = swap(key, entries, total, test, old, value, ttl, tonumber(quota), is_shared)
   end
   results[#results + 1] = result
   results[#results + 1] = left

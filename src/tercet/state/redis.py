@@ -5,7 +5,7 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -19,10 +19,18 @@ logger = logging.getLogger("tercet")
 TIMEOUT = 3.0
 RETRY_FOR = 1.0
 PING_INTERVAL = 5.0
+VET_INTERVAL = 5.0
 PAGE = 1000
 
 SCRIPT = files(__package__).joinpath("redis.lua").read_bytes()
 SCRIPT_ID = hashlib.sha1(SCRIPT, usedforsecurity=False).hexdigest()
+
+CHECKED = {
+    "maxmemory_policy": "whether it evicts keys",
+    "aof_enabled": "whether it saves each write",
+    "run_id": "when it has restarted",
+}
+"""The fields of INFO that safety depends on, and what each tells."""
 
 LOST = (exceptions.ConnectionError, exceptions.TimeoutError)
 CAUSES: dict[type[Exception], str] = {
@@ -33,6 +41,7 @@ CAUSES: dict[type[Exception], str] = {
     exceptions.TimeoutError: "does not answer. Check that it is running and reachable",
     exceptions.ConnectionError: "is down or unreachable. Check that it is running",
 }
+Command = Sequence[str | bytes | int]
 
 
 class RedisConnection:
@@ -72,25 +81,35 @@ class RedisStore:
         self._channel = f"{self._prefix}events:{self._link.database}"
         self._receipt = f"{self._prefix}receipt:{secrets.token_hex(16)}"
         self._batch = 0
-        self._vetted = False
-        self._warned = False
+        self._vet_at = 0.0
+        self._warned: set[str] = set()
+        self.history = ""
 
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
-        found, *values = self._send("MGET", *(self._prefix + key for key in ("format", *keys)))
+        names = [self._prefix + key for key in ("format", *keys)]
+        found, *values = self._send(lambda: ("MGET", *names))
         check_format(int(found or FORMAT))
         return list(values)
 
     def write(self, writes: Sequence[Write]) -> list[tuple[int, float]]:
         self._batch += 1
+        found, *results = self._send(lambda: self._script_call(writes))
+        check_format(found)
+        return [(n, left / 1000) for n, left in zip(results[::2], results[1::2], strict=True)]
+
+    def _script_call(self, writes: Sequence[Write]) -> Command:
         keys = [f"{self._prefix}format", self._receipt]
         arguments: list[str | bytes | int] = [FORMAT, self._batch, OVERHEAD]
         for write in writes:
             if isinstance(write, Swap):
-                key, account, old, new, ttl, quota, witness = write
-                names = (key, f"own:{account}", f"use:{account}", witness or "format")
+                key, account, old, new, ttl, quota, witness, is_shared = write
+                needed = "format"
+                if witness:
+                    needed = witness.key if witness.history == self.history else "never-set"
+                names = (key, f"own:{account}", f"use:{account}", needed)
                 keys += [self._prefix + name for name in names]
                 arguments += [
-                    "delete" if new is None else "set",
+                    ("delete" if new is None else "set") + (" shared" if is_shared else ""),
                     "any" if old is ... else "absent" if old is None else "equal",
                     old if isinstance(old, bytes) else "",
                     new or "",
@@ -103,9 +122,7 @@ class RedisStore:
             else:
                 keys += [self._channel] * 4
                 arguments += ["publish", "", "", write.event, 0, ""]
-        found, *results = self._send("EVALSHA", SCRIPT_ID, len(keys), *keys, *arguments)
-        check_format(found)
-        return [(n, left / 1000) for n, left in zip(results[::2], results[1::2], strict=True)]
+        return ("EVALSHA", SCRIPT_ID, len(keys), *keys, *arguments)
 
     def sweep(self) -> bool:
         return False  # every key has an expiry, which Redis enforces
@@ -114,18 +131,21 @@ class RedisStore:
         return RedisFeed(RedisConnection(self._url), self._channel)
 
     def close(self) -> None:
-        self._vetted = False
+        self._vet_at = 0.0
         self._link.close()
 
-    def _send(self, *command: str | bytes | int) -> Any:
-        """Once a command may have arrived, resend it until the reply says what happened."""
+    def _send(self, compose: Callable[[], Command]) -> Any:
+        """Once a command may have arrived, resend it until the reply says what happened.
+
+        It is composed for each attempt, since Redis may have restarted into another history.
+        """
         deadline = time.monotonic() + RETRY_FOR
         in_doubt = False
         while True:
             sent = False
             try:
                 self._vet()
-                sent = True
+                command, sent = compose(), True
                 try:
                     return self._link.call(*command)
                 except exceptions.NoScriptError:
@@ -139,30 +159,45 @@ class RedisStore:
                 time.sleep(0.02)
 
     def _vet(self) -> None:
-        """On each new connection, see whether this Redis would keep what it is given."""
-        if self._vetted:
+        """See whether this Redis keeps what it is given. Its settings can change at any time."""
+        if time.monotonic() < self._vet_at:
             return
-        self._link.connection.connect()
-        try:
-            lines = self._link.call("INFO").decode().splitlines()
-        except exceptions.ResponseError:
-            lines = []  # some hosted services withhold the command
-        info = dict(line.split(":", 1) for line in lines if ":" in line)
+        info = self._info()
         policy = info.get("maxmemory_policy", "noeviction")
         if policy != "noeviction" and info.get("maxmemory") != "0":
-            self.close()
             raise StoreError(
                 f"The Redis store evicts keys when it is full ({policy}), and a call whose "
                 "record was evicted could run twice. Set its maxmemory-policy to noeviction."
             )
-        if info.get("aof_enabled") == "0" and not self._warned:
-            self._warned = True
-            logger.warning(
-                "Redis at %s forgets recent writes when it restarts, so a retried call could run "
-                'twice. Set "appendonly yes" and "appendfsync always".',
-                self.place,
+        if unknown := [what for field, what in CHECKED.items() if field not in info]:
+            self._warn(
+                f"does not say {', or '.join(unknown)}, so a retried call could run twice "
+                'unnoticed. Let this user run INFO ("ACL SETUSER <user> +info"), and set '
+                '"maxmemory-policy noeviction", "appendonly yes" and "appendfsync always".'
             )
-        self._vetted = True
+        if info.get("aof_enabled") == "0":
+            self._warn(
+                "forgets recent writes when it restarts, so a retried call could run twice. "
+                'Set "appendonly yes" and "appendfsync always".'
+            )
+        # Each start of Redis has a new id. Nothing in it shows whether its data is the latest.
+        self.history = f"{info.get('run_id', '')[:16]}.{info.get('evicted_keys', 0)}"
+        self._vet_at = time.monotonic() + VET_INTERVAL
+
+    def _info(self) -> dict[str, str]:
+        self._link.connection.connect()
+        try:
+            lines = self._link.call("INFO").decode(errors="replace").splitlines()
+        except exceptions.ResponseError as error:
+            if str(error).startswith("BUSY"):  # with a slow script, which will pass
+                raise
+            return {}  # an ACL or a hosted service withholds the command
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    def _warn(self, problem: str) -> None:
+        if problem not in self._warned:
+            self._warned.add(problem)
+            logger.warning("Redis at %s %s", self.place, problem)
 
 
 class RedisFeed:

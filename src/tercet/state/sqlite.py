@@ -1,159 +1,19 @@
 """The store in one SQLite file, shared by the processes of one machine."""
 
-import logging
-import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from pathlib import Path
 
+from tercet.state import sqlite_file
 from tercet.state.errors import StoreError
-from tercet.state.store import FORMAT, OVERHEAD, Increment, Outcome, Swap, Write, check_format
+from tercet.state.sqlite_file import Database
+from tercet.state.store import OVERHEAD, Increment, Outcome, Swap, Write, check_format
 
-logger = logging.getLogger("tercet")
-
-APPLICATION_ID = int.from_bytes(b"TRCT")
-LOCK_WAIT = 5.0
 POLL_INTERVAL = 0.02
 EVENT_TTL = 30.0
 PAGE = 1000
-
-SCHEMA = (
-    """CREATE TABLE entries (key TEXT PRIMARY KEY, account TEXT NOT NULL, size INTEGER NOT NULL,
-        expires REAL NOT NULL, value BLOB NOT NULL)""",
-    "CREATE INDEX entries_by_expiry ON entries (expires)",
-    "CREATE TABLE usage (account TEXT PRIMARY KEY, size INTEGER NOT NULL) WITHOUT ROWID",
-    """CREATE TRIGGER added AFTER INSERT ON entries BEGIN
-        INSERT INTO usage VALUES (new.account, new.size)
-        ON CONFLICT (account) DO UPDATE SET size = size + new.size; END""",
-    """CREATE TRIGGER changed AFTER UPDATE ON entries WHEN new.size != old.size BEGIN
-        UPDATE usage SET size = size + new.size - old.size WHERE account = new.account; END""",
-    """CREATE TRIGGER removed AFTER DELETE ON entries BEGIN
-        UPDATE usage SET size = size - old.size WHERE account = old.account;
-        DELETE FROM usage WHERE account = old.account AND size = 0; END""",
-    """CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, channel TEXT NOT NULL,
-        expires REAL NOT NULL, body BLOB NOT NULL)""",
-    "CREATE INDEX events_by_expiry ON events (expires)",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
-)
-
-ELSEWHERE = "name another file in TERCET_STORE"
-CAUSES = {
-    sqlite3.SQLITE_FULL: f"is full. Free some disk space, or {ELSEWHERE}",
-    sqlite3.SQLITE_IOERR: f"cannot be written or read. See if its disk is full, or {ELSEWHERE}",
-    sqlite3.SQLITE_READONLY: f"is read-only. Make it and its folder writable, or {ELSEWHERE}",
-    sqlite3.SQLITE_BUSY: "is locked by another process. Try again when that one has let go",
-    sqlite3.SQLITE_NOTADB: f"is not a SQLite file. Move it away, or {ELSEWHERE}",
-    sqlite3.SQLITE_CORRUPT: f"is damaged. Restore it or move it away, or {ELSEWHERE}",
-}
-
-# Closing any descriptor of a file drops all of the process's locks on it, so no thread may
-# connect while another still holds the descriptor that created the file.
-_creating = threading.Lock()
-
-
-class Database:
-    """One thread's connection to the file."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._connection: sqlite3.Connection | None = None
-        self._inode = 0
-
-    @property
-    def is_open(self) -> bool:
-        return self._connection is not None
-
-    @property
-    def exists(self) -> bool:
-        """Only a write creates the file."""
-        return self.is_open or os.path.exists(self.path)
-
-    @contextmanager
-    def use(self) -> Iterator[sqlite3.Connection]:
-        try:
-            self._check_in_place()
-            yield self._connection or self._open()
-        except (sqlite3.Error, OSError) as error:
-            self.close()  # rolls back; the next use sees the file afresh
-            detail = error.strerror if isinstance(error, OSError) else error
-            other = f"cannot be used ({detail}). Make its folder writable, or {ELSEWHERE}"
-            raise StoreError(f"The SQLite store {CAUSES.get(_code(error), other)}.") from error
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
-
-    def _check_in_place(self) -> None:
-        """SQLite would go on writing to a deleted file, which no other worker can find."""
-        try:
-            if self._connection is None or os.stat(self.path).st_ino == self._inode:
-                return
-        except FileNotFoundError:
-            pass
-        logger.warning("The store at %s was removed or replaced, with its records.", self.path)
-        raise StoreError("The SQLite store was removed or replaced while in use. Try again.")
-
-    def _open(self) -> sqlite3.Connection:
-        with _creating:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-            self._inode = os.stat(self.path).st_ino
-            db = self._connection = sqlite3.connect(
-                self.path, timeout=LOCK_WAIT, isolation_level=None
-            )
-        deadline = time.monotonic() + LOCK_WAIT
-        while True:
-            try:
-                self._prepare(db)
-                return db
-            except sqlite3.OperationalError as error:
-                # SQLite ignores the busy timeout when several processes switch to WAL at once.
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                db.rollback()
-                time.sleep(0.01)
-
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        if self._is_blank(db):
-            if (mode := self.path.stat().st_mode) & 0o077:
-                self.path.chmod(mode & 0o700)
-            # Entries are small, and a commit copies each page that it touches to the log.
-            db.execute("PRAGMA page_size = 1024")
-            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-            db.execute("BEGIN IMMEDIATE")
-            if self._is_blank(db):
-                if db.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
-                    # A deleted store leaves its log's index behind, perhaps still in use.
-                    Path(f"{self.path}-shm").unlink(missing_ok=True)
-                for statement in SCHEMA:
-                    db.execute(statement)
-            db.execute("COMMIT")
-        db.execute("PRAGMA journal_mode = WAL")
-        # In WAL mode a commit has then reached the operating system, and survives a killed process.
-        db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("PRAGMA secure_delete = ON")
-        db.execute("PRAGMA wal_autocheckpoint = 4000")
-
-    def _is_blank(self, db: sqlite3.Connection) -> bool:
-        tables, application, version = db.execute(
-            "SELECT (SELECT count(*) FROM sqlite_master), * "
-            "FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if not tables:
-            return True
-        if application != APPLICATION_ID:
-            raise StoreError(f"The SQLite store is another program's database. Please {ELSEWHERE}.")
-        check_format(version)
-        return False
 
 
 class SQLiteStore:
@@ -163,7 +23,12 @@ class SQLiteStore:
         self._channel = channel
         self._published = threading.Event()
 
+    @property
+    def history(self) -> str:
+        return self._database.history
+
     def read(self, keys: Sequence[str]) -> list[bytes | None]:
+        self._database.close_if_replaced()
         if not self._database.exists:
             return [None] * len(keys)
         marks = ",".join("?" * len(keys))
@@ -175,13 +40,14 @@ class SQLiteStore:
     def write(self, writes: Sequence[Write]) -> list[tuple[int, float]]:
         results: list[tuple[int, float]] = []
         published = False
+        self._database.close_if_replaced()
         with self._database.use() as db:
             db.execute("BEGIN IMMEDIATE")
             _check_format(db)  # a newer process may have joined since the last write
             now = time.time()
             for write in writes:
                 if isinstance(write, Swap):
-                    results.append((_swap(db, write, now), 0))
+                    results.append((_swap(db, write, now, self.history), 0))
                 elif isinstance(write, Increment):
                     results.append(_increment(db, write, now))
                 else:
@@ -195,6 +61,7 @@ class SQLiteStore:
         return results
 
     def sweep(self) -> bool:
+        self._database.close_if_replaced()
         if not self._database.is_open:
             return False
         with self._database.use() as db:
@@ -206,7 +73,7 @@ class SQLiteStore:
                 # The log still holds copies. Empty it, unless that means waiting for a reader.
                 db.execute("PRAGMA busy_timeout = 0")
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-                db.execute(f"PRAGMA busy_timeout = {LOCK_WAIT * 1000:.0f}")
+                db.execute(f"PRAGMA busy_timeout = {sqlite_file.LOCK_WAIT * 1000:.0f}")
         return removed == PAGE
 
     def feed(self) -> "SQLiteFeed":
@@ -249,6 +116,8 @@ class SQLiteFeed:
         self._database.close()
 
     def _latest(self) -> int:
+        if self._database.close_if_replaced():
+            raise StoreError("The SQLite store was removed or replaced, with its events.")
         if not self._database.exists:
             return 0
         with self._database.use() as db:
@@ -260,21 +129,18 @@ def _check_format(db: sqlite3.Connection) -> None:
     check_format(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _code(error: Exception) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def _swap(db: sqlite3.Connection, swap: Swap, now: float) -> Outcome:
-    key, account, old, new, ttl, quota, witness = swap
-    exists = "SELECT 1 FROM entries WHERE key = ? AND expires > ?"
-    if witness and not db.execute(exists, (witness, now)).fetchall():
-        return Outcome.NO_WITNESS
+def _swap(db: sqlite3.Connection, swap: Swap, now: float, history: str) -> Outcome:
+    key, account, old, new, ttl, quota, witness, is_shared = swap
+    if witness:
+        exists = "SELECT 1 FROM entries WHERE key = ? AND expires > ?"
+        if witness.history != history or not db.execute(exists, (witness.key, now)).fetchall():
+            return Outcome.NO_WITNESS
     if old is not ... or quota is not None:
         held, matches, used = db.execute(
-            "SELECT coalesce(size, 0), value IS ?, "
+            "SELECT coalesce(size * (account = ?), 0), value IS ?, "
             "coalesce((SELECT size FROM usage WHERE account = ?), 0) "
             "FROM (SELECT 1) LEFT JOIN entries ON key = ? AND expires > ?",
-            (None if old is ... else old, account, key, now),
+            (account, None if old is ... else old, account, key, now),
         ).fetchone()
         if old is not ... and not matches:
             return Outcome.CONFLICT
@@ -282,11 +148,11 @@ def _swap(db: sqlite3.Connection, swap: Swap, now: float) -> Outcome:
         if quota is not None and growth > 0 and used + growth > quota:
             expired = "DELETE FROM entries WHERE expires <= ? AND account = ?"
             if db.execute(expired, (now, account)).rowcount:
-                return _swap(db, swap, now)
+                return _swap(db, swap, now, history)
             return Outcome.OVER_QUOTA
-    if new is None:
+    if new is None or is_shared:  # an update would leave the charge on the previous account
         db.execute("DELETE FROM entries WHERE key = ?", (key,))
-    else:
+    if new is not None:
         _set(db, key, account, new, now + ttl)
     return Outcome.DONE
 
@@ -301,8 +167,8 @@ def _increment(db: sqlite3.Connection, increment: Increment, now: float) -> tupl
 
 def _set(db: sqlite3.Connection, key: str, account: str, value: bytes, expires: float) -> None:
     db.execute(
-        "INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5) "
-        "ON CONFLICT (key) DO UPDATE SET size = ?3, expires = ?4, value = ?5",
+        "INSERT INTO entries VALUES (?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE "
+        "SET size = excluded.size, expires = excluded.expires, value = excluded.value",
         (key, account, len(value) + OVERHEAD, expires, value),
     )
 

@@ -17,6 +17,13 @@ OVERHEAD = 128
 """Bytes charged for an entry on top of its value, so that empty values are not free."""
 
 
+class Witness(NamedTuple):
+    """Shows that the store has lost nothing: the key is still there, in the same history."""
+
+    key: str
+    history: str
+
+
 class Swap(NamedTuple):
     """Set a key (delete it, if `new` is None) provided it holds `old`; `...` matches anything."""
 
@@ -26,8 +33,9 @@ class Swap(NamedTuple):
     new: bytes | None
     ttl: float
     quota: int | None
-    witness: str = ""
-    """Another key, which must exist."""
+    witness: Witness | None = None
+    is_shared: bool = False
+    """Whether other accounts write this key too. It is charged to the last that did."""
 
 
 class Increment(NamedTuple):
@@ -68,6 +76,13 @@ class Store(Protocol):
 
     place: str
     """Its path or address, for the log."""
+
+    @property
+    def history(self) -> str:
+        """Changes whenever the store may have gone back to an older copy of its data.
+
+        It is as of the latest read or write, and the same for every worker.
+        """
 
     def read(self, keys: Sequence[str]) -> list[bytes | None]: ...
 

@@ -48,6 +48,10 @@ class StoreThread:
             self._store = self._store or self._open_store()
             return self._store
 
+    @property
+    def history(self) -> str:
+        return self._store.history if self._store else ""
+
     def send(self, request: str | Write | None, *, insist: bool = False) -> asyncio.Future[Any]:
         """Queue a request; cancelling the reply does not withdraw it.
 
