@@ -47,5 +47,17 @@ class Mismatch(Exception):
     """The key was first used with other arguments."""
 
 
+class OtherConfiguration(ToolError):
+    """The key was first used by a run of this server that was set up differently."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "This call was first made to a run of this server with other environment variables, "
+            "arguments or working folder, so its result may not apply here. Nothing was done. "
+            "To act here, make a new call, with a new key. The server's owner can name a store "
+            "in TERCET_STORE: one for each configuration, or the same for runs that are alike."
+        )
+
+
 class OutcomeUnknown(ToolError):
     """The first call with this key stopped before it recorded a result."""

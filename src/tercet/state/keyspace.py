@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from types import EllipsisType
 
+from tercet.state.configuration import this_configuration
 from tercet.state.errors import QuotaError, SealError
 from tercet.state.location import digest, open_store, resolve
 from tercet.state.store import Increment, Outcome, Swap, Witness
@@ -32,6 +33,8 @@ class Keyspace:
         self.name = name
         self._scope = digest(name)
         self._place = resolve(url) if url else None
+        self.configuration = b"" if url else this_configuration()
+        """Tells apart the runs of one file, which share the default store without asking to."""
         self._payer = payer
         self._origin = origin
         self._quota = quota

@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from tercet.state.errors import Mismatch, OutcomeUnknown, StoreError, Unconfirmed
+from tercet.state.errors import (
+    Mismatch,
+    OtherConfiguration,
+    OutcomeUnknown,
+    StoreError,
+    Unconfirmed,
+)
 from tercet.state.keyspace import Keyspace
 from tercet.state.presence import Presence, pauses
 from tercet.state.store_thread import settle
@@ -27,6 +33,8 @@ class _Stored(msgspec.Struct, array_like=True):
     holder: bytes = b""
     result: bytes | None = None
     at: float = 0
+    configuration: bytes = b""
+    """Set on the default store only. Release 0.1.0 neither writes nor reads it."""
 
 
 _encode = msgspec.msgpack.encode
@@ -36,16 +44,18 @@ _decode = msgspec.msgpack.Decoder(_Stored).decode
 class Claim:
     """The sole right to run a call. End it with `record`, `release` or `abandon`."""
 
-    def __init__(self, keys: Keyspace, owner: str, key: str, entry: _Stored, ttl: float) -> None:
+    def __init__(
+        self, keys: Keyspace, owner: str, key: str, fingerprint: bytes, holder: bytes, ttl: float
+    ) -> None:
         self._keys = keys
         self._owner = owner
         self._key = key
-        self._fingerprint = entry.fingerprint
-        self._running = _encode(entry)
+        self._fingerprint = fingerprint
+        self._running = self._entry(holder)
         self._ttl = ttl
 
     async def record(self, result: bytes) -> None:
-        done = _encode(_Stored(self._fingerprint, result=result, at=time.time()))
+        done = self._entry(result=result, at=time.time())
         reply = self._keys.insist(self._owner, self._key, ..., done, self._ttl)
         timer = reply.get_loop().call_later(PATIENCE, settle, [(reply, False)])
         try:
@@ -64,7 +74,7 @@ class Claim:
 
     async def abandon(self) -> None:
         """The work stopped part of the way through: tell duplicates that the outcome is unknown."""
-        await asyncio.wait([self._end(_encode(_Stored(self._fingerprint)))], timeout=1)
+        await asyncio.wait([self._end(self._entry())], timeout=1)
 
     async def _take(self, sealed_by: str) -> bool:
         try:
@@ -74,6 +84,9 @@ class Claim:
         except (Unconfirmed, asyncio.CancelledError):
             self._end(None)  # the write may have gone through, so give the key back
             raise
+
+    def _entry(self, holder: bytes = b"", result: bytes | None = None, at: float = 0) -> bytes:
+        return _encode(_Stored(self._fingerprint, holder, result, at, self._keys.configuration))
 
     def _end(self, entry: bytes | None) -> asyncio.Future[bool]:
         return self._keys.insist(self._owner, self._key, self._running, entry, self._ttl)
@@ -88,7 +101,7 @@ async def claim(
     sealed_by: str,
     interim: str,
 ) -> Claim | Record:
-    mine = Claim(presence.keys, owner, key, _Stored(fingerprint, await presence.signature()), ttl)
+    mine = Claim(presence.keys, owner, key, fingerprint, await presence.signature(), ttl)
     while not await mine._take(sealed_by):
         if record := await _outcome(presence, owner, key, fingerprint, interim):
             return record
@@ -128,6 +141,8 @@ async def _look_up(keys: Keyspace, owner: str, key: str, fingerprint: bytes) -> 
     if stored is None:
         return None
     entry = _decode(stored)
+    if entry.configuration and keys.configuration not in (b"", entry.configuration):
+        raise OtherConfiguration
     if entry.fingerprint != fingerprint:
         raise Mismatch("This key was first used with other arguments.")
     return entry
