@@ -3,8 +3,9 @@
 import asyncio
 
 import pytest
+import redis
 
-from tercet.state.errors import QuotaError
+from tercet.state.errors import QuotaError, StoreError
 from tercet.state.ledger import Claim
 from tests.state.support import until
 from tests.support import ROOT, Service, free_port, missing, output_of
@@ -37,6 +38,13 @@ async def test_every_kind_of_write_works_on_redis_5(store_url, connect, other, c
     await state.publish(b"event")
     assert await until(lambda: heard) == [b"event"]
     assert not caplog.text
+
+
+async def test_a_full_redis_5_is_named_as_full(store_url, state):
+    with redis.Redis.from_url(store_url, protocol=2) as admin:
+        admin.config_set("maxmemory", 1)
+    with pytest.raises(StoreError, match=r"is full\. Raise its maxmemory"):
+        await state.put("ann", "k", b"v", 60)
 
 
 def test_the_sqlite_store_warns_of_nothing_on_python_3_12_1(tmp_path):

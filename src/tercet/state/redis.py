@@ -41,6 +41,8 @@ CAUSES: dict[type[Exception], str] = {
     exceptions.TimeoutError: "does not answer. Check that it is running and reachable",
     exceptions.ConnectionError: "is down or unreachable. Check that it is running",
 }
+WRAPPED = {" -OOM ": exceptions.OutOfMemoryError, " -READONLY ": exceptions.ReadOnlyError}
+
 Command = Sequence[str | bytes | int]
 
 
@@ -238,7 +240,10 @@ class RedisFeed:
 
 
 def _explain(error: Exception) -> str:
-    causes = (cause for kind, cause in CAUSES.items() if isinstance(error, kind))
+    # Before 7.0, Redis wraps the error of a command that a script ran in a general one.
+    wrapped = (kind for code, kind in WRAPPED.items() if code in str(error))
+    found = next(wrapped, type(error))
+    causes = (cause for kind, cause in CAUSES.items() if issubclass(found, kind))
     return f"The Redis store {next(causes, f'refused a command: {str(error)[:200]}')}."
 
 
