@@ -9,7 +9,10 @@ import sys
 
 import pytest
 
+from tercet.state import presence
+from tercet.state.errors import OutcomeUnknown
 from tests.state.support import until, worker_process
+from tests.state.test_handles import append, lists
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="an open file cannot be replaced")
 
@@ -102,3 +105,21 @@ async def test_a_folder_copied_after_a_crash_keeps_its_log(store_url, connect, p
         assert await process.stdout.readline()
     copy = shutil.copytree(path.parent, tmp_path / "copy")
     assert await connect(f"sqlite:///{copy / path.name}").get("ann", "k") == b"later"
+
+
+async def test_what_a_backup_caught_in_mid_call_is_not_held_for_ever(
+    state, other, path, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(presence, "LEASE", 2)
+    id = await lists(state).create([])
+    claim = await state.claim("ann", "k", ttl=600)
+    async with lists(state).edit(id):
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            db.execute("VACUUM INTO ?", (str(tmp_path / "backup.db"),))
+    await claim.record(b"done")
+    (tmp_path / "backup.db").replace(path)
+    async with asyncio.timeout(20):
+        await append(lists(other), id, "after")
+        with pytest.raises(OutcomeUnknown):
+            await other.claim("ann", "k", ttl=600)
+    assert await lists(state).get(id) == ["after"]

@@ -5,6 +5,7 @@ import itertools
 import random
 import secrets
 import time
+import zlib
 from collections.abc import Iterator
 
 from tercet.state.keyspace import Keyspace
@@ -31,6 +32,7 @@ class Presence:
         self._id = secrets.token_hex(ID_SIZE // 2)
         self._beating = False
         self._dead: dict[str, float] = {}
+        self._doubted: dict[bytes, float] = {}
 
     async def worker(self) -> str:
         if not self._beating:
@@ -59,15 +61,26 @@ class Presence:
             await asyncio.sleep(0.1)
 
     async def signature(self) -> bytes:
-        """Marks one claim or lock: the worker that holds it, then something unique."""
-        return f"{await self.worker()}{next(_serials):0{ID_SIZE}x}".encode()
+        """Marks one claim or lock: the worker that holds it, the store's history, and a serial."""
+        return f"{await self.worker()}{self._history()}{next(_serials):010x}".encode()
 
     async def is_held(self, signature: bytes) -> bool:
-        return await self.is_alive(signature[:ID_SIZE].decode())
+        worker, history = signature[:ID_SIZE].decode(), signature[ID_SIZE:-10].decode()
+        if history not in (self._history(), "000000"):  # release 0.1.0 writes zeros
+            # A restored store may show a hold that a live worker ended long ago, and nothing would
+            # end it again. Giving up on a real one is safe too: nothing is repeated or overwritten.
+            now = time.monotonic()
+            self._doubted = {held: at for held, at in self._doubted.items() if at > now - 3600}
+            if now > self._doubted.setdefault(signature, now) + LEASE:
+                return False
+        return await self.is_alive(worker)
 
     def farewell(self) -> Write | None:
         """Says that this worker has stopped, so that the others need not wait out the lease."""
         return self._mark(GONE, 3600) if self._beating else None
+
+    def _history(self) -> str:
+        return f"{zlib.crc32(self.thread.history.encode()) >> 8:06x}"
 
     def _mark(self, mark: bytes, ttl: float) -> Write:
         return self.keys.change("", f"worker/{self._id}", ..., mark, ttl)
