@@ -178,6 +178,7 @@ async def test_with_the_store_down_calls_that_need_it_fail_and_the_rest_go_on(
             return text(await client.request("tools/call", keyed)) == "run 2"
 
         await until(is_back)
+        retry = answered(retry, await client.request("tools/call", retry))  # Redis has restarted
         assert text(await client.request("tools/call", retry)) == "run 3"
 
 

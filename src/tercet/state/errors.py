@@ -43,6 +43,10 @@ class SealError(MCPError):
         )
 
 
+class WitnessLost(Exception):
+    """The store may have lost records, so the lack of one does not show that a call is new."""
+
+
 class Mismatch(Exception):
     """The key was first used with other arguments."""
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import EllipsisType
 
 from tercet.state.configuration import this_configuration
-from tercet.state.errors import QuotaError, SealError
+from tercet.state.errors import QuotaError, WitnessLost
 from tercet.state.location import digest, open_store, resolve
 from tercet.state.store import Increment, Outcome, Swap, Witness
 from tercet.state.store_thread import StoreThread
@@ -56,20 +56,21 @@ class Keyspace:
         ttl: float,
         *,
         is_free: bool = False,
-        sealed_by: str = "",
+        witness: str = "",
     ) -> bool:
         """Replace `old` with `new`, if `old` is what is there. None is absence, `...` anything.
 
-        `is_free` ignores the quota. `sealed_by` is the entry of a sealing key, which must exist.
+        `is_free` ignores the quota. A `witness` must still hold, or `WitnessLost` is raised.
         """
         quota = self._quota if owner and not is_free else None
-        witness = Witness(self._key("", sealed_by), self.thread.history) if sealed_by else None
-        change = self.change(owner, key, old, new, ttl, quota, witness)
+        entry, _, history = witness.partition(" ")
+        needed = Witness(self._key("", entry), history) if witness else None
+        change = self.change(owner, key, old, new, ttl, quota, needed)
         outcome, _ = await self.thread.send(change)
         if outcome == Outcome.OVER_QUOTA:
             raise QuotaError(self._quota or 0)
         if outcome == Outcome.NO_WITNESS:
-            raise SealError(SealError.UNKNOWN_KEY)
+            raise WitnessLost
         return bool(outcome)
 
     def insist(

@@ -12,6 +12,7 @@ from tercet.state.errors import (
     OutcomeUnknown,
     StoreError,
     Unconfirmed,
+    WitnessLost,
 )
 from tercet.state.keyspace import Keyspace
 from tercet.state.presence import Presence, pauses
@@ -76,10 +77,10 @@ class Claim:
         """The work stopped part of the way through: tell duplicates that the outcome is unknown."""
         await asyncio.wait([self._end(self._entry())], timeout=1)
 
-    async def _take(self, sealed_by: str) -> bool:
+    async def _take(self, witness: str) -> bool:
         try:
             return await self._keys.swap(
-                self._owner, self._key, None, self._running, self._ttl, sealed_by=sealed_by
+                self._owner, self._key, None, self._running, self._ttl, witness=witness
             )
         except (Unconfirmed, asyncio.CancelledError):
             self._end(None)  # the write may have gone through, so give the key back
@@ -98,13 +99,18 @@ async def claim(
     key: str,
     fingerprint: bytes,
     ttl: float,
-    sealed_by: str,
+    witness: str,
     interim: str,
 ) -> Claim | Record:
     mine = Claim(presence.keys, owner, key, fingerprint, await presence.signature(), ttl)
-    while not await mine._take(sealed_by):
+    try:
+        while not await mine._take(witness):
+            if record := await _outcome(presence, owner, key, fingerprint, interim):
+                return record
+    except WitnessLost:
         if record := await _outcome(presence, owner, key, fingerprint, interim):
             return record
+        raise
     return mine
 
 

@@ -1,8 +1,10 @@
 """State that travels with the client: encrypted, expiring, and bound to one request.
 
 A token is a key id, a nonce, and the expiry and payload under AES-GCM. Without TERCET_SECRET each
-process makes its own key and keeps it in the store. Nothing runs unless the key is still there, so
-a store that has lost its records has lost the keys too, and an old confirmation cannot run again.
+process makes its own key and keeps it in the store.
+
+That entry is made under TERCET_SECRET too, as a witness. While it is there, and the store has the
+same history, the store has lost nothing, so a call with no record has not run.
 """
 
 import asyncio
@@ -52,8 +54,7 @@ class Sealer:
         sealed = key.encrypt(nonce, EXPIRY.pack(expires) + payload, bound_to)
         return _text(key_id + nonce + sealed)
 
-    async def unseal(self, token: str, bound_to: bytes, *, on_trust: bool) -> tuple[bytes, str]:
-        """The payload, and the name of its key's entry in the store, if it has one."""
+    async def unseal(self, token: str, bound_to: bytes, *, on_trust: bool) -> bytes:
         try:
             raw = base64.urlsafe_b64decode(token + "==")
             key_id, nonce = raw[:ID_SIZE], raw[ID_SIZE : ID_SIZE + NONCE_SIZE]
@@ -66,11 +67,21 @@ class Sealer:
             raise SealError(SealError.FOREIGN) from None
         if EXPIRY.unpack_from(plain)[0] < time.time():
             raise SealError("has expired")
-        return plain[EXPIRY.size :], "" if self._secrets else _entry(key_id)
+        return plain[EXPIRY.size :]
+
+    async def witness(self, ttl: float) -> str:
+        key_id, _ = await self._own_key(time.time() + ttl)
+        return f"{_entry(key_id)} {self._store.thread.history}"
+
+    def recheck(self) -> None:
+        self._seen_at = 0.0
 
     async def _key(self, key_id: bytes, on_trust: bool) -> AESGCM | None:
         if self._secrets:
             return (self._derived or await self._derived_keys()).get(key_id)
+        return await self._stored_key(key_id, on_trust)
+
+    async def _stored_key(self, key_id: bytes, on_trust: bool) -> AESGCM | None:
         if not (on_trust and key_id in self._known):
             stored = await self._store.get("", _entry(key_id))
             if stored is None:
@@ -84,9 +95,12 @@ class Sealer:
     async def _sealing_key(self, needed_until: float) -> tuple[bytes, AESGCM]:
         if self._secrets:
             return next(iter((self._derived or await self._derived_keys()).items()))
+        return await self._own_key(needed_until)
+
+    async def _own_key(self, needed_until: float) -> tuple[bytes, AESGCM]:
         (key_id, expires), now = self._own, time.monotonic()
         is_recent = now < self._seen_at + RECHECK
-        if expires >= needed_until and (key := await self._key(key_id, on_trust=is_recent)):
+        if expires >= needed_until and (key := await self._stored_key(key_id, is_recent)):
             self._seen_at = self._seen_at if is_recent else now
             return key_id, key
         key_id, made, expires = os.urandom(ID_SIZE), os.urandom(32), needed_until + KEY_LIFE

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tercet.state import ledger
+from tercet.state.errors import WitnessLost
 from tercet.state.keyspace import Keyspace
 from tercet.state.ledger import Claim, Record
 from tercet.state.listener import Listener
@@ -47,11 +48,15 @@ class State(Keyspace):
         return await self._sealer.seal(payload, bound_to, ttl)
 
     async def unseal(self, token: str, *, bound_to: bytes) -> bytes:
-        return (await self._sealer.unseal(token, bound_to, on_trust=False))[0]
+        return await self._sealer.unseal(token, bound_to, on_trust=False)
 
-    async def unseal_on_trust(self, token: str, *, bound_to: bytes) -> tuple[bytes, str]:
-        """Saves a trip to the store. Act only under a claim that is `sealed_by` the second item."""
+    async def unseal_on_trust(self, token: str, *, bound_to: bytes) -> bytes:
+        """Saves a trip to the store. Something else must keep the call from running twice."""
         return await self._sealer.unseal(token, bound_to, on_trust=True)
+
+    async def witness(self, ttl: float) -> str:
+        """Give this to a later `claim`, which then fails if the store may have lost data since."""
+        return await self._sealer.witness(ttl)
 
     async def worker(self) -> str:
         """This process's id, which the others can ask about from now on."""
@@ -68,14 +73,18 @@ class State(Keyspace):
         *,
         fingerprint: bytes = b"",
         ttl: float,
-        sealed_by: str = "",
+        witness: str = "",
         interim: str = "",
     ) -> Claim | Record:
         """The first comer gets a `Claim`. A duplicate waits for it, and gets its `Record`.
 
         While it waits, a duplicate takes what the holder has left under the key `interim`.
         """
-        return await ledger.claim(self.presence, owner, key, fingerprint, ttl, sealed_by, interim)
+        try:
+            return await ledger.claim(self.presence, owner, key, fingerprint, ttl, witness, interim)
+        except WitnessLost:
+            self._sealer.recheck()
+            raise
 
     async def recorded(self, owner: str, key: str, *, fingerprint: bytes = b"") -> Record | None:
         return await ledger.recorded(self, owner, key, fingerprint)

@@ -17,7 +17,7 @@ from tercet.server.core.entry import KEY_ARGUMENT, Wrapper
 from tercet.server.core.errors import explain
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
-from tercet.state.errors import Mismatch, StoreError
+from tercet.state.errors import Mismatch, StoreError, WitnessLost
 from tercet.state.ledger import Claim, Record
 
 __all__ = ["AsksFirst", "guarded"]
@@ -56,7 +56,7 @@ class _Claimed(Wrapper):
             owner,
             name,
             ttl=ttl,
-            sealed_by=rounds.sealed_by,
+            witness=rounds.carried.witness,
             interim=f"interim/{name}" if self.may_ask else "",
         )
         if self.options.get("idempotency_key"):
@@ -92,9 +92,14 @@ class _ClaimedByState(_Claimed):
     async def serve(self, request: Request) -> Result:
         if request.params.request_state is None:
             return await super().serve(request)
-        request.call_id = (await Rounds.of(self.inner, request)).carried.id
+        rounds = await Rounds.of(self.inner, request)
+        request.call_id = rounds.carried.id
         name = f"call/{request.call_id}"
-        found = await self._claim(request, name, LIFETIME + 60)  # kept until the state has expired
+        try:
+            found = await self._claim(request, name, LIFETIME + 60)  # outlives the sealed state
+        except WitnessLost:
+            await rounds.start_over(request)
+            return await super().serve(request)
         if isinstance(found, Claim):
             return await self._run_under(found, name, request)
         return await Outcome.read(found.result, request).replay(self.inner, request)
@@ -124,6 +129,9 @@ class _Keyed(Wrapper):
                 if found and not Outcome.read(found.result, request).continued_as:
                     return await _repeat(self.inner, request, found)
             return await super().serve(request)
+        except WitnessLost:
+            await rounds.start_over(request)
+            return await self.serve(request)
         except Mismatch:
             raise ToolError(
                 f"This {KEY_ARGUMENT} was already used with other arguments, so nothing was done. "

@@ -79,7 +79,7 @@ class Pauses:
             raise SealError(SealError.FOREIGN)
         bound_to = binding(entry, request)
         # The sealing key need not still be in the store: the call itself takes each answer once.
-        sealed, _ = await state.unseal_on_trust(token.removeprefix(PAUSED), bound_to=bound_to)
+        sealed = await state.unseal_on_trust(token.removeprefix(PAUSED), bound_to=bound_to)
         ticket, meta = msgspec.json.decode(sealed, type=Ticket), request.meta
         require_scopes(request, ticket.scopes)
         responses = read_responses(request.params.input_responses)

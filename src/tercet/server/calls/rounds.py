@@ -28,6 +28,8 @@ from tercet.server.core.result import Result
 LIFETIME = 3600.0
 """How long a call may go on asking before its body, from its first round."""
 
+_IN_DOUBT = "The server cannot tell whether it acted on the earlier answer. Check that first."
+
 
 class Declined(ToolError):
     def __init__(self, name: str) -> None:
@@ -49,6 +51,8 @@ class _Sealed(Struct):
     failures: int = 0
     keys: dict[str, str] = {}
     """The key of the question that each `Ask` parameter was last asked by."""
+    witness: str = "none"
+    """From the first round. State from release 0.1.0 has none, so its answers are asked again."""
 
 
 class Rounds:
@@ -57,9 +61,8 @@ class Rounds:
     def __init__(self, entry: CatalogueEntry, request: Request) -> None:
         entry.admit(request)
         self._entry, self._request = entry, request
-        self.carried = _Sealed(os.urandom(16).hex(), time.time() + LIFETIME)
-        self.sealed_by = ""
-        """The key that opened the state, which the claim must find to be still in the store."""
+        self.carried = _Sealed(os.urandom(16).hex(), time.time() + LIFETIME, witness="")
+        self.has_started_over = False
         self.unanswered: dict[str, dict[str, Any]] = {}
         self._offered = read_responses(request.params.input_responses)
         self._keys = Keys()
@@ -88,16 +91,21 @@ class Rounds:
         if rounds is None:
             rounds = request.notes[cls] = cls(entry, request)
             if (token := request.params.request_state) is not None:
-                await rounds._open(request, token, is_keyed=entry.options.get("idempotency_key"))
+                # On trust, since nothing runs unless the claim finds the witness.
+                sealed = await request.runtime.state.unseal_on_trust(
+                    token, bound_to=rounds._binding
+                )
+                rounds.carried = msgspec.json.decode(sealed, type=_Sealed)
         return rounds
 
-    async def _open(self, request: Request, token: str, *, is_keyed: object) -> None:
-        state = request.runtime.state
-        if is_keyed:
-            payload = await state.unseal(token, bound_to=self._binding)
-        else:
-            payload, self.sealed_by = await state.unseal_on_trust(token, bound_to=self._binding)
-        self.carried = msgspec.json.decode(payload, type=_Sealed)
+    async def start_over(self, request: Request) -> None:
+        """Forget the answers, which may have been acted on. The id stays, so that copies meet."""
+        # If the sealing key was lost too, say so, as a worker that never had it does.
+        await request.runtime.state.unseal(
+            request.params.request_state or "", bound_to=self._binding
+        )
+        self.carried = msgspec.structs.replace(self.carried, asked=[], answers={}, witness="")
+        self._offered, self._keys, self.has_started_over = {}, Keys(), True
 
     async def answer(self, request: Request, question: Question[Any], name: str = "") -> Any:
         """The answer, or `Unanswered` if the question has yet to be put."""
@@ -120,7 +128,9 @@ class Rounds:
                 self._has_advanced |= key not in carried.answers
                 carried.answers[key] = response
                 return answer
-        self.unanswered[key] = question.to_wire(fault)
+        self.unanswered[key] = asked = question.to_wire(fault)
+        if self.has_started_over and (message := asked["params"].get("message")):
+            asked["params"] = asked["params"] | {"message": f"{_IN_DOUBT}\n\n{message}"}
         carried.keys[name] = key
         raise Unanswered
 
@@ -144,9 +154,9 @@ class Rounds:
                 f"A question had no usable answer in {MAX_ATTEMPTS} tries, so nothing was run. "
                 "Either the answers were invalid, or the question changed each time."
             )
-        token = await request.runtime.state.seal(
-            wire.encode(carried), bound_to=self._binding, ttl=carried.deadline - time.time()
-        )
+        state, ttl = request.runtime.state, carried.deadline - time.time()
+        carried.witness = carried.witness or await state.witness(ttl)
+        token = await state.seal(wire.encode(carried), bound_to=self._binding, ttl=ttl)
         body = {"inputRequests": self.unanswered, "requestState": token}
         return Result("input_required", wire.encode(body))
 
@@ -164,10 +174,16 @@ class AsksFirst(Wrapper):
 
     async def serve(self, request: Request) -> Result:
         rounds = await Rounds.of(self.inner, request)
+        if rounds.has_started_over:
+            request.on_answered = _refuse  # reached if no question is needed this time
         try:
             return await super().serve(request)
         except Unanswered:
             return await rounds.end(request)
+
+
+async def _refuse() -> None:
+    raise ToolError(f"{_IN_DOUBT} Nothing was run now. To go ahead, make a new call.")
 
 
 class Confirmed(Wrapper):
