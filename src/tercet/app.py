@@ -424,5 +424,5 @@ def _caller_state() -> tuple[State, str]:
     current = CURRENT.get(None)
     if current is None:
         raise RuntimeError("A handle belongs to a caller, so use handles inside a handler.")
-    runtime, caller = current
+    runtime, caller, _ = current
     return runtime.state, caller.owner

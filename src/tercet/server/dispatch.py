@@ -45,7 +45,7 @@ def dispatcher(catalogue: Catalogue, *, log_calls: bool = False) -> Method:
             slots.take(account)
         if token is not None and is_call:
             runtime.heartbeat.add(channel, token)
-        CURRENT.set((runtime, request.caller))
+        CURRENT.set((runtime, request.caller, account))
         try:
             return await route(request)
         except BaseException as error:

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tercet.auth.caller import Caller
+from tercet.auth.caller import ANONYMOUS, Caller
 from tercet.server.core.awaitables import Pending, on_loop
 from tercet.server.core.heartbeat import Heartbeat
 from tercet.server.core.limits import Pace, Slots
@@ -30,8 +30,14 @@ T = TypeVar("T")
 CLEAN_UP_SECONDS = 0.1
 """How long cancelled work gets to unwind. A host's SIGKILL follows its SIGINT by half a second."""
 
-CURRENT: ContextVar[tuple[Runtime, Caller]] = ContextVar("tercet.current")
-"""Not the request itself, which would then hold its own task in a cycle, and stay in memory."""
+CURRENT: ContextVar[tuple[Runtime, Caller, str | None]] = ContextVar("tercet.current")
+"""The request's server, caller and account. The request itself would hold its task in a cycle."""
+
+
+def _payer(owner: str) -> str | None:
+    """Under NoAuth all state has one owner, so each peer is charged for what it writes."""
+    current = CURRENT.get(None) if owner == ANONYMOUS.owner else None
+    return current[2] if current else None
 
 
 class Runtime:
@@ -215,7 +221,7 @@ class Runtime:
 
         settings = self.settings
         quota = settings.limits.stored_bytes
-        return State(settings.name, url=url, origin=settings.origin, quota=quota)
+        return State(settings.name, url=url, origin=settings.origin, quota=quota, payer=_payer)
 
     @cached_property
     def _scratch(self) -> TemporaryDirectory[str]:
