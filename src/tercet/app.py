@@ -244,13 +244,18 @@ class MCPServer:
 
     def handles(self, kind: type[T], *, ttl: Duration = 3600) -> Handles[T]:
         """Keep values of one type between calls, each under an id that only its caller can use."""
-        from tercet.state.handles import Handles
+        from tercet.state.handles import Handles, without_modules
 
         name = kind.__name__ if isinstance(kind, type) else str(kind)
         codec = Codec(kind, label=f'Handles of "{name}"')
-        self._catalogue.declares_handles = True
+        label = self._catalogue.add_handles(without_modules(name))
         return Handles(
-            name, ttl=seconds(ttl), encode=codec.store, decode=codec.decode, locate=_caller_state
+            name,
+            ttl=seconds(ttl),
+            encode=codec.store,
+            decode=codec.decode,
+            locate=_caller_state,
+            label=lambda: label(CURRENT.get()[0]),
         )
 
     def notify_resource_updated(self, uri: str) -> Pending[None]:

@@ -12,6 +12,7 @@ from tests import support
 from tests.support import Service, free_port, program, serving
 
 DESK = Path(__file__).with_name("desk.py")
+SHOP = Path(__file__).with_name("shop.py")
 ANN, BOB = "ann-0123456789abcdef", "bob-0123456789abcdef"
 
 until = functools.partial(support.until, despite=StoreError)

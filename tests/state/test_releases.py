@@ -3,16 +3,14 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tercet import Client
-from tests.state.support import agree, answered, call, effects, reaches, start, text
+from tests.state.support import SHOP, agree, answered, call, effects, reaches, start, text
 from tests.support import ROOT, missing, program
 
 RELEASE = "46013f1"
-SHOP = Path(__file__).with_name("shop.py")
 PAY = call("pay", amount="1.50", cart={"items": ["é"]}, tags=["a"], idempotency_key="k")
 REFUSE = call("refuse", idempotency_key="k")
 
@@ -85,3 +83,13 @@ async def test_both_serve_from_one_store_in_a_rolling_deploy(worker, log, ages):
         await second.request("tasks/cancel", endless)
         await reaches(first, endless, "cancelled")
     assert effects(log) == ["paid", "refused", "closed", "counted"]
+
+
+@pytest.mark.parametrize("ages", [("old", "new"), ("new", "old")], ids="-then-".join)
+async def test_a_question_from_one_can_be_answered_to_the_other(worker, log, ages):
+    async with worker(ages[0]) as first, worker(ages[1]) as second:
+        yes = await confirmed(first)
+        if ages[0] == "old":  # whose state cannot show that the store has lost nothing since
+            yes = answered(yes, await second.request("tools/call", yes))
+        assert await say(second, yes) == await say(first, yes)
+    assert effects(log) == ["closed"]

@@ -4,15 +4,17 @@ import asyncio
 import logging
 import os
 import re
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, closing, nullcontext, suppress
 from typing import Any, Generic, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from tercet.protocol.errors import DefinitionError, ToolError
 from tercet.state import deadlocks
 from tercet.state.errors import Unconfirmed
+from tercet.state.location import digest
 from tercet.state.presence import SIGNATURE_SIZE, pauses
 from tercet.state.state import State
 from tercet.state.unknown_fields import UnknownFields
@@ -27,6 +29,17 @@ PATIENCE = 30.0
 # The lock is stored in front of the value, so one swap checks the lock and saves the edit.
 FREE = b"-" * SIGNATURE_SIZE
 IMMUTABLE = (str, bytes, int, float, tuple, frozenset, type(None))
+
+_UNMARKED_ID = re.compile(r"\w+_[0-9a-f]{32}")
+
+
+def without_modules(kind: str) -> str:
+    """Drop the author's modules from a type's name: they depend on how the server was started."""
+
+    def shorten(path: re.Match[str]) -> str:
+        return path[0] if path[1] in sys.stdlib_module_names else ""
+
+    return re.sub(r"(\w+)\.(?:\w+\.|<locals>\.)*", shorten, kind)
 
 
 class _Turns:
@@ -48,14 +61,17 @@ class Handles(Generic[T]):
         encode: Callable[[T], bytes],
         decode: Callable[[bytes], T],
         locate: Callable[[], tuple[State, str]],
+        label: Callable[[], str] = str,
     ) -> None:
+        """`locate` gives the current store and caller, and `label` names this set in that store."""
         if not 0 < ttl < 100 * 365 * 86400:
             raise DefinitionError(
                 f'Handles of "{kind}": ttl must be above zero and under a hundred years. '
                 "Pass, say, ttl=timedelta(hours=24)."
             )
-        self._kind = kind
-        self._prefix = re.sub(r"[^a-z0-9]+", "_", kind.lower()).strip("_")[:24] or "handle"
+        self._full_kind, self._kind = kind, without_modules(kind)
+        self._label = label
+        self._prefixes: WeakKeyDictionary[State, str] = WeakKeyDictionary()
         self._ttl = ttl
         self._encode = encode
         self._decode = decode
@@ -65,17 +81,18 @@ class Handles(Generic[T]):
     async def create(self, value: T) -> str:
         """Keep a value for the current caller, and return its id."""
         state, owner = self._locate()
-        id = f"{self._prefix}_{os.urandom(16).hex()}"
-        await state.put(owner, self._key(id), FREE + self._checked(value), self._ttl)
+        id = self._prefix(state) + os.urandom(16).hex()
+        await state.put(owner, self._key(state, id), FREE + self._checked(value), self._ttl)
         return id
 
     async def get(self, id: str) -> T:
         """A copy of the value as it was last saved."""
-        return self._value(await self._fetch(*self._locate(), self._key(id)))
+        state, owner = self._locate()
+        return self._value(await self._fetch(state, owner, self._key(state, id)))
 
     async def delete(self, id: str) -> None:
         state, owner = self._locate()
-        key = self._key(id)
+        key = self._key(state, id)
         while not await state.swap(owner, key, await self._fetch(state, owner, key), None, 0):
             pass
 
@@ -83,7 +100,7 @@ class Handles(Generic[T]):
     async def edit(self, id: str) -> AsyncIterator[T]:
         """Change the value in place, alone. It is saved unless the block raises."""
         state, owner = self._locate()
-        key = self._key(id)
+        key = self._key(state, id)
         enclosing = deadlocks.held_in(state)
         if any(held.key == key and held.task is asyncio.current_task() for held in enclosing):
             raise DefinitionError(
@@ -173,14 +190,28 @@ class Handles(Generic[T]):
                 "this edit was not made. Try again later."
             ) from None
 
-    def _key(self, id: str) -> str:
+    def _prefix(self, state: State) -> str:
+        """How this set's ids start. The mark is in the id, so that older workers find the value."""
+        if state not in self._prefixes:
+            readable = re.sub(r"[^a-z0-9]+", "_", self._kind.lower()).strip("_")[:24] or "handle"
+            self._prefixes[state] = f"{readable}_{digest(self._label())[:6]}"
+        return self._prefixes[state]
+
+    def _key(self, state: State, id: str) -> str:
+        if _UNMARKED_ID.fullmatch(id := str(id)):  # from release 0.1.0, which did not mark its sets
+            return f"handle/{self._full_kind}/{id}"
+        if not id.startswith(self._prefix(state)):
+            raise self._unknown()
         return f"handle/{self._kind}/{id}"
+
+    def _unknown(self) -> ToolError:
+        # Another caller's id gets the same message, so that nobody learns which ids exist.
+        return ToolError(f"This {self._kind} handle is unknown or has expired. Start a new one.")
 
     async def _fetch(self, state: State, owner: str, key: str) -> bytes:
         stored = await state.get(owner, key)
         if stored is None:
-            # Another caller's id gets the same message, so that nobody learns which ids exist.
-            raise ToolError(f"This {self._kind} handle is unknown or has expired. Start a new one.")
+            raise self._unknown()
         return stored
 
     def _checked(self, value: T) -> bytes:

@@ -38,6 +38,7 @@ class Catalogue:
         self.has_rules = False
         """Whether this server, or one mounted in it, has a visibility rule."""
         self.declares_handles = False
+        self._handle_kinds: list[str] = []
         self.is_on_http = False
         self.lacks_named_store = False
         """Whether it is shared over HTTP on the default store, where it may keep no state."""
@@ -250,6 +251,26 @@ class Catalogue:
     @property
     def local_only(self) -> bool:
         return any(member.settings.local_only for member in self.family())
+
+    def add_handles(self, kind: str) -> Callable[[Runtime], str]:
+        """Returns what tells this set of handles from the others of its kind, in every worker."""
+        self.declares_handles, nth = True, 0
+        if not any(root.runtime.is_running for root in self.roots()):  # or workers would disagree
+            nth = self._handle_kinds.count(kind)
+            self._handle_kinds.append(kind)
+
+        def label(runtime: Runtime) -> str:
+            place = self._place_in(runtime)
+            root = next((each for each in self.roots() if each.runtime is runtime), self)
+            alike = [each for each in root.family() if each is self or kind in each._handle_kinds]
+            twins = [each for each in alike if each._place_in(runtime) == place]
+            return f"{place} {twins.index(self)} {nth}"
+
+        return label
+
+    def _place_in(self, runtime: Runtime) -> str:
+        prefixes = (home.prefix for each, home in self._homes(self.home) if each.runtime is runtime)
+        return f"{next(prefixes, '')}/{self.settings.name}"
 
     def needs_named_store(self) -> DefinitionError:
         return DefinitionError(
