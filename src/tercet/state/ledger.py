@@ -27,6 +27,13 @@ class Record(NamedTuple):
     at: float
 
 
+class Fingerprint(NamedTuple):
+    """Two calls are the same if they agree on either digest."""
+
+    exact: bytes
+    loose: bytes
+
+
 class _Stored(msgspec.Struct, array_like=True):
     """Running while it has a holder, done once it has a result, abandoned with neither."""
 
@@ -35,7 +42,8 @@ class _Stored(msgspec.Struct, array_like=True):
     result: bytes | None = None
     at: float = 0
     configuration: bytes = b""
-    """Set on the default store only. Release 0.1.0 neither writes nor reads it."""
+    """Set on the default store only. Release 0.1.0 knows neither this field nor the next."""
+    loose_fingerprint: bytes = b""
 
 
 _encode = msgspec.msgpack.encode
@@ -46,7 +54,13 @@ class Claim:
     """The sole right to run a call. End it with `record`, `release` or `abandon`."""
 
     def __init__(
-        self, keys: Keyspace, owner: str, key: str, fingerprint: bytes, holder: bytes, ttl: float
+        self,
+        keys: Keyspace,
+        owner: str,
+        key: str,
+        fingerprint: Fingerprint,
+        holder: bytes,
+        ttl: float,
     ) -> None:
         self._keys = keys
         self._owner = owner
@@ -87,7 +101,8 @@ class Claim:
             raise
 
     def _entry(self, holder: bytes = b"", result: bytes | None = None, at: float = 0) -> bytes:
-        return _encode(_Stored(self._fingerprint, holder, result, at, self._keys.configuration))
+        exact, loose = self._fingerprint
+        return _encode(_Stored(exact, holder, result, at, self._keys.configuration, loose))
 
     def _end(self, entry: bytes | None) -> asyncio.Future[bool]:
         return self._keys.insist(self._owner, self._key, self._running, entry, self._ttl)
@@ -97,7 +112,7 @@ async def claim(
     presence: Presence,
     owner: str,
     key: str,
-    fingerprint: bytes,
+    fingerprint: Fingerprint,
     ttl: float,
     witness: str,
     interim: str,
@@ -114,13 +129,13 @@ async def claim(
     return mine
 
 
-async def recorded(keys: Keyspace, owner: str, key: str, fingerprint: bytes) -> Record | None:
+async def recorded(keys: Keyspace, owner: str, key: str, fingerprint: Fingerprint) -> Record | None:
     entry = await _look_up(keys, owner, key, fingerprint)
     return None if entry is None or entry.result is None else Record(entry.result, entry.at)
 
 
 async def _outcome(
-    presence: Presence, owner: str, key: str, fingerprint: bytes, interim: str
+    presence: Presence, owner: str, key: str, fingerprint: Fingerprint, interim: str
 ) -> Record | None:
     """Wait for whoever holds the key. None means that it was released."""
     waits = pauses()
@@ -142,13 +157,16 @@ async def _outcome(
     return None
 
 
-async def _look_up(keys: Keyspace, owner: str, key: str, fingerprint: bytes) -> _Stored | None:
+async def _look_up(
+    keys: Keyspace, owner: str, key: str, fingerprint: Fingerprint
+) -> _Stored | None:
     stored = await keys.get(owner, key)
     if stored is None:
         return None
     entry = _decode(stored)
     if entry.configuration and keys.configuration not in (b"", entry.configuration):
         raise OtherConfiguration
-    if entry.fingerprint != fingerprint:
+    is_respelt = fingerprint.loose and fingerprint.loose == entry.loose_fingerprint
+    if entry.fingerprint != fingerprint.exact and not is_respelt:
         raise Mismatch("This key was first used with other arguments.")
     return entry

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tercet.state import ledger
 from tercet.state.errors import WitnessLost
 from tercet.state.keyspace import Keyspace
-from tercet.state.ledger import Claim, Record
+from tercet.state.ledger import Claim, Fingerprint, Record
 from tercet.state.listener import Listener
 from tercet.state.presence import Presence
 from tercet.state.store import Publish
@@ -72,6 +72,7 @@ class State(Keyspace):
         key: str,
         *,
         fingerprint: bytes = b"",
+        loose: bytes = b"",
         ttl: float,
         witness: str = "",
         interim: str = "",
@@ -79,15 +80,19 @@ class State(Keyspace):
         """The first comer gets a `Claim`. A duplicate waits for it, and gets its `Record`.
 
         While it waits, a duplicate takes what the holder has left under the key `interim`.
+        A duplicate has the same `fingerprint`, or the same `loose` one, if that is given.
         """
+        both = Fingerprint(fingerprint, loose)
         try:
-            return await ledger.claim(self.presence, owner, key, fingerprint, ttl, witness, interim)
+            return await ledger.claim(self.presence, owner, key, both, ttl, witness, interim)
         except WitnessLost:
             self._sealer.recheck()
             raise
 
-    async def recorded(self, owner: str, key: str, *, fingerprint: bytes = b"") -> Record | None:
-        return await ledger.recorded(self, owner, key, fingerprint)
+    async def recorded(
+        self, owner: str, key: str, *, fingerprint: bytes = b"", loose: bytes = b""
+    ) -> Record | None:
+        return await ledger.recorded(self, owner, key, Fingerprint(fingerprint, loose))
 
     async def close(self) -> None:
         thread, presence, listener = self._thread, self._presence, self._listener

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from tercet.auth.caller import ANONYMOUS
 from tercet.protocol import wire
@@ -25,7 +23,6 @@ __all__ = ["AsksFirst", "guarded"]
 REPLAY_SECONDS = 10 * 60
 KEY_SECONDS = 24 * 3600
 
-_T = TypeVar("_T")
 _ENDINGS = {
     "completed": "was already done",
     "failed": "already ended in an error",
@@ -51,17 +48,15 @@ def guarded(entry: Any) -> Any:
 class _Claimed(Wrapper):
     async def _claim(self, request: Request, name: str, ttl: float) -> Claim | Record:
         rounds, owner = await Rounds.of(self.inner, request), request.caller.owner
-        claim = partial(
-            request.runtime.state.claim,
+        return await request.runtime.state.claim(
             owner,
             name,
+            fingerprint=rounds.fingerprint,
+            loose=rounds.fingerprint_for_key if self.options.get("idempotency_key") else b"",
             ttl=ttl,
             witness=rounds.carried.witness,
             interim=f"interim/{name}" if self.may_ask else "",
         )
-        if self.options.get("idempotency_key"):
-            return await _by_key(claim, rounds)
-        return await claim(fingerprint=rounds.fingerprint)
 
     async def _run_under(self, claim: Claim, name: str, request: Request) -> Result:
         # Once begun, it runs to its end: a retry must find an outcome, not half an effect.
@@ -125,7 +120,9 @@ class _Keyed(Wrapper):
         try:
             if self.options.get("confirm"):
                 state, owner = request.runtime.state, request.caller.owner
-                found = await _by_key(partial(state.recorded, owner, name), rounds)
+                found = await state.recorded(
+                    owner, name, fingerprint=rounds.fingerprint, loose=rounds.fingerprint_for_key
+                )
                 if found and not Outcome.read(found.result, request).continued_as:
                     return await _repeat(self.inner, request, found)
             return await super().serve(request)
@@ -137,13 +134,6 @@ class _Keyed(Wrapper):
                 f"This {KEY_ARGUMENT} was already used with other arguments, so nothing was done. "
                 "To retry that call, send exactly its arguments. For a new action, send a new key."
             ) from None
-
-
-async def _by_key(look_up: Callable[..., Awaitable[_T]], rounds: Rounds) -> _T:
-    try:
-        return await look_up(fingerprint=rounds.fingerprint_for_key)
-    except Mismatch:  # release 0.1.0 recorded keys under the other fingerprint
-        return await look_up(fingerprint=rounds.fingerprint)
 
 
 def _name_of_key(entry: Any, request: Request) -> str:
