@@ -75,7 +75,7 @@ class Routes:
         if exchange.account is not None:
             self._runtime.pace.spend(exchange.account)
         with self._runtime.calls.held(exchange.account):
-            CURRENT.set((self._runtime, exchange.caller))
+            CURRENT.set((self._runtime, exchange.caller, exchange.account))
             scope = {**scope, "user": exchange.caller, "path_params": variables}
             await self._run(route, scope, receive, send, exchange)
         return True
