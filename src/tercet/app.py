@@ -319,13 +319,13 @@ class MCPServer:
         self, path: str, methods: Collection[str] = ("GET",), *, public: bool = False
     ) -> Callable[[F], F]:
         """Serve a function of Starlette's `Request` beside the MCP endpoint, behind its auth."""
-        from tercet.transports.http.endpoints import Endpoint
+        from tercet.transports.http.endpoints import FunctionRoute
 
         if not isinstance(path, str) or not path.startswith("/"):
             raise DefinitionError('A route needs a path. Write @mcp.route("/status").')
 
         def register(fn: F) -> F:
-            self._catalogue.add_extension(Endpoint(fn, path, methods, public))
+            self._catalogue.add_extension(FunctionRoute(fn, path, methods, public))
             return fn
 
         return register

@@ -246,7 +246,7 @@ class Client:
 
     def listen(
         self, resources: Iterable[str] = (), lists: bool = False
-    ) -> AbstractAsyncContextManager[listening.Events]:
+    ) -> AbstractAsyncContextManager[listening.Notifications]:
         """Hear of changes to these resources and, with `lists`, to what the server offers."""
         wanted: Json = dict.fromkeys(listening.LISTS, True) if lists else {}
         if uris := [resources] if isinstance(resources, str) else list(dict.fromkeys(resources)):

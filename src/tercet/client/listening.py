@@ -20,7 +20,7 @@ LISTS = {
 }
 
 
-class Events:
+class Notifications:
     """Notifications in order. Iteration ends if the server ends the subscription."""
 
     def __init__(self) -> None:
@@ -54,8 +54,8 @@ class Events:
 
 
 @contextlib.asynccontextmanager
-async def listen(rpc: JsonRpc, wanted: Json, patience: float) -> AsyncIterator[Events]:
-    events = Events()
+async def listen(rpc: JsonRpc, wanted: Json, patience: float) -> AsyncIterator[Notifications]:
+    events = Notifications()
     acknowledged = asyncio.get_running_loop().create_future()
 
     def notify(method: str, params: Json) -> None:
@@ -89,7 +89,7 @@ async def subscribe(
     capabilities: Json,
     listeners: Counter[str],
     patience: float,
-) -> AsyncIterator[Events]:
+) -> AsyncIterator[Notifications]:
     """`listeners` counts by URI, since the server keeps one subscription for all of them."""
 
     def offers(kind: str, feature: str) -> bool:
@@ -107,7 +107,7 @@ async def subscribe(
     parents = tuple(uri.rstrip("/") + "/" for uri in uris)
     lists = [key for key, kind in LISTS.items() if key in wanted and offers(kind, "listChanged")]
     changes = [f"notifications/{LISTS[key]}/list_changed" for key in lists]
-    events = Events()
+    events = Notifications()
     events.granted = dict.fromkeys(lists, True) | ({"resourceSubscriptions": uris} if uris else {})
     if events.granted and not await rpc.link.until_listening(patience):
         await send("ping", {})  # which finds the session gone, and opens another

@@ -15,7 +15,7 @@ from tercet.protocol.errors import DefinitionError, ToolError
 from tercet.state import deadlocks
 from tercet.state.errors import Unconfirmed
 from tercet.state.location import digest
-from tercet.state.presence import SIGNATURE_SIZE, pauses
+from tercet.state.presence import SIGNATURE_SIZE, backoff
 from tercet.state.state import State
 from tercet.state.unknown_fields import UnknownFields
 
@@ -162,7 +162,7 @@ class Handles(Generic[T]):
                 raise
 
     async def _until_free(self, state: State, owner: str, key: str, turns: _Turns) -> bytes:
-        waits, ahead = pauses(), FREE
+        waits, ahead = backoff(), FREE
         with closing(deadlocks.Wait(state, owner, key)) as wait:
             while True:
                 stored = await self._fetch(state, owner, key)

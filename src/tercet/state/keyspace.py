@@ -8,7 +8,7 @@ from types import EllipsisType
 from tercet.state.configuration import this_configuration
 from tercet.state.errors import QuotaError, WitnessLost
 from tercet.state.location import digest, open_store, resolve
-from tercet.state.store import Increment, Outcome, Swap, Witness
+from tercet.state.store import Increment, Swap, Witness, WriteStatus
 from tercet.state.store_thread import StoreThread
 
 
@@ -67,9 +67,9 @@ class Keyspace:
         needed = Witness(self._key("", entry), history) if witness else None
         change = self.change(owner, key, old, new, ttl, quota, needed)
         outcome, _ = await self.thread.send(change)
-        if outcome == Outcome.OVER_QUOTA:
+        if outcome == WriteStatus.OVER_QUOTA:
             raise QuotaError(self._quota or 0)
-        if outcome == Outcome.NO_WITNESS:
+        if outcome == WriteStatus.NO_WITNESS:
             raise WitnessLost
         return bool(outcome)
 

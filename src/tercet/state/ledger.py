@@ -15,7 +15,7 @@ from tercet.state.errors import (
     WitnessLost,
 )
 from tercet.state.keyspace import Keyspace
-from tercet.state.presence import Presence, pauses
+from tercet.state.presence import Presence, backoff
 from tercet.state.store_thread import settle
 
 PATIENCE = 10.0
@@ -138,7 +138,7 @@ async def _outcome(
     presence: Presence, owner: str, key: str, fingerprint: Fingerprint, interim: str
 ) -> Record | None:
     """Wait for whoever holds the key. None means that it was released."""
-    waits = pauses()
+    waits = backoff()
     dead = b""
     while entry := await _look_up(presence.keys, owner, key, fingerprint):
         if entry.result is not None:

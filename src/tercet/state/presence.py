@@ -86,7 +86,7 @@ class Presence:
         return self.keys.change("", f"worker/{self._id}", ..., mark, ttl)
 
 
-def pauses() -> Iterator[float]:
+def backoff() -> Iterator[float]:
     """How long to wait between looks at something that another call holds."""
     pause = 0.002
     while True:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tercet.state import sqlite_file
 from tercet.state.errors import StoreError
 from tercet.state.sqlite_file import Database
-from tercet.state.store import OVERHEAD, Increment, Outcome, Swap, Write, check_format
+from tercet.state.store import OVERHEAD, Increment, Swap, Write, WriteStatus, check_format
 
 POLL_INTERVAL = 0.02
 EVENT_TTL = 30.0
@@ -53,7 +53,7 @@ class SQLiteStore:
                 else:
                     row = (self._channel, now + EVENT_TTL, write.event)
                     db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?)", row)
-                    results.append((Outcome.DONE, 0))
+                    results.append((WriteStatus.DONE, 0))
                     published = True
             db.execute("COMMIT")
         if published:
@@ -129,12 +129,12 @@ def _check_format(db: sqlite3.Connection) -> None:
     check_format(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _swap(db: sqlite3.Connection, swap: Swap, now: float, history: str) -> Outcome:
+def _swap(db: sqlite3.Connection, swap: Swap, now: float, history: str) -> WriteStatus:
     key, account, old, new, ttl, quota, witness, is_shared = swap
     if witness:
         exists = "SELECT 1 FROM entries WHERE key = ? AND expires > ?"
         if witness.history != history or not db.execute(exists, (witness.key, now)).fetchall():
-            return Outcome.NO_WITNESS
+            return WriteStatus.NO_WITNESS
     if old is not ... or quota is not None:
         held, matches, used = db.execute(
             "SELECT coalesce(size * (account = ?), 0), value IS ?, "
@@ -143,18 +143,18 @@ def _swap(db: sqlite3.Connection, swap: Swap, now: float, history: str) -> Outco
             (account, None if old is ... else old, account, key, now),
         ).fetchone()
         if old is not ... and not matches:
-            return Outcome.CONFLICT
+            return WriteStatus.CONFLICT
         growth = 0 if new is None else len(new) + OVERHEAD - held
         if quota is not None and growth > 0 and used + growth > quota:
             expired = "DELETE FROM entries WHERE expires <= ? AND account = ?"
             if db.execute(expired, (now, account)).rowcount:
                 return _swap(db, swap, now, history)
-            return Outcome.OVER_QUOTA
+            return WriteStatus.OVER_QUOTA
     if new is None or is_shared:  # an update would leave the charge on the previous account
         db.execute("DELETE FROM entries WHERE key = ?", (key,))
     if new is not None:
         _set(db, key, account, new, now + ttl)
-    return Outcome.DONE
+    return WriteStatus.DONE
 
 
 def _increment(db: sqlite3.Connection, increment: Increment, now: float) -> tuple[int, float]:

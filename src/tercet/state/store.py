@@ -49,7 +49,7 @@ class Publish(NamedTuple):
     event: bytes
 
 
-class Outcome(IntEnum):
+class WriteStatus(IntEnum):
     NO_WITNESS = -2
     OVER_QUOTA = -1
     CONFLICT = 0
@@ -89,7 +89,7 @@ class Store(Protocol):
     def write(self, writes: Sequence[Write]) -> list[tuple[int, float]]:
         """Apply each write once, in order.
 
-        An `Increment` gives its count and the seconds left; the others, an `Outcome` and 0.
+        An `Increment` gives its count and the seconds left; the others, an `WriteStatus` and 0.
         """
 
     def sweep(self) -> bool:

@@ -30,7 +30,7 @@ def read_as_typed(source: str | bytes, shape: Any) -> Any:
     return msgspec.json.Decoder(shape, float_hook=number).decode(source)
 
 
-class Ask(Struct, frozen=True):
+class Invocation(Struct, frozen=True):
     """An item and its arguments, which stay text in the page so that no integer is rounded."""
 
     key: str
@@ -60,7 +60,7 @@ class Ask(Struct, frozen=True):
 
 
 class Run(Struct):
-    ask: Ask
+    ask: Invocation
     values: Json
     story: Json
     answers: list[Json] = []
@@ -79,18 +79,18 @@ class Runs:
     def last(self, key: str) -> Run | None:
         return self._runs.get(key)
 
-    def item(self, ask: Ask) -> Item:
+    def item(self, ask: Invocation) -> Item:
         listed = (
             each for each in self._bench.catalogue.items() if each[:2] == (ask.kind, ask.name)
         )
         return next(listed, Item(ask.kind, ask.name, {}))
 
-    def start(self, ask: Ask) -> None:
+    def start(self, ask: Invocation) -> None:
         run = Run(ask, ask.values, {"state": "running", "uri": ask.uri})
         self._begin(ask.key, run, self._run(run))
 
-    def subscribe(self, ask: Ask) -> None:
-        ask = Ask(f"live:{ask.uri}", "resource", ask.uri)
+    def subscribe(self, ask: Invocation) -> None:
+        ask = Invocation(f"live:{ask.uri}", "resource", ask.uri)
         run = Run(ask, {}, {"state": "live", "uri": ask.uri, "updates": 0})
         self._begin(ask.key, run, self._follow(run))
 

@@ -11,13 +11,13 @@ import msgspec
 from tercet.audit.catalogue import Item, object_of
 from tercet.audit.changes import shown
 from tercet.client.client import ToolResult
-from tercet.workbench.runs import Ask, Run
+from tercet.workbench.runs import Invocation, Run
 from tercet.workbench.subject import Subject
 
 _VERBS = {"tool": "call", "prompt": "prompt", "resource": "read", "template": "read"}
 
 
-def command(subject: Subject, era: str, ask: Ask) -> str:
+def command(subject: Subject, era: str, ask: Invocation) -> str:
     verb = _VERBS[ask.kind]
     words = [ask.uri]
     if words[0].startswith("-") or not words[0].isprintable():
@@ -32,7 +32,7 @@ def command(subject: Subject, era: str, ask: Ask) -> str:
     return shlex.join(["tercet", verb, subject.text, *words])
 
 
-def test(subject: Subject, era: str, ask: Ask, item: Item, last: Run | None) -> str:
+def test(subject: Subject, era: str, ask: Invocation, item: Item, last: Run | None) -> str:
     """It expects what the last run gave, if that had the same arguments."""
     last = last if last and last.values == ask.values else None
     options = [f"era={era!r}"] * (era != "auto")
@@ -73,7 +73,7 @@ def test(subject: Subject, era: str, ask: Ask, item: Item, last: Run | None) -> 
     )
 
 
-def _expectations(ask: Ask, item: Item, last: Run | None) -> list[str]:
+def _expectations(ask: Invocation, item: Item, last: Run | None) -> list[str]:
     result = last and last.result
     if ask.kind != "tool":
         field, value = ("messages", "result['messages']")

@@ -17,7 +17,7 @@ from tercet.transports.http.exchange import Headers, Receive, Scope, Send
 from tercet.workbench import asgi, snippets
 from tercet.workbench.bench import Bench
 from tercet.workbench.relay import relay
-from tercet.workbench.runs import Ask, Runs, read_as_typed
+from tercet.workbench.runs import Invocation, Runs, read_as_typed
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -42,11 +42,11 @@ class Reload(_Action):
 
 
 class Start(_Action):
-    ask: Ask
+    ask: Invocation
 
 
 class Subscribe(_Action):
-    ask: Ask
+    ask: Invocation
 
 
 class Cancel(_Action):
@@ -59,12 +59,12 @@ class Respond(_Action, tag="answer"):
 
 
 class Complete(_Action):
-    ask: Ask
+    ask: Invocation
     argument: str
 
 
 class Copy(_Action):
-    ask: Ask
+    ask: Invocation
     as_test: bool = False
 
 

@@ -15,7 +15,7 @@ from tercet.server.core.extension import Extension, Route
 from tercet.server.core.runtime import CURRENT
 
 
-class Endpoint(Extension):
+class FunctionRoute(Extension):
     def __init__(
         self, fn: Callable[..., Any], path: str, methods: Collection[str], public: bool
     ) -> None:
