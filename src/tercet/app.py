@@ -242,20 +242,23 @@ class MCPServer:
 
     # State
 
-    def handles(self, kind: type[T], *, ttl: Duration = 3600) -> Handles[T]:
-        """Keep values of one type between calls, each under an id that only its caller can use."""
+    def handles(self, kind: type[T], *, ttl: Duration = 3600, name: str = "") -> Handles[T]:
+        """Keep values of one type between calls, each under an id that only its caller can use.
+
+        `name` tells this set from others of the same type, whatever their order.
+        """
         from tercet.state.handles import Handles, without_modules
 
-        name = kind.__name__ if isinstance(kind, type) else str(kind)
-        codec = Codec(kind, label=f'Handles of "{name}"')
-        label = self._catalogue.add_handles(without_modules(name))
+        type_name = kind.__name__ if isinstance(kind, type) else str(kind)
+        codec = Codec(kind, label=f'Handles of "{type_name}"')
+        label = self._catalogue.add_handles(without_modules(type_name) + name)
         return Handles(
-            name,
+            type_name,
             ttl=seconds(ttl),
             encode=codec.store,
             decode=codec.decode,
             locate=_caller_state,
-            label=lambda: label(CURRENT.get()[0]),
+            label=lambda: label(CURRENT.get()[0]) + name,
         )
 
     def notify_resource_updated(self, uri: str) -> Pending[None]:

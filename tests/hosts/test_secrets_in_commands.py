@@ -18,6 +18,7 @@ java -Dspring.datasource.password=_ -jar app.jar
 s -password _
 s -db-password=_
 s --user admin:_
+s --user scott/_
 s -uadmin:_
 s app:_@tcp(db)/d
 s scott/_@db
@@ -147,3 +148,10 @@ def test_a_personal_file_holds_the_value(server):
     server.write_text(SERVER + "mcp.run()")
     tercet("install", "cursor", "-s", "user", "--", sys.executable, "server.py", "--pw=swordfish")
     assert installed("cursor", "user")["args"][-1] == "--pw=swordfish"
+
+
+@pytest.mark.parametrize(
+    "words", [["--password", "-abc"], ["-e", "MAIL_APP_ID=abcd efgh ijkl mnop"]]
+)
+def test_a_password_that_looks_like_an_option_or_an_id_is_kept_out(words):
+    assert "abc" not in str(printed("cursor", "--", "s", *words)["entry"])

@@ -303,3 +303,40 @@ async def test_each_client_in_turn_has_a_new_scratch_store():
         async with Client(mcp) as client:
             await client.call_tool("it", {"idempotency_key": "k"})
     assert runs == [1, 1]
+
+
+def test_an_exit_inside_a_lifespans_task_stops_the_server(write):
+    source = FAILING.format(**GROUPS["asyncio"]).replace("OSError", "SystemExit")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*TERCET, "run", write(source)], **pipes) as it:
+        it.stdin.write(json.dumps(wire.call("doom")).encode() + b"\n")
+        it.stdin.flush()
+        assert it.wait(30) == 1
+        assert b"the poller broke" in it.stderr.read()
+
+
+async def test_under_run_async_children_end_and_the_callers_clean_up_runs(write):
+    port, main = (
+        free_port(),
+        """
+        import asyncio
+        async def main():
+            await mcp.run_async("streamable-http", port={port})
+            print("cleaned up")
+        asyncio.run(main())
+    """,
+    )
+    path = write(FORKING.replace("\n        mcp.run()", main.format(port=port)))
+    with Service([sys.executable, path], port) as server:
+        async with Client(server.url) as client:
+            assert (await client.call_tool("children", {"method": "fork"})).text == "[-15,-15,4,9]"
+        server.stop()
+        assert "cleaned up" in server.log
+
+
+async def test_a_script_does_not_hide_a_package_of_the_same_name(write, tmp_path):
+    write(TOOLS.replace("{package}server", "__main__"), "shop/tools.py")
+    write("", "shop/__init__.py")
+    path = write(SCRIPT.format(package="shop."), "shop.py")
+    async with Client([sys.executable, path]) as client:
+        assert [tool["name"] for tool in await client.list_tools()] == ["it"]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from datetime import date
 from typing import Annotated
 
 import httpx2
@@ -21,6 +22,7 @@ from tercet import (
     MCPError,
     MCPServer,
     SyncContext,
+    ToolError,
 )
 from tests.commands.running import tercet
 from tests.state.support import agree
@@ -77,6 +79,12 @@ async def test_a_route_needs_the_servers_token_unless_it_is_public(serve, caplog
     def anything(request):
         raise HTTPException(410) if request.query_params else OSError("hunter2")
 
+    @mcp.route("/day/{n:int}", ["PUT"], public=True)
+    def day(request):
+        if not request.path_params["n"]:
+            raise ToolError("There is no day 0.")
+        return {"on": date(2030, 1, request.path_params["n"])}
+
     origin = await serve(lambda port: mcp.run_async("streamable-http", port=port))
     async with httpx2.AsyncClient(base_url=origin) as http:
         assert (await http.post("/hooks", json=0)).status_code == 401
@@ -88,6 +96,11 @@ async def test_a_route_needs_the_servers_token_unless_it_is_public(serve, caplog
             failed.status_code == 500 and "hunter2" not in failed.text and "hunter2" in caplog.text
         )
         assert (await http.get("/mcp")).status_code == 401
+        assert (await http.get("/health")).json() == {"status": "ok"}
+        assert (await http.put("/day/1")).json() == {"on": "2030-01-01"}
+        assert (await http.put("/day/0")).status_code == 400
+        preflight = await http.options("/day/1", headers={"origin": origin})
+        assert "PUT" in preflight.headers["access-control-allow-methods"]
 
 
 def test_a_route_that_cannot_work_is_refused():

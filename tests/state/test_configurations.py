@@ -46,14 +46,20 @@ async def test_a_key_never_gets_the_result_of_another_configuration(deploy, tmp_
         await deploy("--production"),
         await deploy(cwd=tmp_path.parent),
     ):
-        assert "Nothing was done" in answer and "TERCET_STORE" in answer
+        assert "already ran" in answer and "TERCET_STORE" in answer
     assert await deploy(STAGE="production", key="new") == "deployed to production"
     assert (tmp_path / "runs").read_text().split() == ["staging", "production"]
 
 
 async def test_a_restart_from_another_terminal_still_replays(deploy, tmp_path):
     await deploy(TERM_SESSION_ID="1", SHLVL="1")
-    again = await deploy(TERM_SESSION_ID="2", SSH_TTY="/dev/pts/2", command=(*TERCET, "run"))
+    again = await deploy(
+        TERM_SESSION_ID="2",
+        SSH_TTY="/dev/pts/2",
+        VIRTUAL_ENV="/builds/new",
+        STARSHIP_SESSION_KEY="2",
+        command=(*TERCET, "run"),
+    )
     assert again == "deployed to staging"
     assert (tmp_path / "runs").read_text().split() == ["staging"]
 

@@ -181,3 +181,17 @@ async def test_a_field_that_a_validator_migrates_does_not_undo_the_edit(url):
     await new.edit(id, lambda cart: setattr(cart, "title", "second"))
     assert (await new.get(id)).title == "second"
     assert (await old.get(id)).colour == "red"
+
+
+async def test_a_changed_copy_of_a_list_item_keeps_its_fields(url):
+    Old = record("dataclass", "Item", sku=str, count=int)
+    New = record("dataclass", "Item", sku=str, count=int, note=str)
+    old = Release(url, record("dataclass", "Cart", items=list[Old]))
+    new = Release(url, Cart := record("dataclass", "Cart", items=list[New]))
+    id = await new.create(Cart([New("tea", 1, "gift"), New("milk", 1, "cold")]))
+
+    def double(cart):
+        cart.items = [replace(item, count=2) for item in reversed(cart.items)]
+
+    await old.edit(id, double)
+    assert await new.get(id) == Cart([New("milk", 2, "cold"), New("tea", 2, "gift")])

@@ -101,3 +101,25 @@ async def test_ids_are_the_same_under_python_and_tercet_run(tmp_path):
             for name in ("cart", "wishes", "carts", "order"):
                 id = await say(first, f"start_{name}")
                 assert await say(second, f"add_to_{name}", id=id, item="tea") == "tea"
+
+
+async def test_a_named_set_keeps_its_ids_when_another_is_removed(store_url):
+    def release(*names):
+        mcp = MCPServer("desk", store=store_url)
+        sets = {name: mcp.handles(dict, name=name) for name in names}
+
+        @mcp.tool
+        async def use(name: str, id: str = "") -> str:
+            return str(await sets[name].get(id)) if id else await sets[name].create({"in": name})
+
+        return Client(mcp)
+
+    async with release("drafts", "approved") as client:
+        draft, approved = [
+            (await client.call_tool("use", {"name": n})).text for n in ("drafts", "approved")
+        ]
+    async with release("approved") as client:
+        assert (await client.call_tool("use", {"name": "approved", "id": draft})).is_error
+        assert (
+            "approved" in (await client.call_tool("use", {"name": "approved", "id": approved})).text
+        )

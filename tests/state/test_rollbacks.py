@@ -10,6 +10,7 @@ import redis
 
 from tercet import Ask, Client, Confirm, MCPServer
 from tests.state.support import agree, answered, call, redis_service, text
+from tests.support import free_port
 
 CALLS = [call("close"), call("refund", idempotency_key="k"), call("book"), call("close_and_book")]
 
@@ -46,7 +47,9 @@ def client(runs):
     return client
 
 
-@pytest.fixture(params=["redis snapshot", "sqlite backup", "redis emptied", "sqlite deleted"])
+@pytest.fixture(
+    params=["redis snapshot", "sqlite backup", "sqlite restore", "redis emptied", "sqlite deleted"]
+)
 def store(request, tmp_path, monkeypatch):
     """A store's URL, a function that saves its data, and one that loses what came after."""
     path, backup = tmp_path / "store.db", tmp_path / "backup.db"
@@ -54,6 +57,8 @@ def store(request, tmp_path, monkeypatch):
         monkeypatch.setenv("TERCET_SECRET", "s" * 32)
     if request.param == "sqlite backup":
         yield f"sqlite:///{path}", lambda: back_up(path, backup), lambda: backup.replace(path)
+    elif request.param == "sqlite restore":
+        yield f"sqlite:///{path}", lambda: copy(path, backup), lambda: copy(backup, path)
     elif request.param == "sqlite deleted":
         yield f"sqlite:///{path}", lambda: None, path.unlink
     else:
@@ -66,6 +71,15 @@ def store(request, tmp_path, monkeypatch):
 def back_up(path, backup):
     with contextlib.closing(sqlite3.connect(path)) as db:
         db.execute("VACUUM INTO ?", (str(backup),))
+
+
+def copy(source, target):
+    """As `.backup` and `.restore` do in SQLite's shell."""
+    with (
+        contextlib.closing(sqlite3.connect(source)) as a,
+        contextlib.closing(sqlite3.connect(target)) as b,
+    ):
+        a.backup(b)
 
 
 def crash(server):
@@ -141,3 +155,14 @@ async def test_a_yes_outlives_a_stop_but_not_a_file_copied_in_meanwhile(
     async with client(f"sqlite:///{path}") as worker:
         assert ("inputRequests" in await worker.request("tools/call", yes)) == is_restored
     assert len(runs) == 1
+
+
+async def test_a_yes_is_asked_again_after_redis_has_been_a_replica(client, redis_server, runs):
+    async with client(redis_server.url) as first:
+        yes = answered(CALLS[0], await first.request("tools/call", CALLS[0]))
+    with redis.Redis.from_url(redis_server.url) as admin:
+        admin.replicaof("127.0.0.1", free_port())
+        admin.replicaof("NO", "ONE")
+    async with client(redis_server.url) as second:
+        assert "inputRequests" in await second.request("tools/call", yes)
+    assert runs == []

@@ -35,5 +35,10 @@ class Filters(NamedTuple):
 
 
 def _matches(entry: Any, patterns: Sequence[str]) -> bool:
-    words = (entry.name, *entry.tags, *(f"tag:{tag}" for tag in entry.tags))
+    words = (
+        entry.name,
+        entry.definition.get("name", ""),
+        *entry.tags,
+        *(f"tag:{tag}" for tag in entry.tags),
+    )
     return any(word == each or fnmatchcase(word, each) for each in patterns for word in words)

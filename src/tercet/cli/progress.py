@@ -43,6 +43,7 @@ class Activity:
         self._bar = self._timer = None
 
     def on_progress(self, done: float, total: float | None, message: str | None) -> None:
+        done = round(done, 9)  # a heartbeat repeats the last figure, a hair higher
         self._done, self._total = done, total
         self._update(message, f"{done:g}/{total:g}" if total else f"{done:g}")
 

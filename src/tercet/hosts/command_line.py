@@ -39,7 +39,8 @@ def doubts_in(command: Sequence[str], literals: Container[str] = ()) -> dict[int
     for at, word in enumerate(command):
         if awaits_package:
             option = _LAUNCHER_OPTIONS.get(option, option)
-        is_flag = _is_flag(word)
+        follows_password = option.endswith("password") and not option.startswith("--no")
+        is_flag = _is_flag(word) and (word.startswith("--") or not follows_password)
         is_operand = not (word.startswith("-") or word in _SUBCOMMANDS or _takes_a_value(option))
         may_launch = at == 0 or ((awaits_package or program in _WRAPPERS) and is_operand)
         is_launcher = may_launch and _LAUNCHER.fullmatch(word if at else program)

@@ -54,6 +54,8 @@ _FILE = re.compile(r"[\w./\\-]+\.(py|[cm]?[jt]s|jar|jsonc?|ya?ml|toml|ini|md|txt
 _ROOTED = re.compile(rf"(\.?\.?/|~/|[A-Za-z]:[/\\]|{_REFERENCE}[/\\])[\w./\\-]*")
 _SETTING_VALUE = re.compile(r"(?!-|.* -)[\w .,/*-]+|[\w.+-]+@[\w-]+(\.[\w-]+)+")
 _HOST_AND_PORT = re.compile(r"[\w.-]+:\d{2,5}")
+_APP_PASSWORD = re.compile(r"[a-z]{4}([ -][a-z]{4}){3}")  # as Google and Apple issue them
+_USER_NAMES = _set("user username userid login")
 _HOST_NAMES = _set("host address addr server endpoint proxy")
 # A word, words in camel case, a small number, or a short name with digits such as nvme0n1.
 _WORD = re.compile(
@@ -82,6 +84,8 @@ def is_plain(name: str, value: str) -> bool:
         return os.path.isabs(value) and os.path.exists(value)  # the path of a secret is no secret
     if "://" in value:
         return is_plain_url(value)
+    if _APP_PASSWORD.fullmatch(value) or ("/" in value and _last_word(name) in _USER_NAMES):
+        return False  # Oracle writes user/password
     if value.lower() in _WELL_KNOWN or _is_path(value):
         return True
     if any(form.fullmatch(value) for form in (_QUANTITY, _ADDRESS, _REGION)):

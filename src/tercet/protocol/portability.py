@@ -21,6 +21,8 @@ PROBE_SECONDS = 3.0
 HOST_ASKS_KEY = "anthropic/requiresUserInteraction"
 CONFIRM_KEY = "tercet/confirm"
 
+KEY_ARGUMENT = "idempotency_key"
+
 _REWRITTEN = re.compile(r"[^A-Za-z0-9_-]")
 _PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 

@@ -56,10 +56,10 @@ class OtherConfiguration(ToolError):
 
     def __init__(self) -> None:
         super().__init__(
-            "This call was first made to a run of this server with other environment variables, "
-            "arguments or working folder, so its result may not apply here. Nothing was done. "
-            "To act here, make a new call, with a new key. The server's owner can name a store "
-            "in TERCET_STORE: one for each configuration, or the same for runs that are alike."
+            "A call with this key already ran, in a run of this server with other environment "
+            "variables, arguments or working folder, so its result may not apply here. It was not "
+            "run again. Check whether it took effect here before you use a new key. The server's "
+            "owner can name a store in TERCET_STORE, which runs that are alike then share."
         )
 
 

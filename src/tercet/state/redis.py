@@ -182,8 +182,9 @@ class RedisStore:
                 "forgets recent writes when it restarts, so a retried call could run twice. "
                 'Set "appendonly yes" and "appendfsync always".'
             )
-        # Each start of Redis has a new id. Nothing in it shows whether its data is the latest.
-        self.history = f"{info.get('run_id', '')[:16]}.{info.get('evicted_keys', 0)}"
+        # Each start and each promotion has a new id. Nothing shows whether the data is the latest.
+        marks = ("run_id", "master_replid", "evicted_keys")
+        self.history = ".".join(info.get(mark, "")[:16] for mark in marks)
         self._vet_at = time.monotonic() + VET_INTERVAL
 
     def _info(self) -> dict[str, str]:

@@ -44,6 +44,7 @@ class SQLiteStore:
         with self._database.use() as db:
             db.execute("BEGIN IMMEDIATE")
             _check_format(db)  # a newer process may have joined since the last write
+            self._database.read_history(db)
             now = time.time()
             for write in writes:
                 if isinstance(write, Swap):

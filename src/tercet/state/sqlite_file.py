@@ -61,6 +61,7 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
         self.history = ""
+        self._restores = 0
 
     @property
     def is_open(self) -> bool:
@@ -103,8 +104,14 @@ class Database:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with counting_restores(self.path) as restores:
             db = self._connect()
-        self.history = f"{self._inode}.{restores}"
+        self._restores = restores
+        self.read_history(db)
         return db
+
+    def read_history(self, db: sqlite3.Connection) -> None:
+        """SQLite's own restore keeps the file, and raises its schema version."""
+        version = db.execute("PRAGMA schema_version").fetchone()[0]
+        self.history = f"{self._inode}.{self._restores}.{version}"
 
     def _connect(self) -> sqlite3.Connection:
         with _creating:

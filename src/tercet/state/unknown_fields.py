@@ -77,14 +77,15 @@ class UnknownFields:
         left = [new for new in records if id(new.value) not in by_id]
         gone = by_id.keys() - {id(new.value) for new in records}
         # What is left was copied or replaced. Indexes shift, so they identify nothing.
-        for likeness in (_content, _place):
+        for likeness in (_content, _place, _first_field):
             candidates: dict[object, list[_Record]] = {}
             for old in reversed(self._records):
                 if id(old.value) in gone:
                     candidates.setdefault(likeness(old), []).append(old)
             unmatched = []
             for new in left:
-                if found := candidates.get(likeness(new)):
+                found = candidates.get(likeness(new))
+                if found and (likeness is not _first_field or len(found) == 1):
                     gone.discard(id(found[-1].value))
                     matches.append((new.known, found.pop()))
                 else:
@@ -99,6 +100,11 @@ def _content(record: _Record) -> object:
 
 def _place(record: _Record) -> object:
     return type(record.value), record.place
+
+
+def _first_field(record: _Record) -> object:
+    """Usually its id or name, which a changed copy keeps."""
+    return type(record.value), json.dumps(next(iter(record.known.items()), None))
 
 
 def _sources(known: list[Any], stored: list[Any]) -> Iterator[Any]:

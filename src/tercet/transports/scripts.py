@@ -2,7 +2,8 @@
 
 import os
 import sys
-from typing import Any
+from importlib.util import find_spec
+from types import ModuleType
 
 from tercet.protocol.errors import DefinitionError
 from tercet.server.core.logs import logger
@@ -24,8 +25,8 @@ def origin(server_name: str) -> str:
     script = getattr(sys.modules["__main__"], "__file__", None)
     module = sys.modules.get(names.get("__name__", ""))
     if module is not None and module.__name__ in _SCRIPTS and vars(module) is names:
-        if name := _importable_name(names, path):
-            sys.modules.setdefault(name, module)
+        if "__file__" in names:
+            _make_importable(module, path)
     elif module is not None and script and os.path.realpath(script) == path:
         logger.warning(
             'Server "%s" is being made twice, since %s is both the script and the module %s. '
@@ -38,13 +39,17 @@ def origin(server_name: str) -> str:
     return path
 
 
-def _importable_name(names: dict[str, Any], path: str) -> str | None:
-    if spec := names.get("__spec__"):  # run by `python -m`
-        return str(spec.name)
-    folder, file = os.path.split(path)
-    is_found = file.endswith(".py") and folder == os.path.realpath(sys.path[0])
-    stem = file.removesuffix(".py")
-    return stem if is_found and stem not in sys.stdlib_module_names else None
+def _make_importable(script: ModuleType, path: str) -> None:
+    stem = os.path.basename(path).removesuffix(".py")
+    name = script.__spec__.name if script.__spec__ else stem  # it has a spec under `python -m`
+    if name in sys.modules or ("." in name and not script.__spec__):
+        return
+    found = find_spec(name)
+    if found is not None and found.origin and os.path.realpath(found.origin) == path:
+        sys.modules[name] = script
+        package, _, last = name.rpartition(".")
+        if package:
+            vars(sys.modules[package]).setdefault(last, script)
 
 
 def address_of(server: object, server_name: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """`tercet call`."""
 
+from contextlib import suppress
 from uuid import uuid4
 
 import click
@@ -12,8 +13,8 @@ from tercet.cli.progress import Activity
 from tercet.cli.targets import FORMS, Target, json_option, target_command
 from tercet.cli.terminal import echo, plain, print_json
 from tercet.client.client import ToolResult
-
-_KEY = "idempotency_key"
+from tercet.protocol.errors import MCPError
+from tercet.protocol.portability import KEY_ARGUMENT
 
 
 @target_command("call", epilog=f"{HELP}\n\nTARGET is {FORMS}")
@@ -25,12 +26,17 @@ async def command(target: Target, tool: str, words: list[str], as_json: bool) ->
     arguments = read_arguments(words)
     activity = Activity(tool)
     async with activity.client(target) as client:
-        listed = [each for each in await client.list_tools() if each.get("name") == tool]
-        schema = object_of(listed[0].get("inputSchema")) if listed else {}
+        schema = {}
+        with suppress(MCPError):  # a server that cannot list its tools may still run them
+            listed = [each for each in await client.list_tools() if each.get("name") == tool]
+            schema = object_of(listed[0].get("inputSchema")) if listed else {}
         arguments = for_schema(arguments, schema)
-        if _KEY not in arguments and _KEY in (schema.get("required") or ()):
-            arguments[_KEY] = key = str(uuid4())
-            echo(click.style(f"To retry this call safely, add {_KEY}={key}", dim=True), err=True)
+        if KEY_ARGUMENT not in arguments and KEY_ARGUMENT in (schema.get("required") or ()):
+            arguments[KEY_ARGUMENT] = key = str(uuid4())
+            echo(
+                click.style(f"To retry this call safely, add {KEY_ARGUMENT}={key}", dim=True),
+                err=True,
+            )
         with activity:
             result = await client.call_tool(
                 tool, arguments, on_progress=activity.on_progress, on_task=activity.on_task

@@ -9,9 +9,10 @@ from typing import Any
 from tercet.auth.caller import ANONYMOUS
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError, Refusal, ToolError
+from tercet.protocol.portability import KEY_ARGUMENT
 from tercet.server.calls.outcomes import Outcome
 from tercet.server.calls.rounds import LIFETIME, AsksFirst, Confirmed, Declined, Rounds
-from tercet.server.core.entry import KEY_ARGUMENT, Wrapper
+from tercet.server.core.entry import Wrapper
 from tercet.server.core.errors import explain
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result

@@ -17,10 +17,11 @@ from msgspec import Raw, Struct
 
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError, ToolError, printable
+from tercet.protocol.portability import KEY_ARGUMENT
 from tercet.server.calls.asking import MAX_ATTEMPTS, Keys, ask, read_responses
 from tercet.server.calls.outcomes import canonical
 from tercet.server.calls.questions import Confirm, Question, check_capabilities
-from tercet.server.core.entry import KEY_ARGUMENT, CatalogueEntry, Wrapper
+from tercet.server.core.entry import CatalogueEntry, Wrapper
 from tercet.server.core.errors import Unanswered, explain
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result

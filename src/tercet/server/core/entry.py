@@ -20,7 +20,6 @@ from tercet.server.core.settings import Middleware, Settings
 if TYPE_CHECKING:
     from tercet.protocol.uritemplate import UriTemplate
 
-KEY_ARGUMENT = "idempotency_key"
 KEY_DESCRIPTION = (
     "A new UUID for each action you intend. To retry an action whose result you did not get, "
     "send the same key and arguments: it will not be done twice."

@@ -168,7 +168,10 @@ class Runtime:
                 self.is_running = False
                 self.wind_down()
                 await self.abandon(set())
-        except Exception as error:
+        except (Exception, BaseExceptionGroup, SystemExit, KeyboardInterrupt) as cause:
+            error = cause if isinstance(cause, Exception) else RuntimeError("A lifespan exited.")
+            if error is not cause:
+                error.__cause__ = cause
             if not self._started.done():
                 return self._started.set_exception(error)
             if self._stopped.is_set():

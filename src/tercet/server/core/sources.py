@@ -11,8 +11,8 @@ from msgspec import Raw
 from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError, ToolError
 from tercet.protocol.kinds import NAMES_OF, Kind
+from tercet.protocol.portability import KEY_ARGUMENT
 from tercet.server.core.entry import (
-    KEY_ARGUMENT,
     KEY_DESCRIPTION,
     CatalogueEntry,
     Entry,

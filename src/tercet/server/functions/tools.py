@@ -10,7 +10,8 @@ import msgspec
 from tercet.protocol import portability
 from tercet.protocol.content import ToolAnnotations
 from tercet.protocol.errors import DefinitionError, ResourceNotFoundError, ToolError
-from tercet.server.core.entry import KEY_ARGUMENT, KEY_DESCRIPTION, Home
+from tercet.protocol.portability import KEY_ARGUMENT
+from tercet.server.core.entry import KEY_DESCRIPTION, Home
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.server.core.settings import Duration

@@ -144,8 +144,9 @@ class HttpApp:
         is_metadata = self._gate is not None and self._gate.is_metadata_path(path)
         if method == "OPTIONS":
             wanted = exchange.headers.get(b"access-control-request-headers", b"")
+            methods = dict.fromkeys(["GET", "POST", "DELETE", *sorted(self._routes.methods())])
             allowed = (
-                (b"access-control-allow-methods", b"GET, POST, DELETE"),
+                (b"access-control-allow-methods", ", ".join(methods).encode()),
                 (b"access-control-allow-headers", wanted),
                 (b"access-control-max-age", b"600"),
             )

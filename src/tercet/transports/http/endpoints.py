@@ -10,9 +10,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import compile_path
 
-from tercet.protocol.errors import DefinitionError
+from tercet.protocol.errors import DefinitionError, ToolError
 from tercet.server.core.extension import Extension, Route
 from tercet.server.core.runtime import CURRENT
+from tercet.signatures.values import Codec
+
+_ANY = Codec(Any, label="A route")
 
 
 class FunctionRoute(Extension):
@@ -44,6 +47,12 @@ class FunctionRoute(Extension):
             value = await value if inspect.isawaitable(value) else value
         except HTTPException as error:
             value = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+        except ToolError as error:
+            value = JSONResponse({"detail": str(error)}, 400)
         if not isinstance(value, Response):
-            value = PlainTextResponse(value) if isinstance(value, str) else JSONResponse(value)
+            value = PlainTextResponse(value) if isinstance(value, str) else _json(value)
         await value(scope, receive, send)
+
+
+def _json(value: object) -> Response:
+    return Response(_ANY.encode(value), media_type="application/json")

@@ -51,7 +51,8 @@ class Routes:
     def _find(self, path: str, method: str) -> tuple[Route, dict[str, str]] | None:
         allowed: list[str] = []
         for route, methods in self._all() if path not in self._taken else ():
-            match = route.pattern and route.pattern.match(path)
+            # Only a route that names it takes the health check from a balancer.
+            match = route.pattern and path != "/health" and route.pattern.match(path)
             if match or (route.pattern is None and route.path == path):
                 if method in methods:
                     return route, match.groupdict() if match else {}
@@ -60,6 +61,9 @@ class Routes:
             listed = ", ".join(dict.fromkeys(allowed))
             raise Refusal(405, f"Use {listed} here.", headers={"allow": listed})
         return None
+
+    def methods(self) -> set[str]:
+        return {method for _, methods in self._all() for method in methods}
 
     async def serve(self, scope: Scope, receive: Receive, send: Send, exchange: Exchange) -> bool:
         """Say whether the request was for a route. One counts as a call, under the same limits."""

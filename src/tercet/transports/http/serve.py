@@ -51,7 +51,7 @@ def serve(
 
 async def serve_async(app: HttpApp, **address: Any) -> None:
     """Serve on the caller's loop. Cancelling this stops the server gracefully."""
-    with _listening(app, **address) as (config, _, listener):
+    with _listening(app, **address) as (config, _, listener), _in_this_process(listener):
         server = _Server(config, app)
         serving = asyncio.create_task(server.serve_to_end(listener))
         try:
@@ -112,18 +112,28 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _serve_here(app: HttpApp, config: uvicorn.Config, listener: socket.socket) -> None:
-    release_in_forks(listener.fileno())
-    if threading.current_thread() is threading.main_thread():
-        # uvicorn raises a signal again once it has stopped for it. A graceful stop is no failure.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
     new_loop = config.get_loop_factory() or asyncio.new_event_loop
 
     async def main() -> None:
         if status := await _Server(config, app).serve_to_end(listener):
             sys.exit(status)
 
-    run_to_end(new_loop(), main())
+    with _in_this_process(listener):
+        run_to_end(new_loop(), main())
+
+
+@contextlib.contextmanager
+def _in_this_process(listener: socket.socket) -> Iterator[None]:
+    release_in_forks(listener.fileno())
+    # uvicorn raises a signal again once it has stopped for it. A graceful stop is no failure.
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {number: signal.signal(number, lambda *_: None) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 class _Server(uvicorn.Server):

@@ -24,17 +24,17 @@ STUCK_SECONDS = 5.0
 
 def serve(catalogue: Catalogue) -> None:
     try:
-        run_to_end(asyncio.new_event_loop(), serve_async(catalogue))
+        run_to_end(asyncio.new_event_loop(), serve_async(catalogue, is_whole_program=True))
     except Exception as error:
         if error is not catalogue.runtime.failure:
             raise
         sys.exit(1)  # it has been logged
 
 
-async def serve_async(catalogue: Catalogue) -> None:
+async def serve_async(catalogue: Catalogue, *, is_whole_program: bool = False) -> None:
     source, sink = descriptors.claim()
     release_in_forks(source, sink)
-    await Stdio(catalogue).run(source, sink)
+    await Stdio(catalogue).run(source, sink, is_whole_program=is_whole_program)
 
 
 class Stdio:
@@ -49,14 +49,14 @@ class Stdio:
         self._is_stalled = False
         self._catching_up: asyncio.Task[None] | None = None
 
-    async def run(self, source: int, sink: int) -> None:
+    async def run(self, source: int, sink: int, *, is_whole_program: bool = True) -> None:
         work = asyncio.create_task(self._serve())
         interrupted = asyncio.Event()
         self._runtime.on_failure.add(interrupted.set)
         self._writer = Writer(sink, on_broken=interrupted.set)
         self._reader = Reader(source, self._take)
         self._pipe = Pipe(self._catalogue, self._writer)
-        with _on_signals(interrupted):
+        with _on_signals(interrupted, is_whole_program):
             waiter = asyncio.create_task(interrupted.wait())
             try:
                 await asyncio.wait([work, waiter], return_when=asyncio.FIRST_COMPLETED)
@@ -134,7 +134,7 @@ class Stdio:
 
 
 @contextlib.contextmanager
-def _on_signals(interrupted: asyncio.Event) -> Iterator[None]:
+def _on_signals(interrupted: asyncio.Event, is_whole_program: bool) -> Iterator[None]:
     loop = asyncio.get_running_loop()
     deadlines: list[threading.Timer] = []
 
@@ -149,6 +149,8 @@ def _on_signals(interrupted: asyncio.Event) -> Iterator[None]:
     try:
         yield
     finally:
+        while deadlines and not is_whole_program:  # its own clean-up takes as long as it needs
+            deadlines.pop().cancel()
         for number, handler in before.items():
             # A host follows its SIGINT with a SIGTERM, which must not cut `atexit` work short.
             signal.signal(number, signal.SIG_IGN if deadlines else handler)
