@@ -88,6 +88,8 @@ class _Publisher:
             if "discriminator" in exact and not self.output:
                 _require_tag(schema["anyOf"], exact["discriminator"]["propertyName"])
             _flatten(schema)
+        if self.output and schema.get("multipleOf", 1) % 1:
+            del schema["multipleOf"]  # hosts divide floats, and find 0.3 no multiple of 0.1
         if "format" in schema:
             self.settle_format(schema)
         if schema.get("type") == "array":

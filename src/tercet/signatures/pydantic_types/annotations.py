@@ -15,12 +15,13 @@ from tercet.protocol.wire import JSON_TYPES
 from tercet.signatures import encoding, hints, patterns, portable, type_schema
 from tercet.signatures.faults import ResultError
 from tercet.signatures.msgspec_adapter import MsgspecAdapter
+from tercet.signatures.pydantic_types.notes import kept
 from tercet.signatures.repair import ArgumentRepair
 
 
 def translate(annotation: Any, output: bool, *, of_field: bool = False) -> Any:
-    if type(get_origin(annotation) or annotation).__name__ == "TypeAliasType":
-        return annotation  # it may refer to itself
+    if type(get_origin(annotation) or annotation).__name__ in ("TypeAliasType", "NewType"):
+        return kept(annotation)  # not opened, since an alias may refer to itself
     if get_origin(annotation) is Annotated:
         notes = [new for note in annotation.__metadata__ for new in _notes(note, of_field)]
         return Annotated[(translate(annotation.__origin__, output), *notes)]

@@ -1,6 +1,7 @@
 """The JSON Schema of a type that Pydantic handles."""
 
 import dataclasses
+import re
 from typing import Any
 
 import pydantic
@@ -9,7 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from tercet.protocol.schema import Schema, subschemas
 from tercet.signatures import hints, type_schema
 from tercet.signatures.pydantic_types import notes
-from tercet.signatures.pydantic_types.rewrite import Node, is_secret, without_aliases
+from tercet.signatures.pydantic_types.rewrite import Node, is_secret, nodes_in, without_aliases
 from tercet.signatures.repair import kind_of, within_limits
 from tercet.signatures.shapes import Shapes
 from tercet.signatures.type_schema import UNCHECKED, ZONED
@@ -55,11 +56,31 @@ class _Generator(GenerateJsonSchema):
     def generate_inner(self, schema: Any) -> Schema:
         if self.mode == "serialization" and is_secret(schema):
             return {"type": "string"}  # Pydantic would describe `Secret[int]` as an integer
-        return super().generate_inner(schema)
+        described = super().generate_inner(schema)
+        if self.mode == "serialization" and self._outgrows_limits(schema):
+            described = dict(described)
+            for part in (described, *described.get("anyOf", ())):
+                _drop_limits(part)
+        return described
+
+    def _outgrows_limits(self, node: Node) -> bool:
+        """Whether Pydantic may write a value that its own schema's limits would refuse."""
+        if node.get("type") in ("function-after", "function-wrap"):
+            function = node["function"]["function"]
+            function = getattr(function, "func", function)
+            return not hints.package_of(function).startswith(("pydantic", "tercet"))
+        if node.get("type") != "str" or "pattern" not in node:
+            return False
+        recased = (
+            node.get(key, getattr(self._config, f"str_{key}")) for key in ("to_lower", "to_upper")
+        )
+        return any(recased) or getattr(node["pattern"], "flags", re.UNICODE) != re.UNICODE
 
     def decimal_schema(self, schema: Any) -> Schema:
         if self.mode == "validation" and schema.keys() & {"ge", "gt", "le", "lt", "multiple_of"}:
             return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], type_schema.DECIMAL]}
+        if self.mode == "serialization" and schema.get("allow_inf_nan"):
+            return {"type": "string"}
         return type_schema.decimal(output=self.mode == "serialization")
 
     def float_schema(self, schema: Any) -> Schema:
@@ -99,7 +120,14 @@ class _Generator(GenerateJsonSchema):
             alias = getattr(field, f"{self.mode}_alias", None)
             properties = described.get("properties", {})
             own = properties.get(alias if isinstance(alias, str) else name, properties.get(name))
-            notes.add_to_schema(described if record.get("root_model") else own, annotation)
+            own = described if record.get("root_model") else own
+            notes.add_to_schema(own, annotation, self.resolve_ref_schema)
+        return described
+
+    def named_tuple_schema(self, schema: Any) -> Schema:
+        described = super().named_tuple_schema(schema)
+        members = dict(zip(schema["cls"]._fields, described.get("prefixItems", ()), strict=False))
+        self._with_notes({"properties": members}, schema)
         return described
 
     def model_schema(self, schema: Any) -> Schema:
@@ -125,6 +153,8 @@ class _Generator(GenerateJsonSchema):
         described = super().default_schema(schema)
         if factory := schema.get("default_factory"):
             described = described | type_schema.made_by(factory)
+        if any(map(is_secret, nodes_in(schema))) and described.get("default") is not None:
+            del described["default"]  # it is the secret itself, or asterisks
         if self.mode == "validation":
             return described
         # Pydantic does not validate a default, so `Field("", min_length=2)` may write "".

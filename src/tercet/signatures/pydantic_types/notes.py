@@ -1,7 +1,9 @@
 """Applies the notes on a record's fields that Pydantic passes over: strings and `msgspec.Meta`."""
 
+import contextlib
+import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, time
 from typing import Annotated, Any, get_args, get_origin
 
@@ -41,10 +43,37 @@ def _notes_in(annotation: Any, seen: set[int]) -> Iterator[bool]:
         yield from _notes_in(argument, seen | {id(annotation)})
 
 
-def add_to_schema(schema: Any, annotation: Any) -> None:
-    if not isinstance(schema, dict):
+def kept(named: Any) -> Any:
+    """An alias or a `NewType`, with the notes inside it applied."""
+    return Annotated[named, _Inner(named)] if any(_notes_in(named, set())) else named
+
+
+class _Inner:
+    def __init__(self, named: Any) -> None:
+        self._named = named
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Node:
+        check = functools.partial(_within_limits, self._named)
+        return core_schema.no_info_after_validator_function(check, handler(source))
+
+    def __get_pydantic_json_schema__(self, node: Node, handler: Any) -> Any:
+        schema = handler(node)
+        add_to_schema(schema, self._named, handler.resolve_ref_schema)
+        return schema
+
+
+def add_to_schema(
+    schema: Any, annotation: Any, resolve: Callable[[Any], Any], seen: tuple[str, ...] = ()
+) -> None:
+    if not isinstance(schema, dict) or not any(_notes_in(annotation, set())):
         return
     base, notes = hints.unwrap(annotation)
+    if "$ref" in schema and schema["$ref"] not in seen:
+        # An alias is a definition, whose other uses may have other notes.
+        with contextlib.suppress(RuntimeError):  # it is still being described
+            if "properties" not in (named := resolve(schema)):
+                seen = (*seen, schema.pop("$ref"))
+                schema |= {k: v for k, v in copy.deepcopy(named).items() if k != "title"} | schema
     type_schema.annotate(schema, (note for note in notes if isinstance(note, str | msgspec.Meta)))
     members = [arg for arg in get_args(base) if arg not in (type(None), ...)]
     parts = schema.get("anyOf") or schema.get("prefixItems")
@@ -53,12 +82,12 @@ def add_to_schema(schema: Any, annotation: Any) -> None:
     parts = [part for part in parts or () if part != {"type": "null"}]
     if len(parts) == len(members):
         for part, member in zip(parts, members, strict=True):
-            add_to_schema(part, member)
+            add_to_schema(part, member, resolve, seen)
 
 
 def enforce_limits(record: Node) -> None:
     """Adds a check to each field that has notes. The record is changed in place."""
-    holder = record if record["type"] == "typed-dict" else under_validators(record["schema"])
+    holder = under_validators(record["schema"]) if "schema" in record else record
     if record.get("root_model") or "fields" not in holder or "cls" not in record:
         fields = {"root": record} if record.get("root_model") else {}
     else:
