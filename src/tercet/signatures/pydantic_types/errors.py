@@ -12,6 +12,7 @@ from tercet.signatures.faults import MAX_FAULTS, Fault, Path, unknown_key
 # its schemas start such a name with one of these, which no caller can guess.
 MEMBER = f"member {os.urandom(8).hex()}"
 AFTER_TAG = f"tag {os.urandom(8).hex()}"
+PASSED = f"passed {os.urandom(8).hex()}"
 
 UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
 _AUTHORS_OWN = ("value_error", "assertion_error")
@@ -52,7 +53,8 @@ def errors_of(error: ValidationError) -> list[Error]:
 
 def _unpacked(error: ValidationError) -> Iterator[Error]:
     for found in error.errors(include_url=False):
-        location, cause = found["loc"], found.get("ctx", {}).get("error")
+        location = tuple(step for step in found["loc"] if step != PASSED)
+        cause = found.get("ctx", {}).get("error")
         if isinstance(cause, Nested):
             yield from (e._replace(location=(*location, *e.location)) for e in cause.errors)
         else:

@@ -4,18 +4,20 @@ import functools
 import inspect
 import math
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any
 
 import msgspec
-from pydantic_core import PydanticCustomError, ValidationError, core_schema
+from pydantic_core import PydanticOmit, ValidationError, core_schema
 
 from tercet.signatures.encoding import read_exactly, write_exactly
 from tercet.signatures.faults import UNREADABLE, ArgumentError, Path, unreadable
 from tercet.signatures.pydantic_types import notes
 from tercet.signatures.pydantic_types.errors import (
+    PASSED,
     UNKNOWN_KEY,
     Error,
     Nested,
@@ -77,7 +79,8 @@ class ArgumentReader:
         call = _Call(rounded_numbers(data))
         token = _call.set(call)
         try:
-            return self._guarded(data), []
+            value = self._guarded(data)
+            return self._validate(data) if call.has_omitted else value, []
         except ValidationError as error:
             if error.error_count() > _TOO_MANY_TO_LIST:
                 return None, None
@@ -136,6 +139,8 @@ class _Call:
     def __init__(self, rounded: set[float]) -> None:
         self.rounded = rounded
         self.keys_read: set[str] = set()
+        self.has_omitted = False
+        """Whether `_omit` dropped an item, which Pydantic, reading JSON, may keep."""
 
 
 _call: ContextVar[_Call] = ContextVar("call")
@@ -158,32 +163,81 @@ class _Guarded(_Plain):
         extra = node.get("extra_behavior") or config.get("extra_fields_behavior")
         if kind in FIELD_LISTS and extra != "allow":
             node["extra_behavior"] = "forbid"
-        if kind in RECORDS:
+        if kind in (*RECORDS, "named-tuple"):
             notes.enforce_limits(node)
         if kind in ("function-before", "function-wrap"):
+            function = node["function"]["function"]
             if under_validators(original)["type"] in (*RECORDS, *FIELD_LISTS, "definition-ref"):
-                function = node["function"]
-                node["function"] = function | {"function": _watching(function["function"])}
+                function = _watching(function)
+            if kind == "function-wrap":
+                function = _unforgiving(function)
+            node["function"] = node["function"] | {"function": function}
+        elif kind == "tagged-union" and callable(node["discriminator"]):
+            node["discriminator"] = _watching(node["discriminator"])
+        elif node.get("on_error") == "omit":
+            node["on_error"] = "raise"
+            omit = _unforgiving(_omit)
+            node["schema"] = core_schema.no_info_wrap_validator_function(omit, node["schema"])
         elif kind in _NUMBERS and not node.get("strict", config.get("strict")):
             choices = node.get("expected") or [each.value for each in node.get("members", ())]
             if not any(isinstance(choice, bool) for choice in choices):
-                guard = _exact if kind in ("int", "decimal") else _not_boolean
-                return core_schema.no_info_before_validator_function(guard, node)
+                return _unless_lossy(node)
         elif kind == "model" and node.get("custom_init"):
             return _checked_before_init(node)
         return node
 
 
-def _not_boolean(value: Any) -> Any:
-    if type(value) is bool:
-        raise PydanticCustomError("lossy", "Input should not be a boolean")
-    return value
+def _unless_lossy(number: Node) -> Node:
+    kind = number["type"]
+
+    def verdict(value: Any) -> str | None:
+        if type(value) is float:
+            is_lossy = kind in ("int", "decimal") and value in _call.get().rounded
+        elif type(value) is int:
+            is_lossy = kind == "float" and abs(value) > sys.float_info.max
+        else:
+            is_lossy = type(value) is bool
+        return None if is_lossy else PASSED
+
+    # A validator would pass on a Python value, which a union ranks differently from JSON.
+    return core_schema.tagged_union_schema(
+        {PASSED: number},
+        verdict,
+        custom_error_type="lossy",
+        custom_error_message="Input should not be a boolean, or a number that would lose digits",
+    )
 
 
-def _exact(value: Any) -> Any:
-    if type(value) is float and value in _call.get().rounded:
-        raise PydanticCustomError("lossy", "Input would lose digits. Send it as a string")
-    return _not_boolean(value)
+def _unforgiving(validator: Callable[..., Any]) -> Callable[..., Any]:
+    """A wrap validator may forgive Pydantic's errors. Forgiving ours would drop a good value."""
+
+    def run(value: Any, handler: Callable[..., Any], *rest: Any) -> Any:
+        ours: list[Error] = []
+
+        def validate(*given: Any, **named: Any) -> Any:
+            try:
+                return handler(*given, **named)
+            except ValidationError as error:
+                if error.error_count() <= _TOO_MANY_TO_LIST:
+                    errors = meant(errors_of(error))
+                    ours.extend(errors if all(e.type in _OUR_CHECKS for e in errors) else ())
+                raise
+
+        try:
+            return validator(value, validate, *rest)
+        finally:
+            if ours:
+                raise Nested(ours)
+
+    return run
+
+
+def _omit(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        _call.get().has_omitted = True
+        raise PydanticOmit from None
 
 
 class _Watched(dict[str, Any]):
