@@ -26,7 +26,7 @@ def simplify(value: Any) -> Any:
         # Pydantic's warnings quote values, and the check of what is written finds the same faults.
         options = {"by_alias": by_alias, "warnings": False, "fallback": plain}
         return msgspec.Raw(
-            serializer.to_json(loaded(value) if is_mapped(cls) else value, **options)
+            serializer.to_json(loaded(value, cls) if is_mapped(cls) else value, **options)
         )
     packages = set(map(package_of, cls.__mro__))
     if "pandas" in packages:
@@ -114,9 +114,9 @@ def is_mapped(cls: Any) -> bool:
     return hasattr(cls, "_sa_class_manager")
 
 
-def loaded(model: Any) -> Any:
+def loaded(model: Any, declared: Any) -> Any:
     """Pydantic writes a model from its `__dict__`, which a commit empties until it is read."""
-    for name in type(model).__pydantic_fields__:
+    for name in declared.__pydantic_fields__:
         getattr(model, name, None)
     return model
 

@@ -5,7 +5,7 @@ Pydantic's serialiser alone would write a dict as it is, past every secret and e
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -54,12 +54,12 @@ class ResultWriter:
     def __init__(self, schema: Node, shape: Shape) -> None:
         self._schema = schema
         self._shape = shape
-        is_plain = schema["type"] == "model" and not encoding.is_mapped(schema["cls"])
-        self._model = schema["cls"] if is_plain else None
         self._check = shape.check
         self._builder = _Builder(schema, trusts_instances=True)
+        is_plain = schema["type"] == "model" and not self._builder.has_lazy_parts
+        self._model = schema["cls"] if is_plain else None
         self._validate = self._builder.validator.validate_python
-        self._to_json = SchemaSerializer(_for_writing(schema), _use_prebuilt=False).to_json
+        self._to_json = SchemaSerializer(self._for_writing(schema), _use_prebuilt=False).to_json
 
     def encode(self, value: Any) -> bytes:
         return self.write(value if type(value) is self._model else self.build(value))
@@ -136,12 +136,34 @@ class ResultWriter:
             shapes = shapes or [o.others for o in options if o.others and o.others is not ANYTHING]
         return tuple(shown), shapes[0] if shapes else None
 
+    def _for_writing(self, original: Node) -> Node:
+        node = _listed(with_children(original, self._for_writing))
+        if "serialization" in node:
+            node["serialization"] = self._for_writing(node["serialization"])
+        # Pydantic does not validate what a computed field or a serialiser returns.
+        # A wrap serialiser is left alone, since it may return what is already written.
+        returned = node.get("return_schema") if node.get("type") != "function-wrap" else None
+        if returned and any(map(_hides_data, nodes_in(returned))):
+            build = functools.cache(lambda: self._builder.part(original["return_schema"]))
+            writer = core_schema.plain_serializer_function_ser_schema(
+                lambda value: build()(value), return_schema=returned
+            )
+            node["return_schema"] = core_schema.any_schema(serialization=writer)
+        return as_written(node) if node.get("type") in RECORDS else node
 
-def _for_writing(node: Node) -> Node:
-    node = _listed(with_children(node, _for_writing))
-    if "serialization" in node:
-        node["serialization"] = with_children(node["serialization"], _for_writing)
-    return as_written(node) if node.get("type") in RECORDS else node
+
+def _is_lazy(node: Node) -> bool:
+    """Whether a valid instance may still have to be read: an iterator, or a row that expired."""
+    return node.get("type") == "generator" or _may_be_table(node)
+
+
+def _may_be_lazy(node: Node) -> bool:
+    return _is_lazy(node) or "schema_ref" in node
+
+
+def _may_be_table(node: Node) -> bool:
+    bases = node["cls"].__mro__ if node.get("type") == "model" else ()
+    return "sqlmodel" in map(hints.package_of, bases)
 
 
 def _listed(node: Node) -> Node:
@@ -153,6 +175,7 @@ class _Builder(Rewrite):
     def __init__(self, schema: Node, *, trusts_instances: bool) -> None:
         self.keys: set[str | int] = set()
         """The name and the aliases of every field."""
+        self.has_lazy_parts = any(map(_is_lazy, nodes_in(schema)))
         self._trusts_instances = trusts_instances
         super().__init__(schema)
 
@@ -173,42 +196,58 @@ class _Builder(Rewrite):
             return self._unless_instance(node, record)
         return node
 
+    def part(self, node: Node) -> Callable[[Any], Any]:
+        return self._validator(self.copy(node, {}), {}).validate_python
+
     def _fields(self, node: Node, config: Node) -> Node:
         fields = fields_in(node)
-        keys = {}
-        for name, field in fields.items():
-            written = field.get("serialization_alias", name)
-            own = [[name]] if written in fields else [[name], [written]]
-            field["validation_alias"] = paths = [*alias_paths(field), *own]
-            keys[name] = {str(path[0]) for path in paths}
-            self.keys |= {step for path in paths for step in path}
+        places = {name: _places(name, field, config) for name, field in fields.items()}
+        taken = {path[0] for paths in places.values() for path in paths}
+        keys: dict[str, set[str]] = {}
+        spare: dict[str, list[list[str | int]]] = {}
+        for name, paths in places.items():
+            # A field's other names stand in for its alias, unless another field reads them.
+            written = fields[name].get("serialization_alias", name)
+            others = {name, name if written in fields else written} - taken
+            if name in others and all(len(path) == 1 for path in paths):
+                paths.append([name])  # an object's attribute too
+                others.remove(name)
+            fields[name]["validation_alias"] = paths
+            spare |= dict.fromkeys(sorted(others), paths)
+            keys[name] = {str(path[0]) for path in paths} | others
+            self.keys |= {name, *others, *(step for path in paths for step in path)}
         is_open = (node.get("extra_behavior") or config.get("extra_fields_behavior")) == "allow"
         node["extra_behavior"] = "allow" if is_open else "ignore"
         if by_attribute := node["type"] == "model-fields":
             node["from_attributes"] = True
-        opener = _RecordOpener({} if is_open else keys, by_attribute)
+        opener = _RecordOpener({} if is_open else keys, spare, by_attribute)
         return core_schema.no_info_before_validator_function(opener.open, node)
 
     def _unless_instance(self, node: Node, record: Node) -> Node:
         """An instance has been validated already, and validators need not bear a second run."""
         cls = record["cls"]
         is_trusted = self._trusts_instances and hasattr(cls, "__pydantic_validator__")
-        nested = {} if is_trusted else dict(self._nested(record))
-        is_table = record["type"] == "model" and encoding.is_mapped(cls)
-        if node["type"] in RECORDS and not (nested or is_table):
+        nested = {}
+        if self.has_lazy_parts or not is_trusted:
+            nested = dict(self._nested(record, _may_be_lazy if is_trusted else _hides_data))
+        may_be_table = _may_be_table(record)
+        if node["type"] in RECORDS and not (nested or may_be_table):
             return node
 
         def rebuild(instance: Any, validate: Callable[[Any], dict[str, Any]]) -> Any:
+            if may_be_table:
+                encoding.loaded(instance, cls)
             held = {name: getattr(instance, name, None) for name in nested}
-            instance = copy.copy(instance)
+            instance = copy.copy(instance) if held else instance
             for name, value in validate({k: v for k, v in held.items() if v is not None}).items():
-                object.__setattr__(instance, name, value)
+                if may_be_table:  # its session would take an assignment for an edit
+                    vars(instance)[name] = value
+                else:
+                    object.__setattr__(instance, name, value)
             return instance
 
         kept: Node = core_schema.is_instance_schema(cls)
-        if is_table:
-            kept = core_schema.no_info_after_validator_function(encoding.loaded, kept)
-        elif nested:
+        if nested or may_be_table:
             fields = core_schema.typed_dict_schema(nested, total=False)
             kept = core_schema.no_info_wrap_validator_function(rebuild, fields)
         is_instance, is_not = f"{MEMBER} instance", f"{MEMBER} other"
@@ -217,20 +256,27 @@ class _Builder(Rewrite):
             lambda value: is_instance if isinstance(value, cls) else is_not,
         )
 
-    def _nested(self, record: Node) -> Iterator[tuple[str, Node]]:
-        """The fields in which an unvalidated value would get past a model's or a secret's rules."""
+    def _nested(self, record: Node, is_due: Callable[[Node], bool]) -> Iterator[tuple[str, Node]]:
+        """The fields of an instance that have to be built all the same."""
         holder = under_validators(record["schema"])
         fields = {"root": record} if record.get("root_model") else fields_in(holder)
         for name, field in fields.items():
             node = field["schema"]
             while node["type"] in ("default", *FUNCTIONS) and not is_secret(node):
                 node = node["schema"]
-            if any(map(_hides_data, nodes_in(node))) and not field.get("init_only"):
+            if any(map(is_due, nodes_in(node))) and not field.get("init_only"):
                 yield name, core_schema.typed_dict_field(self.copy(node, record.get("config", {})))
 
 
+def _places(name: str, field: Node, config: Node) -> list[list[str | int]]:
+    """Where Pydantic looks for a field."""
+    paths = alias_paths(field) if config.get("validate_by_alias", True) else []
+    return [*paths, [name]] if config.get("validate_by_name") or not paths else paths
+
+
 def _hides_data(node: Node) -> bool:
-    return node.get("type") in (*RECORDS, "definition-ref") or is_secret(node)
+    """Whether an unvalidated value here would get past a model's or a secret's rules."""
+    return node.get("type") in (*RECORDS, "definition-ref", "generator") or is_secret(node)
 
 
 def _is_decoder(node: Node) -> bool:
@@ -260,8 +306,10 @@ def _as_mapping(value: Any) -> Any:
 class _RecordOpener:
     """Opens what Pydantic cannot read as a record, and refuses what is plainly something else."""
 
-    def __init__(self, keys: dict[str, set[str]], by_attribute: bool) -> None:
+    def __init__(self, keys: dict[str, set[str]], spare: Node, by_attribute: bool) -> None:
         self._keys = keys
+        self._spare = spare
+        """For each key that only a mapping may use, the places where its field is looked for."""
         self._known = {key for some in keys.values() for key in some}
         self._by_attribute = by_attribute
         self._mistakes = functools.lru_cache(maxsize=64)(self._find_mistakes)
@@ -271,14 +319,29 @@ class _RecordOpener:
         if isinstance(value, dict):
             if not self._known.issuperset(value) and (errors := self._mistakes(tuple(value))):
                 raise Nested(errors)
-            return encoding.without_scientific(value)
+            return self._moved(encoding.without_scientific(value))
         if not self._by_attribute:
             is_record = hints.is_record(type(value)) or hasattr(value, "__pydantic_serializer__")
-            return result_repair.opened(value) if is_record else value
+            return self._moved(result_repair.opened(value)) if is_record else value
+        if self._spare and isinstance(value, Mapping):
+            return self._moved(dict(value))
         # Where every field has a default, any object at all would pass as an empty record.
         if self._known and not hasattr(value, "keys") and not self._has_a_field(value):
             raise PydanticCustomError("model_type", "")
         return value
+
+    def _moved(self, given: Any) -> Any:
+        """The mapping, with each spare key's value where Pydantic will look for it."""
+        if not self._spare or not isinstance(given, dict):
+            return given
+        moved = dict(given)
+        for key, paths in self._spare.items():
+            if key in given and not any(path[0] in given for path in paths):
+                holder = moved
+                for step in paths[0][:-1]:
+                    holder = holder.setdefault(step, {})
+                holder[paths[0][-1]] = moved.pop(key)
+        return moved
 
     def _has_a_field(self, value: Any) -> bool:
         cls, own = type(value), getattr(value, "__dict__", ())
