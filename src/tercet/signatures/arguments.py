@@ -1,5 +1,6 @@
 """From a caller's JSON to a function's keywords."""
 
+import contextlib
 import copy
 import functools
 import gc
@@ -96,6 +97,10 @@ class Arguments:
                 members[key] = int(text)  # zeros may pad it, as in logs://2025/01/05
             elif not text and self._decoder.may_be_left_blank(key):
                 del members[key]
+            elif key in self._never_text and isinstance(text, str) and text[:1] in ("[", "{"):
+                # Now, since a validator that takes text would accept it before any repair.
+                with contextlib.suppress(*UNREADABLE):
+                    members[key] = msgspec.json.decode(text, type=Raw)
         try:
             return self.decode(encode(members))
         except UnicodeEncodeError as error:
@@ -105,6 +110,11 @@ class Arguments:
     def _integers(self) -> set[str]:
         shapes = self._decoder.properties.items()
         return {key for key, shape in shapes if shape.kinds & {"integer", "string"} == {"integer"}}
+
+    @functools.cached_property
+    def _never_text(self) -> set[str]:
+        shapes = self._decoder.properties.items()
+        return {key for key, shape in shapes if "string" not in shape.kinds}
 
 
 def _uncollected(decode: Callable[[Any], dict[str, Any]], raw: bytes | Raw) -> dict[str, Any]:
@@ -142,7 +152,8 @@ class _Typed:
             if parameter.description:
                 schema["description"] = parameter.description
             if not parameter.required:
-                schema = portable.as_optional(schema | default_of(parameter.default))
+                if parameter.default is None or not adapter.holds_secret:
+                    schema = portable.as_optional(schema | default_of(parameter.default))
                 schema.pop(MADE, None)
             properties[parameter.key] = schema
         required = [parameter.key for parameter in self._parameters if parameter.required]

@@ -21,6 +21,7 @@ _TYPING = {"type", "enum", "anyOf", "$ref"}
 class MsgspecAdapter:
     trusted = False
     """Whether msgspec, given the annotation, takes exactly what the schema allows."""
+    holds_secret = False
 
     def __init__(self, annotation: Any, schema: Schema) -> None:
         self.annotation = annotation
@@ -80,8 +81,15 @@ class MsgspecAdapter:
 
     @functools.cached_property
     def _is_open(self) -> bool:
-        """Whether some part of the type is `Any`."""
-        return any(not _TYPING & node.keys() for _, node in subschemas(self.schema))
+        """Whether some part of the type is `Any` or a mapping, and so names no fields."""
+        return any(
+            "additionalProperties" in node or not _TYPING & node.keys()
+            for _, node in subschemas(self.schema)
+        )
+
+    def text(self, value: str) -> str:
+        """What the type writes for a string that is to be sent as plain text."""
+        return value
 
     def store(self, value: Any) -> bytes:
         return self.encode(value)

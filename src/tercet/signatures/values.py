@@ -35,6 +35,10 @@ class Codec:
             return msgspec.json.format(data, indent=-1)
         return data
 
+    def text(self, value: str) -> str:
+        """A string as it may leave: masked, if it is declared as a secret or has a serialiser."""
+        return self._adapter.text(value)
+
     def store(self, value: Any) -> bytes:
         """As `encode`, but raises `ResultError` rather than lose a field that Pydantic hides."""
         return self._adapter.store(value)

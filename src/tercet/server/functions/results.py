@@ -136,7 +136,7 @@ class Results:
 
     def _by_value(self, value: Any) -> Result:
         if isinstance(value, str) and not self._takes_only_content:
-            return self._text(value)
+            return self._text(self._codec.text(sendable(value)))
         if value is None:
             return self._nothing(value)
         if isinstance(value, _CONTENT):
@@ -189,7 +189,7 @@ class Results:
             if isinstance(value, _BYTES):
                 value = bytes(value)
             elif isinstance(value, str):
-                value = sendable(value)
+                value = codec.text(sendable(value))
             elif not isinstance(value, CONTENT_TYPES):
                 value = codec.encode(value).decode()
             blocks.append(to_block(value))

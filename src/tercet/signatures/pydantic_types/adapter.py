@@ -9,6 +9,7 @@ import msgspec
 import pydantic
 from pydantic_core import SchemaError
 
+from tercet.protocol import wire
 from tercet.protocol.schema import Schema, subschemas
 from tercet.signatures.encoding import is_mapped
 from tercet.signatures.faults import Fault, ResultError
@@ -21,6 +22,7 @@ from tercet.signatures.pydantic_types.rewrite import (
     Rewrite,
     alias_paths,
     fields_in,
+    is_secret,
     nodes_in,
 )
 from tercet.signatures.shapes import Shape, Shapes
@@ -104,6 +106,15 @@ class PydanticAdapter(PydanticBuilder):
     @functools.cached_property
     def encode(self) -> Callable[[Any], bytes]:
         return self._writer.encode
+
+    @property
+    def holds_secret(self) -> bool:  # type: ignore[override]
+        return any(map(is_secret, nodes_in(self._type.core_schema)))
+
+    def text(self, value: str) -> str:
+        if "string" not in self.shape.kinds:
+            return value
+        return wire.as_text(msgspec.json.decode(self.encode(value)))
 
     def store(self, value: Any) -> bytes:
         value = self._writer.build(value)
