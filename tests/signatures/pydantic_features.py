@@ -5,7 +5,7 @@ No outcome is written here: Pydantic itself supplies it.
 """
 
 import re
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -15,20 +15,26 @@ from pathlib import Path
 from types import SimpleNamespace as Thing
 from typing import Annotated, Any
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import annotated_types
 import pydantic as p
 from pydantic import AliasChoices, AliasPath, Field
+from pydantic.experimental.pipeline import validate_as
 from pydantic.json_schema import SkipJsonSchema
-from pydantic_core import MISSING
+from pydantic_core import MISSING, core_schema
+from typing_extensions import deprecated
 
 from tests.signatures.pydantic_models import (
     ID,
     LOGIN,
     NOON,
+    Acyclic,
     Admin,
+    AnyPet,
     Box,
     ByFunction,
+    ByLooseKey,
     Camel,
     Card,
     Cat,
@@ -36,10 +42,14 @@ from tests.signatures.pydantic_models import (
     Colour,
     Dog,
     Doubled,
+    Early,
+    Envelope,
     Excluding,
+    Few,
     Flat,
     Initialised,
     Json,
+    Labelled,
     Login,
     Node,
     Open,
@@ -50,11 +60,16 @@ from tests.signatures.pydantic_models import (
     Pet,
     Plain,
     Polymorphic,
+    Private,
+    Scaled,
     Search,
     Shouted,
+    Slug,
     Span,
+    Sparse,
     Special,
     Stamped,
+    Unbound,
     User,
     default_if_blank,
     even,
@@ -67,6 +82,15 @@ from tests.signatures.pydantic_models import (
 def config(**settings):
     return p.ConfigDict(**settings)
 
+
+TwoWays = model(
+    config(alias_generator=p.AliasGenerator(str.upper, serialization_alias=str.title)),
+    age=(int, ...),
+    name=(str, Field("", alias="overruled", alias_priority=1)),
+)
+Swapped = model(a=(int, Field(0, alias="b")), b=(int, Field(0, alias="a")))
+LOOP = Thing(name="a", children=[])
+LOOP.children.append(LOOP)
 
 ARGUMENTS = {
     "models/basic": (
@@ -241,6 +265,97 @@ ARGUMENTS = {
     ),
     "config/deferred": (model(config(defer_build=True, frozen=True), n=(int, ...)), [{"n": "1"}]),
     "config/forbid": (model(config(extra="forbid"), n=(int, 0)), [{"m": 1}]),
+    "config/propagation": (
+        model(config(str_to_lower=True), own=(User, ...), inherited=(Excluding, ...)),
+        [{"own": {"name": "A"}, "inherited": {"name": "A"}}],
+    ),
+    "models/private": (Private, [{"n": "1"}]),
+    "models/rebuilt": (Early, [{"late": {"n": "1"}}, {"late": {}}]),
+    "models/type_variables": (
+        Unbound,
+        [{"bound": {"name": "a"}, "defaulted": {"name": "b"}}, {"bound": 1, "defaulted": 1}],
+    ),
+    "fields/deprecated": (
+        model(a=(Annotated[int, deprecated("old")], 0), b=(int, Field(0, frozen=True, repr=False))),
+        [{"a": 1, "b": "2"}],
+    ),
+    "fields/limit_on_optional": (model(n=(int | None, Field(gt=0))), [{"n": None}, {"n": 0}]),
+    "alias/two_generators": (TwoWays, [{"AGE": 1, "NAME": "a"}, {"Age": 1}]),
+    "alias/swapped": (Swapped, [{"a": 1}, {"a": 1, "b": 2}]),
+    "validators/info": (
+        model(
+            a=(int, ...),
+            b=(
+                Annotated[str, p.AfterValidator(lambda v, i: f"{i.mode} {i.field_name} {i.data}")],
+                ...,
+            ),
+        ),
+        [{"a": 1, "b": ""}, {"a": "01", "b": ""}],
+    ),
+    "validators/order": (
+        Annotated[
+            str,
+            p.AfterValidator(lambda v: v + "3"),
+            p.BeforeValidator(lambda v: v + "2"),
+            p.WrapValidator(lambda v, handler: handler(v + "1") + "4"),
+        ],
+        [""],
+    ),
+    "validators/instance_of": (p.InstanceOf[User], [{"name": "a"}, 1]),
+    "validators/validate_as": (
+        Annotated[Code, p.ValidateAs(User, lambda user: Code(user.name))],
+        [{"name": "a"}, {}],
+    ),
+    "validators/input_type": (
+        Annotated[str, p.BeforeValidator(str, json_schema_input_type=int | str)],
+        [1, "a"],
+    ),
+    "validators/omit_strict": (
+        list[p.OnErrorOmit[Annotated[date, p.Strict()]]],
+        [["2025-01-31", "soon"]],
+    ),
+    "validators/forgiving": (
+        model(user=(Annotated[User, p.WrapValidator(or_zero)], ...)),
+        [{"user": {"name": "a", "age": "01"}}, {"user": {"age": "x"}}],
+    ),
+    "types/fail_fast": (Annotated[list[int], p.FailFast()], [["1"], ["x", "y"]]),
+    "types/generic_alias": (Few[int], [["1"], [1, 2]]),
+    "types/subclass": (Slug, ["a", []]),
+    "types/inline_schema": (
+        Annotated[
+            str,
+            p.GetPydanticSchema(
+                lambda kind, handler: core_schema.no_info_after_validator_function(
+                    str.title, handler(kind)
+                )
+            ),
+        ],
+        ["ann"],
+    ),
+    "types/pipeline": (
+        Annotated[int, validate_as(str).str_strip().validate_as(int).gt(0)],
+        [" 1 ", "0"],
+    ),
+    "types/others": (
+        model(z=(ZoneInfo, None), c=(Counter[str], None), d=(p.PostgresDsn, None)),
+        [{"z": "UTC", "c": {"a": "1"}, "d": "postgres://db/shop"}, {"z": "Nowhere"}],
+    ),
+    "types/keys": (
+        model(f=(dict[float, int], {}), b=(dict[bool, int], {}), d=(dict[Decimal, int], {})),
+        [{"f": {"1.5": 1}, "b": {"true": 1}, "d": {"1.5": 1}}],
+    ),
+    "unions/exactness": (
+        model(v=(timedelta | str, ...), n=(int, ...)),
+        [{"v": "PT1S", "n": 1}, {"v": "PT1S", "n": "01"}, {"v": "a", "n": "01"}],
+    ),
+    "unions/nested_tags": (AnyPet, [{"pet": "cat", "age": "old"}, {"pet": "cat", "age": "x"}]),
+    "unions/function_reads_a_key": (ByLooseKey, [{"role": "admin", "name": "a"}, {"name": "a"}]),
+    "strict/field": (
+        model(on=(Annotated[date, p.Strict()], ...), n=(int, ...)),
+        [{"on": "2025-01-31", "n": "01"}, {"on": 86400, "n": 1}],
+    ),
+    "dataclasses/generic": (Envelope[int], [{"content": "1"}, {"content": "x"}]),
+    "dataclasses/init_only": (Scaled, [{"n": 2, "factor": "3", "unit": "km"}]),
 }
 
 RESULTS = {
@@ -359,4 +474,59 @@ RESULTS = {
         [{}],
     ),
     "config/strict": (model(config(strict=True), n=(int, ...)), [{"n": 1}, {"n": "1"}]),
+    "config/arbitrary_types": (
+        model(config(arbitrary_types_allowed=True), n=(int, 1), t=(Thing, Field(exclude=True))),
+        [{"t": Thing()}],
+    ),
+    "models/private": (Private, [Private(n=1), {"n": 2, "_token": "x"}]),
+    "models/rebuilt": (Early, [{"late": {"n": 1}}]),
+    "models/type_variables": (Unbound, [Unbound(bound=Admin(name="a"), defaulted=Admin(name="b"))]),
+    "models/other_parameters": (
+        Page[User],
+        [Page(items=[Admin(name="a")]), Page[Admin](items=[Admin(name="a")])],
+    ),
+    "models/cycle": (Acyclic, [LOOP]),
+    "fields/limit_then_validator": (
+        model(n=(Annotated[int | None, Field(lt=5), p.AfterValidator(lambda n: n * 10)], ...)),
+        [{"n": 1}, {"n": 5}],
+    ),
+    "fields/fractional_step": (Annotated[float, Field(multiple_of=0.1)], [0.3, 0.35]),
+    "alias/two_generators": (TwoWays, [{"AGE": 1}, Thing(AGE=1), TwoWays(AGE=1)]),
+    "alias/swapped": (Swapped, [{"a": 1}, Thing(a=1)]),
+    "alias/anothers_name": (
+        model(id=(int, Field(0, validation_alias="code")), row=(int, Field(validation_alias="id"))),
+        [{"id": 7}, Thing(id=7)],
+    ),
+    "alias/path_to_nothing": (
+        model(name=(str | None, Field(None, validation_alias=AliasPath("team", "name")))),
+        [
+            Thing(name="a", team=Thing(name="b")),
+            Thing(name="a", team=None),
+            {"name": "a", "team": None},
+        ],
+    ),
+    "alias/only_for_writing": (
+        model(name=(str, ...), shown=(str, Field("", serialization_alias="email"))),
+        [Thing(name="a", email="private")],
+    ),
+    "validators/instance_of": (list[p.InstanceOf[User]], [[Admin(name="a")]]),
+    "validators/omit": (list[p.OnErrorOmit[User]], [[{"name": "a"}, {}]]),
+    "serialization/every_field": (Labelled, [Labelled(a="a"), {"a": "a", "b": 1}]),
+    "serialization/fewer_fields": (Sparse, [Sparse(a=None, b=1)]),
+    "types/generic_alias": (Few[Login], [[LOGIN], [LOGIN, LOGIN]]),
+    "types/subclass": (Slug, ["a", Slug("a")]),
+    "types/recased": (
+        model(
+            a=(Annotated[str, p.StringConstraints(to_upper=True, pattern="^a$")], "A"),
+            b=(str, Field(pattern=re.compile("^b$", re.IGNORECASE))),
+        ),
+        [{"a": "a", "b": "B"}, {"b": "c"}],
+    ),
+    "types/infinite_decimal": (Annotated[Decimal, Field(allow_inf_nan=True)], [Decimal("inf")]),
+    "unions/nested_tags": (AnyPet, [Thing(pet="cat", age="old"), Dog()]),
+    "dataclasses/generic": (
+        Envelope[User],
+        [Envelope(Admin(name="a")), {"content": {"name": "a"}}],
+    ),
+    "dataclasses/init_only": (Scaled, [Scaled(2, 3), {"n": 2, "factor": 3}]),
 }

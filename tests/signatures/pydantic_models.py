@@ -2,14 +2,17 @@
 
 import dataclasses
 import enum
+import functools
 from datetime import UTC, datetime
-from typing import Annotated, Generic, Literal, NamedTuple, NotRequired, TypeVar
+from typing import Annotated, ClassVar, Generic, Literal, NamedTuple, NotRequired, TypeVar
 
+import annotated_types
 import pydantic as p
 from pydantic import AliasChoices, BaseModel, Field
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError, PydanticUseDefault, core_schema
 from typing_extensions import TypeAliasType, TypedDict
+from typing_extensions import TypeVar as TypeVarWithDefault
 
 T = TypeVar("T")
 ID = "c9bf9e57-1685-4c89-bafb-ff5af830be8a"
@@ -275,3 +278,119 @@ class Special(Polymorphic):
 class Open(BaseModel, extra="allow"):
     __pydantic_extra__: dict[str, int] = Field(init=False)
     name: str = ""
+
+
+Bound = TypeVar("Bound", bound=User)
+Defaulted = TypeVarWithDefault("Defaulted", default=User)
+Few = TypeAliasType("Few", Annotated[list[T], annotated_types.MaxLen(1)], type_params=(T,))
+
+
+class Unbound(BaseModel, Generic[Bound, Defaulted]):
+    bound: Bound
+    defaulted: Defaulted
+
+
+@p.dataclasses.dataclass(frozen=True, slots=True)
+class Envelope(Generic[T]):
+    content: T
+
+
+@p.dataclasses.dataclass
+class Scaled:
+    n: int
+    factor: dataclasses.InitVar[int] = 1
+    unit: str = Field("m", kw_only=True)
+
+    def __post_init__(self, factor):
+        self.n *= factor
+
+
+class Private(BaseModel):
+    n: int
+    kind: ClassVar[str] = "private"
+    _token: str = p.PrivateAttr("")
+
+    def model_post_init(self, context):
+        self._token = "hunter2"
+
+    @p.computed_field
+    def token(self) -> p.SecretStr:
+        return p.SecretStr(self._token)
+
+    @p.computed_field
+    def owner(self) -> User:
+        return Admin(name="a")
+
+    @p.computed_field(exclude_if=lambda half: half == 0)
+    @functools.cached_property
+    def half(self) -> int:
+        return self.n // 2
+
+
+class Labelled(BaseModel):
+    a: str
+    b: int | None = None
+
+    @p.field_serializer("*", when_used="json-unless-none")
+    def label(self, value, info):
+        return f"{info.field_name}={value}"
+
+
+class Sparse(BaseModel):
+    a: int | None
+    b: int
+
+    @p.model_serializer(mode="wrap")
+    def without_nulls(self, handler):
+        return {key: value for key, value in handler(self).items() if value is not None}
+
+
+class Early(BaseModel):
+    late: "Late"
+
+
+class Late(BaseModel):
+    n: int
+
+
+class Acyclic(BaseModel):
+    name: str
+    children: list["Acyclic"] = []
+
+    @p.field_validator("children", mode="wrap")
+    @classmethod
+    def cut_loops(cls, children, handler):
+        return or_zero(children, handler) or []
+
+
+class Slug(str):
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        return core_schema.no_info_after_validator_function(cls, handler(str))
+
+
+class Kitten(BaseModel):
+    pet: Literal["cat"]
+    age: Literal["young"]
+
+
+class Tomcat(BaseModel):
+    pet: Literal["cat"]
+    age: Literal["old"]
+
+
+AnyPet = Annotated[
+    Annotated[Kitten | Tomcat, Field(discriminator="age")] | Dog, Field(discriminator="pet")
+]
+ByLooseKey = Annotated[
+    Annotated[User, p.Tag("user")] | Annotated[Admin, p.Tag("admin")],
+    p.Discriminator(lambda value: value.get("role")),
+]
+
+
+class Rewrapped(BaseModel):
+    doubled: Doubled
+
+    @p.field_serializer("doubled", mode="wrap")
+    def unchanged(self, value, handler) -> Doubled:
+        return handler(value)

@@ -17,6 +17,7 @@ from django.utils.translation import gettext_lazy
 from sqlalchemy import orm
 
 from tercet import Client, Depends, MCPServer
+from tests.signatures.pydantic_models import Page
 from tests.signatures.records import PLACES, PlaceModel, Point
 from tests.signatures.support import mismatch, refusal, send, sent, taking
 from tests.support import example
@@ -77,19 +78,31 @@ def test_a_mapped_dataclass_that_has_expired_is_loaded_again(declared):
     engine.dispose()
 
 
-class Hero(sqlmodel.SQLModel, table=True):
-    id: int | None = sqlmodel.Field(default=None, primary_key=True)
+class Named(sqlmodel.SQLModel):
     name: str
 
 
-@pytest.mark.parametrize("declared", [Hero, Hero | None, Any])
-def test_a_sqlmodel_table_that_has_expired_is_loaded_again(declared):
+class Hero(Named, table=True):
+    id: int | None = sqlmodel.Field(default=None, primary_key=True)
+
+
+@pytest.mark.parametrize(
+    ("declared", "wrap", "expected"),
+    [
+        *((each, lambda hero: hero, {"id": 1, "name": "a"}) for each in (Hero, Hero | None, Any)),
+        (Named, lambda hero: hero, {"name": "a"}),
+        (Page[Named], lambda hero: Page[Named](items=[hero]), {"items": [{"name": "a"}]}),
+        (Page[Hero], lambda hero: Page[Hero](items=[hero]), {"items": [{"id": 1, "name": "a"}]}),
+    ],
+)
+def test_a_sqlmodel_table_that_has_expired_is_loaded_again(declared, wrap, expected):
     engine = sa.create_engine("sqlite://")
     Hero.metadata.create_all(engine)
     with orm.Session(engine) as session:
         session.add(hero := Hero(name="a"))
         session.commit()
-        assert sent(declared, hero) == {"id": 1, "name": "a"}
+        assert sent(declared, wrap(hero)) == expected
+        assert not session.dirty
     engine.dispose()
 
 

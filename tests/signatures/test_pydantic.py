@@ -3,9 +3,10 @@
 import dataclasses
 import math
 import time
+from collections.abc import Iterable
 from datetime import date
 from types import SimpleNamespace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple, NewType
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pydantic
 import pytest
 from msgspec import Meta
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
+from typing_extensions import TypeAliasType
 
 from tercet.protocol.errors import DefinitionError
 from tercet.signatures.faults import ResultError
@@ -52,6 +54,17 @@ class Lowered(BaseModel):
     [
         (Query, {"qurey": "a"}, 'x.qurey: unknown key. Did you mean "query"?'),
         (Query, {"q": "a", "colour": 1}, "x.colour: unknown key. The keys are query."),
+        (Query, {"query": "a", "q": "b"}, "x.q: unknown key. The keys are query."),
+        (
+            Annotated[User, pydantic.WrapValidator(models.or_zero)],
+            {"name": "a", "ag": 1},
+            'x.ag: unknown key. Did you mean "age"?',
+        ),
+        (
+            list[pydantic.OnErrorOmit[User]],
+            [{}, {"name": "a", "ag": 1}],
+            'x[1].ag: unknown key. Did you mean "age"?',
+        ),
         (Search, {"tags": "ann", "limt": 1}, 'x.limt: unknown key. Did you mean "limit"?'),
         (Person, {"first": "a", "lsat": "b"}, "x.lsat: unknown key. The keys are name."),
         (Lowered, {"Nmae": "a"}, "x.nmae: unknown key."),
@@ -216,7 +229,9 @@ def test_an_unvalidated_field_cannot_let_a_secret_out():
     assert holder.login is LOGIN
 
 
-@pytest.mark.parametrize("declared", [Any, dict, dict[str, Any], dict[str, list]])
+@pytest.mark.parametrize(
+    "declared", [Any, dict, dict[str, Any], dict[str, list], dict[str, list[dict[str, str | int]]]]
+)
 def test_a_pydantic_dataclass_keeps_its_serialisers_where_no_type_is_declared(declared):
     value = {"cards": [Card(holder="a", pin=1)]}
     assert sent(declared, value) == {"cards": [{"holder": "a", "number": "4242"}]}
@@ -309,3 +324,96 @@ def test_what_is_stored_is_built_once_and_never_masked():
 @pytest.mark.parametrize("key", ["[key]", "member", "function-before"])
 def test_a_key_that_looks_like_a_step_of_pydantics_own_is_only_a_key(key):
     assert "unknown key" in refusal(taking(User), x={"name": "a", key: 1})
+
+
+def test_a_union_prefers_a_member_that_keeps_every_key():
+    assert send(taking(User | dict), x={"name": "a", "more": 1})["x"] == {"name": "a", "more": 1}
+
+
+Small = Annotated[int, Meta(le=5)]
+SmallAlias = TypeAliasType("SmallAlias", Small)
+SmallNew = NewType("SmallNew", Small)
+Smalls = TypeAliasType("Smalls", list[SmallAlias])
+
+
+class Counted(NamedTuple):
+    n: Small
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda kind: (tuple[kind, User], lambda value: [value, {"name": "a"}]),
+        lambda kind: (model(v=(kind, ...)), lambda value: {"v": value}),
+        lambda kind: (model(v=(list[kind] | None, ...)), lambda value: {"v": [value]}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [(SmallAlias, 5, 6), (SmallNew, 5, 6), (Smalls, [5], [6]), (Counted, [5], [6])],
+)
+def test_msgspecs_limits_hold_inside_a_named_type(place, kind, good, bad):
+    declared, holding = place(kind)
+    decoder = taking(declared)
+    assert "'maximum': 5" in str(decoder.schema)
+    assert sent(declared, send(decoder, x=holding(good))["x"])
+    assert "at most 5" in refusal(decoder, x=holding(bad))
+    assert "does not fit" in mismatch(declared, holding(bad))
+
+
+def test_a_limit_on_one_use_of_an_alias_leaves_the_others_alone():
+    decoder = taking(model(a=(Annotated[SmallAlias, Meta(ge=1)], 1), b=(SmallAlias, 1)))
+    assert send(decoder, x={"b": 0})["x"].b == 0
+    assert "at least 1" in refusal(decoder, x={"a": 0})
+
+
+def test_a_secrets_default_is_not_published():
+    made = model(key=(pydantic.SecretStr, Field("hunter2", validate_default=True)))
+
+    def fn(settings: made, key: pydantic.SecretStr | None = "hunter2"): ...
+
+    assert "default" not in f"{arguments(fn).schema} {codec(made).schema}"
+    assert send(arguments(fn), settings={})["settings"].key.get_secret_value() == "hunter2"
+
+
+class Session(BaseModel):
+    user: str = ""
+
+    @pydantic.computed_field
+    def owner(self) -> User:
+        return {"name": "a", "password": "hunter2"}
+
+    @pydantic.field_serializer("user")
+    def as_login(self, user) -> Login | None:
+        return SimpleNamespace(**LOGIN)
+
+
+def test_what_a_computed_field_or_a_serialiser_returns_is_made_its_declared_type():
+    assert sent(Session, Session()) == {"user": MASKED, "owner": {"name": "a", "age": 0}}
+
+
+def test_an_instances_iterable_is_written_whole():
+    inner = model(numbers=(Iterable[int], ...))
+    outer = model(parts=(list[inner], ...))
+    assert sent(inner, inner(numbers=[1, 2])) == {"numbers": [1, 2]}
+    assert sent(outer, outer(parts=[inner(numbers=[1])])) == {"parts": [{"numbers": [1]}]}
+
+
+def test_a_returned_mapping_may_name_the_fields_behind_alias_paths():
+    made = model(
+        first=(str, Field(validation_alias=AliasPath("names", 0))),
+        last=(str, Field(validation_alias=AliasPath("names", 1), serialization_alias="surname")),
+    )
+    assert sent(made, {"first": "a", "surname": "b"}) == {"first": "a", "surname": "b"}
+
+
+@pytest.mark.parametrize(
+    ("text", "tags"), [('["a", "b"]', ["a", "b"]), ("a", ["a"]), ("[draft]", ["[draft]"])]
+)
+def test_a_prompts_list_is_read_as_json_before_a_validator_sees_it(text, tags):
+    decoder = taking(Annotated[list[str], pydantic.BeforeValidator(models.listed)])
+    assert decoder.from_strings({"x": text}) == {"x": tags}
+
+
+def test_what_a_wrap_serialiser_has_written_is_not_validated_again():
+    assert sent(models.Rewrapped, {"doubled": {"n": 1}}) == {"doubled": {"n": 2}}

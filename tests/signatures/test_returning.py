@@ -220,3 +220,14 @@ async def test_suggestions_and_listed_links_are_read_before_their_dependencies_c
         )
         reply = await client.request("completion/complete", {"ref": ref, "argument": argument})
     assert reply["completion"]["values"] == ["notes://a"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "value"),
+    [
+        (pydantic.SecretStr | CallToolResult, "hunter2"),
+        (list[pydantic.SecretStr | TextContent], ["hunter2"]),
+    ],
+)
+async def test_a_secret_is_masked_where_content_is_declared_beside_it(declared, value):
+    assert (await returning(declared, value)).text == "**********"
