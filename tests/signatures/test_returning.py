@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, NewType
 
 import mcp_types
+import msgspec
 import pydantic
 import pytest
 from msgspec import Meta
@@ -115,6 +116,42 @@ async def test_a_resource_keeps_a_models_secrets():
         [part] = await client.read_resource("logins://all")
     masked = {"user": "a", "password": "**********", "card": "2222", "pin": "**********"}
     assert json.loads(part["text"]) == [masked]
+
+
+@pytest.mark.parametrize(
+    ("declared", "value"), [(pydantic.SecretStr, "hunter2"), (pydantic.SecretBytes, b"hunter2")]
+)
+async def test_a_resource_that_is_declared_secret_is_masked(declared, value):
+    mcp = MCPServer("results")
+
+    @mcp.resource("logins://password")
+    def password() -> declared:
+        return value
+
+    async with Client(mcp) as client:
+        [part] = await client.read_resource("logins://password")
+    assert part["text"].strip('"') == "**********"
+
+
+async def test_an_excluded_field_stays_out_behind_a_struct_in_an_open_field():
+    @pydantic.dataclasses.dataclass
+    class Card:
+        holder: str
+        pin: int = pydantic.Field(exclude=True)
+
+    class Envelope(pydantic.BaseModel):
+        data: object
+
+    mcp, Box = MCPServer("results"), msgspec.defstruct("Box", ["card"])
+
+    @mcp.tool
+    def it() -> Envelope:
+        return Envelope(data=Box(Card("a", 1234)))
+
+    async with Client(mcp) as client:
+        assert (await client.call_tool("it")).structured_content == {
+            "data": {"card": {"holder": "a"}}
+        }
 
 
 @pytest.mark.parametrize("declared", TEXTS, ids=str)

@@ -24,7 +24,7 @@ def simplify(value: Any) -> Any:
         config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
         by_alias = None if config.get("serialize_by_alias") is False else True
         # Pydantic's warnings quote values, and the check of what is written finds the same faults.
-        options = {"by_alias": by_alias, "warnings": False, "fallback": plain}
+        options = {"by_alias": by_alias, "warnings": False, "fallback": for_pydantic}
         return msgspec.Raw(
             serializer.to_json(loaded(value, cls) if is_mapped(cls) else value, **options)
         )
@@ -196,6 +196,14 @@ encode = msgspec.json.Encoder(enc_hook=simplify).encode
 # Numbers stay as they were written, so that 5.0000000000000000001 is not mistaken for 5.
 read_exactly = msgspec.json.Decoder(float_hook=Decimal).decode
 write_exactly = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def for_pydantic(value: Any) -> Any:
+    """A form of a value that Pydantic does not know. It still writes its own types inside one."""
+    if isinstance(value, msgspec.Struct) and holds_pydantic_dataclass(value):
+        keys = zip(value.__struct_encode_fields__, value.__struct_fields__, strict=True)
+        return {key: getattr(value, name) for key, name in keys}
+    return plain(value)
 
 
 def plain(value: Any) -> Any:

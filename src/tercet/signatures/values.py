@@ -35,6 +35,10 @@ class Codec:
             return msgspec.json.format(data, indent=-1)
         return data
 
+    @property
+    def holds_secret(self) -> bool:
+        return self._adapter.holds_secret
+
     def text(self, value: str) -> str:
         """A string as it may leave: masked, if it is declared as a secret or has a serialiser."""
         return self._adapter.text(value)

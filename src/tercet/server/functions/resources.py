@@ -129,10 +129,9 @@ class Resource(FunctionEntry):
     def _contents(self, uri: str, value: Any) -> list[Any]:
         mime_type = self._mime_type
         if isinstance(value, str):
-            return [
-                {"uri": uri, "text": sendable(str.__str__(value)), "mimeType": mime_type or _TEXT}
-            ]
-        if isinstance(value, bytes | bytearray | memoryview):
+            text = self._codec.text(sendable(str.__str__(value)))
+            return [{"uri": uri, "text": text, "mimeType": mime_type or _TEXT}]
+        if isinstance(value, bytes | bytearray | memoryview) and not self._codec.holds_secret:
             return [BlobResourceContents(uri, to_base64(bytes(value)), mime_type or _BINARY)]
         if isinstance(value, Image | Audio):
             return [BlobResourceContents(uri, to_base64(value.read()), value.mime_type)]

@@ -44,7 +44,7 @@ from tercet.signatures.pydantic_types.rewrite import (
 )
 from tercet.signatures.shapes import ANYTHING, Shape
 
-OPTIONS: dict[str, Any] = {"by_alias": True, "fallback": encoding.plain}
+OPTIONS: dict[str, Any] = {"by_alias": True, "fallback": encoding.for_pydantic}
 
 _ARRAYS = ("list", "tuple", "set", "frozenset", "deque")
 _UNLOADED = ("MissingGreenlet", "DetachedInstanceError", "InvalidRequestError")
@@ -78,7 +78,9 @@ class ResultWriter:
 
     def write(self, value: Any) -> bytes:
         try:
-            data = self._to_json(value, by_alias=True, fallback=encoding.plain, warnings="error")
+            data = self._to_json(
+                value, by_alias=True, fallback=encoding.for_pydantic, warnings="error"
+            )
         except PydanticSerializationError:
             data = self._write_unvalidated(value)
         try:
