@@ -144,15 +144,20 @@ def tally(jobs: list[Job], effects: str) -> dict[str, int]:
     acknowledged = [job for job in jobs if job.receipts]
     unknown = [job for job in jobs if job.answers and not job.receipts]
     twice = sum(count > 1 for count in steps.values())
-    lost = sum(
-        job.receipts != {job.replay} or job.replay not in made[job.number] for job in acknowledged
-    )
+    lost = [
+        job
+        for job in acknowledged
+        if job.receipts != {job.replay} or job.replay not in made[job.number]
+    ]
+    for job in lost[:10]:
+        print(f"Lost: {job.params['name']}, {job.answers}, then {job.replay}", file=sys.stderr)
+    unanswered = sum(not job.answers for job in jobs)
     return {
         "calls": len(jobs),
         "acknowledged": len(acknowledged),
         "outcome unknown, effect made": sum(bool(made[job.number]) for job in unknown),
         "outcome unknown, effect not made": sum(not made[job.number] for job in unknown),
-        **dict(zip(FAILURES, (twice, lost, sum(not job.answers for job in jobs)), strict=True)),
+        **dict(zip(FAILURES, (twice, len(lost), unanswered), strict=True)),
     }
 
 

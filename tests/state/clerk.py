@@ -20,9 +20,12 @@ from tercet import (
     MCPServer,
     ResourceRef,
 )
+from tercet.server.calls import pauses
 from tercet.state import presence
 
 presence.LEASE = float(os.environ.get("DESK_LEASE", presence.LEASE))
+if os.environ.get("CLERK_DIES_AT_THE_END"):  # between two writes, where no signal can be aimed
+    pauses.Pause.end = lambda *_: os._exit(1)
 
 mcp = MCPServer(
     "clerk",

@@ -233,6 +233,21 @@ async def test_a_paused_calls_state_is_bound_to_its_caller_tool_and_arguments(pa
     assert effects(tag) == []
 
 
+async def test_a_recorded_result_outlives_a_worker_that_died_before_passing_it_on(
+    store_url, style, tag, monkeypatch
+):
+    monkeypatch.setenv("DESK_LEASE", "2")
+    monkeypatch.setenv("CLERK_DIES_AT_THE_END", "1")
+    first = call(f"pay_{style}_keyed", tag=tag, count=1, idempotency_key=tag[-64:])
+    with Pair(store_url, server=CLERK) as pair:
+        async with pair.client(0) as a, pair.client(1) as b:
+            retry = answered(first, await a.request("tools/call", first))
+            by_answer = await b.request("tools/call", retry)
+            by_key = await b.request("tools/call", first)
+    assert not by_answer.get("isError") and text(by_answer) == text(by_key)
+    assert effects(tag) == ["1"]
+
+
 @pytest.mark.parametrize("ending", ["killed", "stopped"])
 async def test_an_answer_whose_worker_is_gone_runs_nothing(store_url, tag, monkeypatch, ending):
     monkeypatch.setenv("DESK_LEASE", "2")

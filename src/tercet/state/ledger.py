@@ -134,6 +134,12 @@ async def recorded(keys: Keyspace, owner: str, key: str, fingerprint: Fingerprin
     return None if entry is None or entry.result is None else Record(entry.result, entry.at)
 
 
+async def result_of(keys: Keyspace, owner: str, key: str) -> bytes | None:
+    """For a request that is known to belong to the call, and so needs no fingerprint."""
+    stored = await keys.get(owner, key)
+    return stored and _decode(stored).result
+
+
 async def _outcome(
     presence: Presence, owner: str, key: str, fingerprint: Fingerprint, interim: str
 ) -> Record | None:

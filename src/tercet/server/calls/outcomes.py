@@ -32,6 +32,8 @@ class Ticket(Struct, array_like=True):
     call: str
     round: int
     scopes: list[str]
+    claim: str | None = None
+    """Where a keyed or confirmed call records its result."""
 
     def key(self, what: str, rounds_later: int = 0) -> str:
         return f"{what}/{self.call}/{self.round + rounds_later}"

@@ -30,7 +30,7 @@ from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.server.core.runtime import Runtime
 from tercet.state.errors import SealError, StoreError
-from tercet.state.ledger import PATIENCE
+from tercet.state.ledger import PATIENCE, result_of
 
 _CHECK_SECONDS = 1.0
 _ANSWER_KEPT_SECONDS = 60
@@ -121,8 +121,12 @@ class Pauses:
         with events.listening(wanted, bell.ring), events.listening(answer.reply_to, pass_on):
             while (stored := await state.get(owner, wanted)) is None:
                 if not await state.is_alive(ticket.worker):
+                    # It may have died between recording the call's result and passing that on.
+                    ending = await result_of(state, owner, ticket.claim) if ticket.claim else None
                     # Recorded, so that a worker that was only frozen takes no answer later.
-                    await state.swap(owner, wanted, None, _STOPPED, ticket_seconds(request))
+                    await state.swap(
+                        owner, wanted, None, ending or _STOPPED, ticket_seconds(request)
+                    )
                     continue
                 await state.swap(owner, mailbox, None, wire.encode(answer), _ANSWER_KEPT_SECONDS)
                 await events.publish(f"answers {ticket.worker}", [owner, ticket])
@@ -202,8 +206,8 @@ class Pause:
         # A repeat of a claimed call looks here, and gets the question instead of waiting.
         interim = request.claim_name and f"interim/{request.claim_name}"
         try:
-            scopes = sorted(request.scopes_used)
-            ticket = Ticket(await self._pauses.address(), self._id, self.round + 1, scopes)
+            scopes, worker = sorted(request.scopes_used), await self._pauses.address()
+            ticket = Ticket(worker, self._id, self.round + 1, scopes, request.claim_name)
             question = Outcome(questions=asked, ticket=ticket, scopes=scopes)
             if asked.keys() <= self._last_asked:
                 question.rejected = self._last_answer
