@@ -6,6 +6,7 @@ import click
 
 COMMANDS = {
     "new": "Start a project.",
+    "migrate": "Move a server from the mcp SDK or FastMCP.",
     "run": "Serve over stdio or HTTP.",
     "dev": "Open the workbench in a browser.",
     "inspect": "List what a server offers.",

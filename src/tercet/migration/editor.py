@@ -1,0 +1,194 @@
+"""Edits to one file. Rules record them against the original tree, and they are made at the end."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import libcst as cst
+
+from tercet.migration import layout
+from tercet.migration.codebase import Codebase, Referent
+from tercet.migration.source import PythonFile
+from tercet.migration.table import Place, row_for
+
+Edit = Callable[[Any], Any]
+
+
+class Editor(cst.CSTTransformer):
+    def __init__(
+        self, file: PythonFile, codebase: Codebase, editors: dict[PythonFile, "Editor"]
+    ) -> None:
+        super().__init__()
+        self.file, self.codebase, self.editors = file, codebase, editors
+        self.problems: list[tuple[cst.CSTNode, str, str]] = []
+        self.notices: list[tuple[cst.CSTNode, str]] = []
+        self.needed: dict[tuple[str, str], str] = {}
+        """The new imports, by module and name, each with its spelling in this file."""
+        self.done: set[object] = set()
+        """What must be done only once, however many rules ask for it."""
+        self._edits: dict[cst.CSTNode, list[Edit]] = defaultdict(list)
+        self._dropped: dict[cst.CSTNode, set[cst.Arg]] = defaultdict(set)
+        self._splices: dict[cst.CSTNode, dict[int, layout.Splice]] = defaultdict(dict)
+        self._is_gone: dict[cst.CSTNode, bool] = {}
+        self._explained: set[cst.CSTNode] = set()
+        self._touched: set[cst.CSTNode] = set()
+        self._updated: dict[cst.CSTNode, Any] = {}
+
+    # Looking
+
+    def resolve(self, node: cst.CSTNode) -> Referent | None:
+        return self.codebase.resolve(self.file, node)
+
+    def peer_name(self, node: cst.CSTNode) -> str:
+        return self.codebase.peer_name(self.file, node)
+
+    def peer_call(self, node: cst.CSTNode, *names: str) -> cst.Call | None:
+        return node if isinstance(node, cst.Call) and self.peer_name(node.func) in names else None
+
+    def is_gone(self, node: cst.CSTNode) -> bool:
+        """Whether an edit leaves this node out."""
+        around = (node, *self.file.ancestors(node))
+        return next((self._is_gone[each] for each in around if each in self._is_gone), False)
+
+    # Reporting
+
+    def problem(self, node: cst.CSTNode, fix: str, found: str = "") -> None:
+        """Report a node once, and nothing else inside it."""
+        if self._explained.isdisjoint((node, *self.file.ancestors(node))):
+            self._explained.add(node)
+            bare = (
+                node.with_changes(comma=cst.MaybeSentinel.DEFAULT)
+                if type(node) is cst.Arg
+                else node
+            )
+            found = found or " ".join(self.file.code(bare).split())
+            self.problems.append((node, found if len(found) < 100 else f"{found[:96]}...", fix))
+
+    def unmoved(self, node: cst.CSTNode, place: Place, name: str) -> None:
+        row = row_for(place, name)
+        assert row, (place, name)
+        self.problem(node, row.fix)
+
+    def notice(self, node: cst.CSTNode, text: str) -> None:
+        if text:
+            self.notices.append((node, text))
+
+    # Editing
+
+    def need(self, name: str, module: str = "tercet") -> str:
+        """Import a name, and return its spelling. With no module, import the module `name`."""
+        if (module, name) not in self.needed:
+            self.needed[module, name] = self.spelling(name, module)
+        return self.needed[module, name]
+
+    def spelling(self, name: str, module: str = "tercet") -> str:
+        """The name itself, unless the file has another use for it."""
+        is_taken = any(
+            not (each.imported and self._is_replaced(each.imported, f"{module}.{name}"))
+            for (_, bound), bindings in self.file.bindings.items()
+            if bound == name
+            for each in bindings
+        )
+        return (
+            f"{module.title()}{name}" if is_taken and module else f"{name}_" if is_taken else name
+        )
+
+    def edit(self, node: cst.CSTNode, change: Edit) -> None:
+        self._edits[node].append(change)
+        self._touch(node)
+
+    def change(self, node: cst.CSTNode, **fields: Any) -> None:
+        self.edit(node, lambda new: new.with_changes(**fields))
+
+    def put(self, node: cst.CSTNode, template: str, *parts: cst.CSTNode) -> None:
+        """Replace an expression. `{}` stands for each of `parts`, with its own edits made."""
+        self.forget(node, *parts)
+
+        def replace(old: cst.BaseExpression) -> cst.BaseExpression:
+            code = [self.file.code(old if p is node else self._updated.get(p, p)) for p in parts]
+            new = self.expression(template.format(*code) if parts else template)
+            keeps_brackets = old.lpar and node not in parts
+            return new.with_changes(lpar=old.lpar, rpar=old.rpar) if keeps_brackets else new
+
+        self.edit(node, replace)
+
+    def forget(self, node: cst.CSTNode, *kept: cst.CSTNode) -> None:
+        self._is_gone[node] = True
+        self._is_gone |= dict.fromkeys(kept, False)
+
+    def expression(self, code: str) -> cst.BaseExpression:
+        # In brackets, since a part may span lines.
+        found = cst.parse_expression(f"({code})", self.file.module.config_for_parsing)
+        return found.with_changes(lpar=found.lpar[1:], rpar=found.rpar[:-1])
+
+    def name_argument(self, arg: cst.Arg, keyword: str) -> None:
+        tight = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+        self.change(arg, keyword=cst.Name(keyword), equal=arg.equal if arg.keyword else tight)
+
+    def drop(self, item: cst.Arg) -> None:
+        """Take out an argument, or a class's base."""
+        self.forget(item)
+        owner = self.file.parents[item]
+        self._dropped[owner].add(item)
+        self._touch(owner)
+
+    def add_argument(self, call: cst.Call, code: str) -> None:
+        arg = cst.ensure_type(self.expression(f"f({code})"), cst.Call).args[0]
+        self.edit(call, lambda new: new.with_changes(args=layout.appended(new.args, arg, new)))
+
+    def statement_of(self, node: cst.CSTNode) -> cst.SimpleStatementLine | None:
+        """The line that holds nothing but this expression, awaited or not."""
+        above = self.file.parents[node]
+        above = self.file.parents[above] if isinstance(above, cst.Await) else above
+        line = self.file.parents.get(above)
+        is_alone = isinstance(line, cst.SimpleStatementLine) and len(line.body) == 1
+        return line if is_alone and isinstance(above, cst.Expr) else None  # type: ignore[return-value]
+
+    def splice(self, statement: cst.CSTNode, change: Callable[[Any], Sequence[Any]]) -> None:
+        """Replace a statement with any number of them. The comments around it stay."""
+        self._splice(statement).change = change
+
+    def remove(self, statement: cst.SimpleStatementLine) -> None:
+        self.forget(statement)
+        self.splice(statement, lambda old: [])
+
+    def insert(self, statement: cst.CSTNode, code: str, *, before: bool = False) -> None:
+        splice = self._splice(statement)
+        new = cst.parse_statement(code, self.file.module.config_for_parsing)
+        (splice.before if before else splice.after).append(new)
+
+    def apply(self) -> cst.Module:
+        return self.file.module.visit(self) if self._touched else self.file.module
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        return node in self._touched
+
+    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        if original_node not in self._touched:
+            return original_node
+        if (inner := self.file.quoted.get(original_node)) in self._touched:
+            code = self.file.code(inner.visit(self))  # type: ignore[arg-type,union-attr]
+            updated_node = cst.SimpleString(f"{original_node.quote}{code}{original_node.quote}")
+        if dropped := self._dropped.get(original_node):
+            updated_node = layout.without(updated_node, original_node, dropped)
+        if splices := self._splices.get(original_node):
+            updated_node = layout.spliced(updated_node, splices)
+        for change in self._edits.get(original_node, ()):
+            updated_node = change(updated_node)
+        self._updated[original_node] = updated_node
+        return updated_node
+
+    def _touch(self, node: cst.CSTNode) -> None:
+        self._touched.update((node, *self.file.ancestors(node)))
+
+    def _splice(self, statement: cst.CSTNode) -> layout.Splice:
+        block: Any = self.file.parents[statement]
+        self._touch(block)
+        return self._splices[block].setdefault(block.body.index(statement), layout.Splice())
+
+    def _is_replaced(self, imported: str, wanted: str) -> bool:
+        """Whether an existing import is the wanted one, or gives way to it."""
+        is_peers = imported.startswith(("mcp.", "mcp_types.", "fastmcp."))
+        is_same = imported.rpartition(".")[2] == wanted.rpartition(".")[2]
+        gives_way = is_peers and is_same and wanted.startswith("tercet.")
+        return imported == wanted.removeprefix(".") or gives_way

@@ -1,0 +1,249 @@
+"""The last step for a file: each peer's name that is still in use, and the import statements."""
+
+from collections import defaultdict
+from typing import Any
+
+import libcst as cst
+
+from tercet.migration.codebase import PEERS, Codebase, Referent, split_import
+from tercet.migration.editor import Editor
+from tercet.migration.source import Binding, PythonFile, last_name, text_of
+from tercet.migration.table import MODULE_FIXES, SAME, row_for
+
+_CLIENT_NAMES = ("Client", "ClientSession", "ClientSessionGroup", "StdioServerParameters")
+_NO_COUNTERPART = "your own code: Tercet has nothing of this name"
+
+
+def is_for_clients(dotted: str) -> bool:
+    """A peer's client talks to Tercet as to any server, so that code may stay."""
+    parts = dotted.split(".")
+    return "client" in parts or "stdio_client" in parts or not set(parts).isdisjoint(_CLIENT_NAMES)
+
+
+def keeps_wire_types(file: PythonFile) -> bool:
+    """Whether a file's protocol types are for a peer's client or low-level server."""
+    names = [each.imported for each in _peer_bindings(file)]
+    is_low = any(name.endswith(".Server") or ".lowlevel" in name for name in names)
+    decorators = {
+        last_name(getattr(d.decorator, "func", d.decorator)) for d in file.all(cst.Decorator)
+    }
+    serves = not decorators.isdisjoint(("tool", "resource", "prompt"))
+    return (is_low or any(map(is_for_clients, names))) and not serves
+
+
+def exported(codebase: Codebase) -> set[tuple[PythonFile | None, str]]:
+    """The names that other files, `__all__` or a test's `patch("a.b.name")` look for."""
+    found: set[tuple[PythonFile | None, str]] = set()
+    for file in codebase.files:
+        dotted = [each.imported for bindings in file.bindings.values() for each in bindings]
+        for call in file.all(cst.Call):
+            if last_name(call.func) in ("patch", "setattr", "object") and call.args:
+                dotted.append(text_of(call.args[0].value) or "")
+                owner = codebase.resolve(file, call.args[0].value)
+                if owner and owner.kind == "module" and len(call.args) > 1:
+                    found.add((owner.file, text_of(call.args[1].value) or ""))
+        for module, name in map(split_import, dotted):
+            if module and module.split(".")[0] not in PEERS and _may_be_peers(name):
+                found.add(((owner := codebase.module(file, module)) and owner.file, name))
+        for node in file.all(cst.Attribute):
+            if _may_be_peers(node.attr.value) and (owner := codebase.resolve(file, node.value)):
+                found.add((owner.file if owner.kind == "module" else None, node.attr.value))
+        for star in file.star_imports:
+            owner = codebase.module(file, star.imported.removesuffix(".") or ".")
+            found |= {(owner and owner.file, name) for name in file.names if _may_be_peers(name)}
+        for binding in file.bindings.get((file.module, "__all__"), ()):
+            names = file.inside(binding.node, cst.SimpleString)
+            found |= {(file, text_of(name) or "") for name in names}
+    return found
+
+
+def move_imports(editor: Editor, exports: set[tuple[PythonFile | None, str]]) -> None:
+    file = editor.file
+    stays: set[cst.CSTNode | None] = set()
+    moved: dict[cst.CSTNode, set[tuple[str, str]]] = defaultdict(set)
+    for star in file.star_imports:
+        if star.imported.split(".")[0] in PEERS:
+            editor.problem(star.node, "each name in the import, and then run this again")
+    for (scope, name), bindings in list(file.bindings.items()):
+        for binding in bindings:
+            if binding.imported.split(".")[0] not in PEERS:
+                continue
+            is_exported = scope is file.module and (file, name) in exports
+            uses = [use for use in file.uses(name, binding.node) if _is_import(editor, use)]
+            live = [use for use in uses if not editor.is_gone(use)]
+            if new := _new_name(editor, binding.imported):
+                is_fixed = (
+                    is_exported or len(bindings) > 1 or name != split_import(binding.imported)[1]
+                )
+                spelling = name if is_fixed or name == new else editor.spelling(new)
+                if spelling != name:
+                    for use in live:
+                        editor.change(use, value=spelling)
+                if live or is_exported or not uses:
+                    moved[binding.node].add((new, spelling))
+            elif not all([_move_use(editor, use) for use in live]) or is_exported:
+                stays.add(binding.alias)
+            elif not uses and is_for_clients(binding.imported):
+                stays.add(binding.alias)
+    _report_reexported(editor)
+    _write(editor, stays, moved)
+
+
+def _is_import(editor: Editor, use: cst.Name) -> bool:
+    found = editor.resolve(use)
+    return found is not None and found.kind == "import"
+
+
+def _new_name(editor: Editor, dotted: str) -> str | None:
+    name = dotted.rpartition(".")[2]
+    row = row_for("import", name)
+    new = name if name in SAME else row.to if row and row.to.isidentifier() else None
+    is_shared = name not in ("FastMCP", "MCPServer", "Context")
+    if is_for_clients(dotted) or (is_shared and "keeps wire types" in editor.done):
+        return None
+    return new
+
+
+def _move_use(editor: Editor, use: cst.Name) -> bool:
+    """Move a name such as `types.TextContent`, or report it. True if the import is not needed."""
+    node: cst.BaseExpression = use
+    while True:
+        found = editor.resolve(node)
+        assert found
+        if new := _new_name(editor, found.name):
+            editor.put(node, editor.need(new))
+            return True
+        outer = editor.file.attribute_of(node)
+        if outer is None or found.last[0].isupper() or row_for("import", found.last):
+            _report(editor, node, found)
+            return False
+        node = outer
+
+
+def _report(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
+    parts = found.name.split(".")
+    is_wire = parts[0] == "mcp_types" or "server" not in parts or found.last in SAME
+    if is_for_clients(found.name) or (is_wire and "keeps wire types" in editor.done):
+        return
+    if found.last == "safe_join":
+        return editor.notice(node, "This helper is still the mcp package's, so keep it installed.")
+    row = row_for("import", found.last)
+    by_module = (MODULE_FIXES.get(part.removeprefix("mcp_")) for part in parts[:-1])
+    fix = row.fix if row else next(filter(None, by_module), _NO_COUNTERPART)
+    return editor.problem(node, fix, found.name)
+
+
+def _report_reexported(editor: Editor) -> None:
+    """A peer's name that reached this file through another of the project's."""
+    for (_, name), bindings in list(editor.file.bindings.items()):
+        for binding in bindings:
+            if binding.imported and binding.imported.split(".")[0] not in PEERS:
+                for use in editor.file.uses(name, binding.node):
+                    found = editor.resolve(use)
+                    if not found or found.kind != "import" or not found.is_foreign:
+                        break
+                    if not editor.is_gone(use) and not _new_name(editor, found.name):
+                        _move_use(editor, use)
+
+
+def _write(
+    editor: Editor, stays: set[cst.CSTNode | None], moved: dict[cst.CSTNode, set[tuple[str, str]]]
+) -> None:
+    file = editor.file
+    statements = list(dict.fromkeys(each.node for each in _peer_bindings(file)))
+    statements.sort(key=file.order.__getitem__)
+    top = [node for node in statements if file.parents[file.parents[node]] is file.module]
+    wanted: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for (module, name), spelling in editor.needed.items():
+        bound = file.bindings.get((file.module, spelling), ())
+        is_there = any(each.imported == f"{module}.{name}".lstrip(".") for each in bound)
+        if not is_there:
+            wanted[module].add((name, spelling))
+    leading = _leading_imports(file)
+    merged = [node for node in top if file.parents[node] in leading]
+    for node in merged:
+        wanted["tercet"] |= moved.pop(node, set())
+    lines = [_statement(module, names) for module, names in sorted(wanted.items()) if names]
+    for node in statements:
+        new = [_statement("tercet", moved[node])] if moved.get(node) else []
+        if merged and node is merged[0]:
+            new, lines = lines, []
+        _replace(
+            editor,
+            node,
+            [alias in stays or not _is_peers(node, alias) for alias in node.names],
+            new,
+        )  # type: ignore[attr-defined]
+    for line in lines:
+        anchor = leading[-1] if leading else file.module.body[0]
+        editor.insert(anchor, line, before=not leading)
+
+
+def _replace(editor: Editor, node: Any, keeps: list[bool], new: list[str]) -> None:
+    """Keep some of a statement's names, and put other statements beside it."""
+    if all(keeps) and not new:
+        return
+    config = editor.file.module.config_for_parsing
+    added: list[Any] = [cst.parse_statement(code, config) for code in new]
+    kept = [alias for alias, stays in zip(node.names, keeps, strict=True) if stays]
+    if kept:
+        kept[-1] = kept[-1].with_changes(comma=node.names[-1].comma)
+    rest = [node if all(keeps) else node.with_changes(names=kept)] if kept else []
+    line: Any = editor.file.parents[node]
+    if len(line.body) > 1 or isinstance(line, cst.SimpleStatementSuite):
+        small = [*rest, *(each.body[0] for each in added)] or [cst.Pass()]
+        editor.edit(node, lambda old: cst.FlattenSentinel(small))
+        return
+    comments = {each.value: each for each in _comments(node)}
+    for each in _comments(rest[0]) if rest else ():
+        comments.pop(each.value, None)
+    above = [cst.EmptyLine(comment=each) for each in comments.values()]
+    editor.change(line, leading_lines=[*line.leading_lines, *above])
+    body = [*rest, *(each.body[0] for each in added)]
+    after = [cst.SimpleStatementLine([each]) for each in body[1:]]
+    editor.splice(line, lambda old: [old.with_changes(body=body[:1]), *after] if body else [])
+
+
+def _comments(node: cst.CSTNode) -> list[cst.Comment]:
+    if isinstance(node, cst.Comment):
+        return [node]
+    return [comment for child in node.children for comment in _comments(child)]
+
+
+def _statement(module: str, names: set[tuple[str, str]]) -> str:
+    ordered = sorted(names, key=lambda pair: (not pair[0].isupper(), pair[0].lower()))
+    parts = [name if name == spelling else f"{name} as {spelling}" for name, spelling in ordered]
+    line = f"from {module} import {', '.join(parts)}" if module else f"import {', '.join(parts)}"
+    if len(line) <= 88:
+        return line
+    return f"from {module} import (\n" + "".join(f"    {part},\n" for part in parts) + ")"
+
+
+def _leading_imports(file: PythonFile) -> list[cst.CSTNode]:
+    """The top-level lines that import, before anything is defined or uses a peer."""
+    found: list[cst.CSTNode] = []
+    for index, line in enumerate(file.module.body):
+        first = line.body[0] if isinstance(line, cst.SimpleStatementLine) else None
+        is_docstring = index == 0 and text_of(getattr(first, "value", None)) is not None
+        if is_docstring or isinstance(first, cst.Import | cst.ImportFrom):
+            found.append(line)
+        elif isinstance(line, cst.FunctionDef | cst.ClassDef) or any(
+            each.imported.split(".")[0] in PEERS
+            for name in file.inside(line, cst.Name)
+            for each in file.lookup(name.value, name)
+        ):
+            break
+    return found
+
+
+def _peer_bindings(file: PythonFile) -> list[Binding]:
+    bindings = (each for found in file.bindings.values() for each in found)
+    return [each for each in bindings if each.imported.split(".")[0] in PEERS]
+
+
+def _is_peers(node: cst.CSTNode, alias: cst.ImportAlias) -> bool:
+    return isinstance(node, cst.ImportFrom) or alias.evaluated_name.split(".")[0] in PEERS
+
+
+def _may_be_peers(name: str) -> bool:
+    return name in SAME or row_for("import", name) is not None

@@ -1,0 +1,122 @@
+"""Adding and removing statements and arguments, so that comments and line breaks stay."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import libcst as cst
+
+
+@dataclass
+class Splice:
+    """What takes one statement's place."""
+
+    before: list[Any] = field(default_factory=list)
+    change: Callable[[Any], Sequence[Any]] = lambda statement: [statement]
+    after: list[Any] = field(default_factory=list)
+
+
+def spliced(block: Any, splices: dict[int, Splice]) -> Any:
+    body: list[Any] = []
+    loose: list[cst.EmptyLine] = []  # what stood above and beside the removed statements
+    for index, old in enumerate(block.body):
+        splice = splices.get(index, Splice())
+        new = list(splice.change(old))
+        if not new:
+            loose = _merged(loose, old.leading_lines)
+            if comment := old.trailing_whitespace.comment:
+                loose.append(cst.EmptyLine(comment=comment))
+        elif splice.before:
+            loose = _merged(loose, new[0].leading_lines)
+            new[0] = new[0].with_changes(leading_lines=())
+        if new := [*splice.before, *new, *splice.after]:
+            if loose:
+                new[0] = new[0].with_changes(leading_lines=_merged(loose, new[0].leading_lines))
+            body, loose = body + new, []
+    if not body and not isinstance(block, cst.Module):
+        return block.with_changes(body=[cst.SimpleStatementLine([cst.Pass()], leading_lines=loose)])
+    comments = loose if any(line.comment for line in loose) else []
+    return block.with_changes(body=body, footer=[*comments, *block.footer])
+
+
+def _merged(first: Sequence[cst.EmptyLine], second: Sequence[cst.EmptyLine]) -> list[cst.EmptyLine]:
+    """Blank lines do not add up."""
+    if any(line.comment for line in first):
+        return [*first, *second]
+    blanks = next((index for index, line in enumerate(second) if line.comment), len(second))
+    return [*first[blanks:], *second]
+
+
+def without(new: Any, original: Any, dropped: Collection[cst.Arg]) -> Any:
+    """A call without some arguments, or a class without some bases."""
+    part = "bases" if isinstance(original, cst.ClassDef) else "args"
+    for index in sorted(map(getattr(original, part).index, dropped), reverse=True):
+        new = _without(new, part, index)
+    return new
+
+
+def appended(items: Sequence[Any], item: Any, call: cst.Call | None = None) -> list[Any]:
+    """Add to a list of arguments or parameters, on a line of its own if the others have theirs."""
+    if not items:
+        return [item]
+    *rest, last = items
+    gap = (
+        rest[-1].comma.whitespace_after if rest and isinstance(rest[-1].comma, cst.Comma) else None
+    )
+    gap = gap or (call and call.whitespace_before_args)
+    end = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else None
+    if isinstance(gap, cst.ParenthesizedWhitespace) and isinstance(end, type(gap)):
+        comma = cst.Comma(whitespace_after=end.with_changes(last_line=gap.last_line))
+        closing = cst.Comma(whitespace_after=_uncommented(end))
+        return [*rest, last.with_changes(comma=comma), item.with_changes(comma=closing)]
+    if isinstance(last, cst.Arg) and not end and "#" not in _code(last.whitespace_after_arg):
+        item = item.with_changes(whitespace_after_arg=last.whitespace_after_arg)
+        last = last.with_changes(whitespace_after_arg=cst.SimpleWhitespace(""))
+    return [*rest, last, item]
+
+
+def _without(owner: Any, part: str, index: int) -> Any:
+    """The space after an argument belongs to it, and may hold a comment on the next one."""
+    items = list(getattr(owner, part))
+    gone = items.pop(index)
+    has_comma = isinstance(gone.comma, cst.Comma)
+    after = gone.comma.whitespace_after if has_comma else gone.whitespace_after_arg
+    if not items and part == "bases":
+        brackets = dict.fromkeys(("lpar", "rpar"), cst.MaybeSentinel.DEFAULT)
+        return owner.with_changes(bases=(), **brackets)
+    if index == 0 and part == "args":
+        gap = _joined(owner.whitespace_before_args, after)
+        if not items and "#" not in _code(gap):
+            gap = cst.SimpleWhitespace("")
+        owner = owner.with_changes(whitespace_before_args=gap)
+    elif index > 0 and isinstance((before := items[index - 1]).comma, cst.Comma):
+        gap = _joined(before.comma.whitespace_after, after)
+        if has_comma:
+            items[index - 1] = before.with_changes(comma=cst.Comma(whitespace_after=gap))
+        else:
+            comma = cst.MaybeSentinel.DEFAULT
+            items[index - 1] = before.with_changes(comma=comma, whitespace_after_arg=gap)
+    return owner.with_changes(**{part: items})
+
+
+def _joined(before: Any, after: Any) -> Any:
+    """One gap for the two around a removed argument, with the comments of both."""
+    if not isinstance(before, cst.ParenthesizedWhitespace):
+        is_break = isinstance(after, cst.ParenthesizedWhitespace)
+        return after if is_break or not after.value else before
+    if not isinstance(after, cst.ParenthesizedWhitespace):
+        return before if after.value or "#" in _code(before) else after
+    lines = list(before.empty_lines)
+    if comment := after.first_line.comment:
+        lines.append(cst.EmptyLine(before.indent, before.last_line, comment))
+    return after.with_changes(
+        first_line=before.first_line, empty_lines=[*lines, *after.empty_lines]
+    )
+
+
+def _uncommented(gap: cst.ParenthesizedWhitespace) -> cst.ParenthesizedWhitespace:
+    return gap.with_changes(first_line=cst.TrailingWhitespace(), empty_lines=())
+
+
+def _code(node: cst.CSTNode) -> str:
+    return cst.Module([]).code_for_node(node)

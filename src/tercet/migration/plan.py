@@ -1,0 +1,92 @@
+"""From a path to the changes that would move it, and what is left over."""
+
+import gc
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import libcst as cst
+
+from tercet.migration import imports
+from tercet.migration.codebase import UNREADABLE, Codebase
+from tercet.migration.editor import Editor
+from tercet.migration.report import FileChange, MigrationReport, Notice, Problem
+from tercet.migration.rules import answers, auth, contexts, handlers, servers, values
+from tercet.migration.source import PythonFile
+
+# A rule that replaces a whole expression comes before those that would report its parts.
+_RULES = (servers.move, handlers.move, auth.move, contexts.move, answers.move, values.move)
+_NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
+
+OnProgress = Callable[[int, int], None]
+
+
+def plan(path: Path, on_progress: OnProgress) -> MigrationReport:
+    """Work out every change, and write nothing."""
+    gc.disable()  # the trees live to the end, and searching them for garbage doubles the time
+    try:
+        return _plan(list(_python_files(path)), on_progress)
+    finally:
+        gc.enable()
+
+
+def _plan(paths: list[Path], on_progress: OnProgress) -> MigrationReport:
+    report = MigrationReport([], [], [])
+    steps = iter(range(1, 3 * len(paths) + 1))
+    files = []
+    for path in paths:
+        try:
+            files.append(PythonFile(path))
+        except UNREADABLE as error:
+            report.problems.append(_unreadable(path, error))
+        on_progress(next(steps), 3 * len(paths))
+    codebase = Codebase(files)
+    editors: dict[PythonFile, Editor] = {}
+    editors |= {file: Editor(file, codebase, editors) for file in files}
+    for editor in editors.values():
+        if imports.keeps_wire_types(editor.file):
+            editor.done.add("keeps wire types")
+        for rule in _RULES:
+            rule(editor)
+        on_progress(next(steps), 3 * len(paths))
+    exports = imports.exported(codebase)
+    for editor in editors.values():
+        imports.move_imports(editor, exports)
+        _finish(editor, report)
+        on_progress(next(steps), 3 * len(paths))
+    return MigrationReport(
+        report.changes, sorted(set(report.problems)), sorted(set(report.notices))
+    )
+
+
+def _finish(editor: Editor, report: MigrationReport) -> None:
+    file, name = editor.file, str(editor.file.path)
+    for node, found, fix in editor.problems:
+        report.problems.append(Problem(name, file.line(node), found, fix))
+    report.notices.extend(Notice(name, file.line(node), text) for node, text in editor.notices)
+    moved = editor.apply()
+    if moved is not file.module and (after := moved.bytes) != file.data:
+        report.changes.append(FileChange(file.path, file.data, after, moved.encoding))
+
+
+def _unreadable(path: Path, error: Exception) -> Problem:
+    if isinstance(error, cst.ParserSyntaxError):
+        line, cause = error.raw_line, error.message.splitlines()[0]
+    else:
+        line, cause = getattr(error, "lineno", None) or 1, str(error)
+    found = f"a file that does not parse ({cause[:100]})"
+    return Problem(str(path), line, found, "valid Python, and run this again. It was left alone")
+
+
+def _python_files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for folder, inner, names in os.walk(path):
+        inner[:] = sorted(
+            name
+            for name in inner
+            if not name.startswith(".")
+            and name not in _NOT_SOURCE
+            and not Path(folder, name, "pyvenv.cfg").exists()
+        )
+        yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))

@@ -1,0 +1,1 @@
+"""The rewrite. Each module's `move` looks through one file for one subject."""

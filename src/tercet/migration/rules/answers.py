@@ -1,0 +1,216 @@
+"""Questions and their answers: `Resolve`, the classes of an answer, and what a client sends back."""
+
+import re
+from typing import Any
+
+import libcst as cst
+
+from tercet.migration.codebase import Referent, unsubscripted
+from tercet.migration.editor import Editor
+from tercet.migration.source import PythonFile, last_name, parameters
+
+_ACTIONS = {
+    "AcceptedElicitation": "accept",
+    "DeclinedElicitation": "decline",
+    "CancelledElicitation": "cancel",
+}
+_QUESTIONS = ("Elicit", "Sample", "ListRoots")
+_REPLIES = {"CreateMessageResult": "dict", "ListRootsResult": "list[dict]"}
+_BLOCKS = {"TextContent": "text", "ImageContent": "image", "AudioContent": "audio"}
+_FIELDS = ("content", "type", "text", "data", "mime_type", "mimeType", "role", "model", "uri")
+_OPTIONAL = ("stop_reason", "stopReason", "name")
+_PLAIN = "What the client sends back is now plain data: a dict, or a list of them for roots."
+_TRUTH = "An answer is now false unless the user accepted. It used to be always true."
+
+
+def move(editor: Editor) -> None:
+    file = editor.file
+    for call in file.all(cst.Call):
+        name = editor.peer_name(call.func)
+        if name == "Resolve" and call.args:
+            _resolve(editor, call)
+        elif name in _ACTIONS:
+            data = "".join(", {}" for _ in call.args)
+            template = f'{editor.need("Answer")}("{_ACTIONS[name]}"{data})'
+            editor.put(call, template, *(arg.value for arg in call.args))
+        elif last_name(call.func) == "isinstance" and len(call.args) == 2:
+            _isinstance(editor, call)
+    for pattern in file.all(cst.MatchClass):
+        if (action := _ACTIONS.get(editor.peer_name(pattern.cls))) and not pattern.patterns:
+            editor.put(pattern.cls, editor.need("Answer"))
+            editor.edit(pattern, lambda new, action=action: _with_action(new, action))  # type: ignore[misc]
+    for annotation in file.all(cst.Annotation):
+        for node in file.references(annotation):
+            name = "" if editor.is_gone(node) else editor.peer_name(node)
+            if name in (*_ACTIONS, "ElicitationResult"):
+                editor.put(node, editor.need("Answer"))
+            elif name in _REPLIES:
+                editor.put(node, _REPLIES[name])
+    for node in (*file.all(cst.Name), *file.all(cst.Await)):
+        found = editor.resolve(node)
+        if found and found.kind == "object" and not file.is_target(node):
+            if found.name in (*_REPLIES, "Sampled") and "keeps wire types" not in editor.done:
+                _reply(editor, node, found)
+            elif found.name == "Answer" and isinstance(
+                file.parents[node], cst.If | cst.UnaryOperation
+            ):
+                editor.notice(node, _TRUTH)
+
+
+def _resolve(editor: Editor, call: cst.Call) -> None:
+    function = editor.resolve(call.args[0].value)
+    param = editor.file.enclosing(call, cst.Param)
+    if not (function and function.file and isinstance(function.node, cst.FunctionDef)):
+        return
+    declared = param and editor.resolve(param)
+    wants_answer = declared and declared.name in (*_ACTIONS, "ElicitationResult")
+    if not (wants_answer or _asks(editor, function)):
+        editor.put(call.func, editor.need("Depends"))
+        return
+    owner = editor.file.enclosing(call, cst.FunctionDef)
+    users = _resolved_by(editor, owner) if owner else []
+    if not users:
+        editor.put(call.func, editor.need("Ask"))
+        editor.notice(call, "If the user declines, the tool's error is in other words.")
+    elif param and all(_has(editor, *user, param.name.value, function) for user in users):
+        # A question's function takes the handler's other answers by name.
+        annotated = editor.file.enclosing(call, cst.Subscript)
+        assert annotated
+        editor.put(annotated, "{}", getattr(annotated.slice[0].slice, "value", annotated))
+    else:
+        editor.problem(call, "`Ask` on a parameter of the handler, and take that here by its name")
+
+
+def _asks(editor: Editor, function: Referent, depth: int = 5) -> bool:
+    """Whether it must be an `Ask`: a dependency takes no answer, and no argument over a default."""
+    file, node = function.file, function.node
+    if not (file and isinstance(node, cst.FunctionDef) and depth):
+        return False
+    if depth == 5 and any(each.default for each in parameters(node)):
+        return True
+    for each in file.references(node):
+        found = editor.codebase.resolve(file, each)
+        if found and found.kind == "import" and found.peer and found.last in _QUESTIONS:
+            return True
+        is_other = found and found.kind == "definition" and found.node is not node
+        if found and is_other and _asks(editor, found, depth - 1):
+            return True
+    return False
+
+
+def _resolved_by(editor: Editor, function: cst.FunctionDef) -> list[tuple[PythonFile, cst.Call]]:
+    return [
+        (file, call)
+        for file, call in editor.codebase.calls.get("Resolve", ())
+        if call.args
+        and (found := editor.codebase.resolve(file, call.args[0].value))
+        and found.node is function
+    ]
+
+
+def _has(editor: Editor, file: PythonFile, use: cst.Call, name: str, function: Referent) -> bool:
+    """Whether the function around `use` has a parameter of this name, from this resolver."""
+    owner = file.enclosing(use, cst.FunctionDef)
+    assert isinstance(function.node, cst.FunctionDef)
+    return any(
+        (param := file.enclosing(call, cst.Param)) in parameters(owner)
+        and param
+        and param.name.value == name
+        and "Elicitation" not in file.code(param)
+        for other, call in _resolved_by(editor, function.node)
+        if owner and other is file
+    )
+
+
+def _isinstance(editor: Editor, call: cst.Call) -> None:
+    subject, classes = (arg.value for arg in call.args)
+    names = [editor.peer_name(each) for each in _members(classes)]
+    quote = _quote(editor, call)
+    if all(name in _ACTIONS for name in names):
+        actions = [f"{quote}{_ACTIONS[name]}{quote}" for name in names]
+        test = f"== {actions[0]}" if len(names) == 1 else f"in ({', '.join(actions)})"
+        found = editor.resolve(subject)
+        if (
+            found
+            and found.kind == "object"
+            and found.name in (*_ACTIONS, "Answer", "ElicitationResult")
+        ):
+            template = f"{{}}.action {test}"
+        else:
+            template = f"getattr({{}}, {quote}action{quote}, None) {test}"
+    elif len(names) == 1 and names[0] in _BLOCKS and _is_reply(editor, subject):
+        template = f"{{}}[{quote}type{quote}] == {quote}{_BLOCKS[names[0]]}{quote}"
+    else:
+        if "keeps wire types" not in editor.done and set(names) & _BLOCKS.keys():
+            if any(
+                ".client" in b.imported or b.imported.endswith((".Client", ".ClientSession"))
+                for bs in editor.file.bindings.values()
+                for b in bs
+                if b.imported.startswith(("mcp", "fastmcp"))
+            ):
+                editor.problem(call, "a test of `.type`, if this is what a peer's client returned")
+        return
+    above = editor.file.parents[call]
+    is_tight = isinstance(above, cst.Comparison | cst.ComparisonTarget | cst.BinaryOperation)
+    editor.put(call, f"({template})" if is_tight else template, subject)
+
+
+def _members(classes: cst.CSTNode) -> list[cst.CSTNode]:
+    if isinstance(classes, cst.Tuple):
+        return [each.value for each in classes.elements]
+    if isinstance(classes, cst.BinaryOperation):
+        return [*_members(classes.left), *_members(classes.right)]
+    return [unsubscripted(classes)]
+
+
+def _with_action(pattern: Any, action: str) -> Any:
+    tight = cst.SimpleWhitespace("")
+    value = cst.MatchValue(cst.SimpleString(f'"{action}"'))
+    first = cst.MatchKeywordElement(
+        cst.Name("action"), value, whitespace_before_equal=tight, whitespace_after_equal=tight
+    )
+    return pattern.with_changes(kwds=[first, *pattern.kwds])
+
+
+def _is_reply(editor: Editor, node: cst.CSTNode) -> bool:
+    while isinstance(node, cst.Attribute):
+        node = node.value
+    found = editor.resolve(node)
+    return found is not None and found.kind == "object" and found.name in (*_REPLIES, "Sampled")
+
+
+def _reply(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
+    """Read by key what was read by attribute, through variables and loops."""
+    file, quote = editor.file, _quote(editor, node)
+    editor.notice(node, _PLAIN)
+    member, above = file.attribute_of(node), file.parents[node]
+    if member and (name := member.attr.value) == "roots":
+        editor.put(member, "{}", node)
+    elif member and name == "text" and found.name == "Sampled" and editor.resolve(node) == found:
+        editor.put(member, f"{{}}[{quote}content{quote}].get({quote}text{quote})", node)
+        return
+    elif member and name in (*_FIELDS, *_OPTIONAL):
+        key = quote + re.sub("_(.)", lambda match: match[1].upper(), name) + quote
+        editor.put(member, f"{{}}.get({key})" if name in _OPTIONAL else f"{{}}[{key}]", node)
+        if name != "content":
+            return
+    elif member:
+        return editor.problem(member, "a key of the `dict` that the client sent")
+    if member or isinstance(above, cst.Subscript):
+        return _reply(editor, member or above, found)
+    target = None
+    if isinstance(above, cst.For | cst.CompFor) and above.iter is node:
+        target = above.target
+    elif isinstance(above, cst.Assign) and editor.resolve(node) != found:
+        target = above.targets[0].target
+    for use in file.uses(target.value, above) if isinstance(target, cst.Name) else ():
+        if (use, "reply") not in editor.done:
+            editor.done.add((use, "reply"))
+            _reply(editor, use, found)
+    return None
+
+
+def _quote(editor: Editor, node: cst.CSTNode) -> str:
+    """Before Python 3.12, an f-string cannot hold its own kind of quote."""
+    string = editor.file.enclosing(node, cst.FormattedString)
+    return "'" if string and string.end == '"' else '"'

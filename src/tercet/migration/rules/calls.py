@@ -1,0 +1,167 @@
+"""What the rules share: moving keywords by the table, and reaching a server's constructor."""
+
+from collections.abc import Collection
+
+import libcst as cst
+
+from tercet.migration.codebase import Referent
+from tercet.migration.editor import Editor
+from tercet.migration.source import arguments, is_constant, parameters
+from tercet.migration.table import DROP, HAND, POSITIONS, Place, row_for
+
+_UNPACKED = "Keywords that are unpacked here were not checked. One that Tercet lacks is refused."
+
+
+def named(editor: Editor, call: cst.Call, peer: str, method: str, same: int) -> dict[str, cst.Arg]:
+    """A call's arguments by name. Positional ones after the first `same` become keywords."""
+    positions = POSITIONS.get((peer, method)) or POSITIONS.get((peer.rstrip("12"), method), "")
+    found = arguments(call, positions)
+    if positions and "*" in found:
+        editor.problem(found["*"], "each argument by its keyword: their order is not the same")
+        return found
+    for name, arg in list(found.items())[same:]:
+        if not arg.keyword and name.isidentifier():
+            editor.name_argument(arg, name)
+    if "**" in found and peer != "tercet":
+        editor.notice(found["**"], _UNPACKED)
+    return found
+
+
+def move_keywords(
+    editor: Editor, found: dict[str, cst.Arg], place: Place, but: Collection[str] = ()
+) -> None:
+    """Rename, drop or report each keyword that the table has."""
+    for name, arg in found.items():
+        row = row_for(place, name)
+        if row is None or name in but or editor.is_gone(arg):
+            continue
+        if row.to.isidentifier():
+            editor.name_argument(arg, row.to)
+        elif is_constant(arg.value, "None"):
+            editor.drop(arg)
+        elif row.to == DROP:
+            editor.drop(arg)
+            editor.notice(arg, row.notice)
+        elif row.to == HAND or not editor.is_gone(arg):
+            editor.problem(arg, row.fix)
+
+
+def constructor(editor: Editor, server: Referent | None) -> tuple[Editor, cst.Call] | None:
+    """The call that made a server, if it is known and may be edited."""
+    if server is None or server.node is None:
+        server = editor.codebase.only_server()
+    if server and server.file in editor.editors and isinstance(server.node, cst.Call):
+        assert server.file
+        if not (server.owner and own_init(editor, server)):
+            return editor.editors[server.file], server.node
+    return None
+
+
+def own_init(editor: Editor, server: Referent) -> cst.FunctionDef | None:
+    found = editor.codebase.member(server, "__init__") if server.owner else None
+    return found.node if found and isinstance(found.node, cst.FunctionDef) else None
+
+
+def set_option(editor: Editor, server: Referent | None, name: str, code: str) -> bool:
+    """Give the server's constructor a keyword. False if that cannot be done."""
+    if (made := constructor(editor, server)) is None:
+        return False
+    home, call = made
+    if name not in arguments(call) and (call, name) not in home.done:
+        home.done.add((call, name))
+        home.add_argument(call, f"{name}={code}")
+    return True
+
+
+def make_dynamic(editor: Editor, server: Referent | None, at: cst.CSTNode) -> bool:
+    if server is None or server.node is None:  # of several, the one that this file makes
+        own = [each for each in editor.codebase.servers() if each.file is editor.file]
+        server = own[0] if len(own) == 1 else server
+    if not (is_set := set_option(editor, server, "dynamic", "True")):
+        editor.problem(at, "`dynamic=True` on the server, which announces each change")
+    return is_set
+
+
+def assignment(editor: Editor, call: cst.Call) -> tuple[cst.SimpleStatementLine, str] | None:
+    """The line `name = call`, and its target."""
+    statement = editor.file.parents[call]
+    line = editor.file.parents[statement]
+    if isinstance(line, cst.SimpleStatementLine) and len(line.body) == 1:
+        match statement:
+            case (
+                cst.Assign(targets=[cst.AssignTarget(target=target)]) | cst.AnnAssign(target=target)
+            ):
+                return line, editor.file.code(target)
+    return None
+
+
+def inlined(editor: Editor, node: cst.BaseExpression, kind: str) -> cst.Call | None:
+    """The peer's constructor call that `node` is, or that was assigned to it in this file."""
+    found = editor.resolve(node)
+    if found and found.name == kind and found.file is editor.file:
+        is_direct = isinstance(node, cst.Name) or found.node is node
+        return found.node if is_direct and isinstance(found.node, cst.Call) else None
+    return None
+
+
+def remove_if_unused(editor: Editor, call: cst.Call) -> None:
+    """Remove `name = call` once the edits have left out every use of the name."""
+    if (assigned := assignment(editor, call)) and not editor.is_gone(call):
+        line, name = assigned
+        uses = editor.file.uses(name, line.body[0])
+        others = (f for f in editor.codebase.files if f is not editor.file)
+        is_shared = any(
+            b.imported.endswith(f".{name}") for f in others for b in f.lookup(name, f.module)
+        )
+        if uses and all(map(editor.is_gone, uses)) and not is_shared:
+            editor.remove(line)
+
+
+def fresh_name(editor: Editor, wanted: str) -> str:
+    taken = {name for _, name in editor.file.bindings}
+    while wanted in taken or ("name", wanted) in editor.done:
+        wanted += "_"
+    editor.done.add(("name", wanted))
+    return wanted
+
+
+def registration(editor: Editor, function: cst.FunctionDef) -> tuple[str, Referent] | None:
+    """How a decorator registers this function, and on which server."""
+    for each in function.decorators:
+        member = getattr(each.decorator, "func", each.decorator)
+        if isinstance(member, cst.Attribute) and member.attr.value in (
+            "tool",
+            "resource",
+            "prompt",
+        ):
+            server = editor.resolve(member.value)
+            if server and server.kind == "server":
+                return member.attr.value, server
+    return None
+
+
+def context_name(editor: Editor, at: cst.CSTNode) -> str | None:
+    """The `Context` parameter of the function around a node. A handler that lacks one gets it."""
+    function = editor.file.scope(at)
+    if not isinstance(function, cst.FunctionDef):
+        return None
+    for param in parameters(function):
+        if (found := editor.resolve(param)) and found.kind == "context":
+            return param.name.value
+    name = function.name.value
+    is_wrapped = len(function.decorators) > 1
+    if is_wrapped or not registration(editor, function) or name in editor.codebase.calls:
+        return None
+    if editor.file.lookup("ctx", at) or isinstance(function.params.star_arg, cst.Param):
+        return None
+    if (function, "ctx") not in editor.done:
+        editor.done.add((function, "ctx"))
+        new = cst.Param(cst.Name("ctx"), cst.Annotation(cst.Name(editor.need("Context"))))
+        editor.edit(function.params, lambda params: _with_parameter(params, new))
+    return "ctx"
+
+
+def _with_parameter(params: cst.Parameters, new: cst.Param) -> cst.Parameters:
+    if params.kwonly_params or any(each.default for each in params.params):
+        return params.with_changes(kwonly_params=[*params.kwonly_params, new])
+    return params.with_changes(params=[*params.params, new])

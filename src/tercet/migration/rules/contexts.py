@@ -1,0 +1,220 @@
+"""`Context`: its members, its calls, and the functions that stood in for it."""
+
+import libcst as cst
+
+from tercet.migration.codebase import Referent, subscripts
+from tercet.migration.editor import Editor
+from tercet.migration.rules import calls
+from tercet.migration.source import arguments, is_constant, last_name, parameters, text_of
+from tercet.migration.table import row_for
+
+_LEVELS = ("debug", "info", "warning", "error")
+_SECRET_HEADERS = ("authorization", "proxy-authorization", "cookie")
+_HEADERS = "ctx.headers is read-only, has no Authorization or cookies, and is empty on stdio."
+_DIFFERENT = {
+    "client_capabilities": "the same, read as a `dict` with the protocol's keys",
+    "transport": '`ctx.transport == "tcp"` for HTTP. Otherwise it is `"pipe"`',
+}
+
+
+def move(editor: Editor) -> None:
+    file = editor.file
+    for node in file.all(cst.Subscript):
+        _generic(editor, node)
+    for call in file.all(cst.Call):
+        _function(editor, call)
+    for member in file.all(cst.Attribute):
+        owner = editor.resolve(member.value)
+        if owner and owner.kind == "context" and not editor.is_gone(member):
+            _member(editor, member, owner.peer)
+
+
+def _generic(editor: Editor, node: cst.Subscript) -> None:
+    found = editor.resolve(node.value)
+    if not (found and found.kind == "import" and found.is_foreign):
+        return
+    if found.last in ("FastMCP", "MCPServer", "Elicit"):
+        editor.put(node, "{}", node.value)
+    elif found.last == "Context":  # the SDK's first release has the session before the lifespan
+        lifespan = subscripts(node)[found.peer == "sdk1" :][:1]
+        if lifespan and not is_constant(lifespan[0], "None"):
+            editor.put(node, "{}[{}]", node.value, *lifespan)
+        else:
+            editor.put(node, "{}", node.value)
+
+
+def _function(editor: Editor, call: cst.Call) -> None:
+    name, above = editor.peer_name(call.func), editor.file.parents[call]
+    if name == "CurrentContext" and isinstance(above, cst.Param):
+        function = editor.file.enclosing(above, cst.FunctionDef)
+        if function and above.annotation:
+            given = parameters(function)
+            editor.forget(call)
+            if any(each.default for each in given[: given.index(above)]):
+                editor.put(call, "None")  # a default may not be followed by none
+            else:
+                editor.change(above, default=None, equal=cst.MaybeSentinel.DEFAULT)
+    elif name == "get_context" and (ctx := calls.context_name(editor, call)):
+        editor.put(call, ctx)
+    elif name == "get_http_headers" and not call.args and not _reads_secrets(editor, call):
+        if ctx := calls.context_name(editor, call):
+            editor.put(call, f"dict({ctx}.headers)")
+            editor.notice(call, _HEADERS)
+    elif last_name(call.func) in ("getattr", "hasattr") and len(call.args) > 1:
+        owner, wanted = editor.resolve(call.args[0].value), text_of(call.args[1].value)
+        if owner and owner.kind == "context" and (row := row_for("ctx", wanted or "")):
+            editor.problem(call, row.fix)
+
+
+def _member(editor: Editor, member: cst.Attribute, peer: str) -> None:
+    ctx, chain = member.value, [member]
+    while len(chain) < 4 and (outer := editor.file.attribute_of(chain[-1])):
+        chain.append(outer)
+    names = [each.attr.value for each in chain]
+    if names[0] == "request_context":
+        if names[1:2] != ["session"]:
+            return _request(editor, chain, names, peer)
+        chain, names = chain[1:], names[1:]
+    is_inner = names[0] == "session" and len(names) > 1 and row_for("ctx", ".".join(names[:2]))
+    node, name = (chain[1], ".".join(names[:2])) if is_inner else (chain[0], names[0])
+    call, row = editor.file.call_of(node), row_for("ctx", name)
+    if row and row.to.isidentifier():
+        editor.put(node, f"{{}}.{row.to}", ctx)
+        editor.notice(node, row.notice)
+    elif row and call and name.endswith(("_changed", "_complete")):
+        line = editor.statement_of(call)
+        if line is None:
+            editor.problem(node, row.fix)
+        elif name.endswith("_complete") or calls.make_dynamic(editor, _server(editor, call), call):
+            editor.remove(line)
+            editor.notice(node, row.notice)
+        return None
+    elif row:
+        return editor.problem(chain[1] if name == "session" and chain[1:] else node, row.fix)
+    if call and (row or peer != "tercet"):
+        _call(editor, call, row.to if row else name, peer)
+    elif peer != "tercet":
+        _property(editor, node, name)
+    return None
+
+
+def _server(editor: Editor, node: cst.CSTNode) -> Referent | None:
+    for function in editor.file.ancestors(node):
+        if isinstance(function, cst.FunctionDef) and (how := calls.registration(editor, function)):
+            return how[1]
+    return None
+
+
+def _property(editor: Editor, node: cst.Attribute, name: str) -> None:
+    if name == "request_id":  # the peers give text
+        if not isinstance(editor.file.parents[node], cst.FormattedStringExpression):
+            editor.put(node, "str({})", node)
+    elif name == "headers":
+        _headers(editor, node)
+    elif name in _DIFFERENT:
+        editor.problem(node, _DIFFERENT[name])
+
+
+def _request(editor: Editor, chain: list[cst.Attribute], names: list[str], peer: str) -> None:
+    ctx = chain[0].value
+    match names[1:]:
+        case ["request_id" | "protocol_version" as name, *_]:
+            editor.put(chain[1], f"{{}}.{name}", ctx)
+        case ["request", "headers", *_]:
+            if _headers(editor, chain[2]):
+                editor.put(chain[2], "{}.headers", ctx)
+        case ["meta", name, *_] if peer != "tercet":
+            key = editor.file.call_of(chain[2])
+            if name != "get" or not key or text_of(key.args[0].value) == "progress_token":
+                editor.problem(chain[2], "`ctx.meta`, a `dict` with the protocol's own keys")
+        case ["lifespan_context" | "meta", *_]:
+            pass
+        case [_, *_]:
+            editor.unmoved(chain[1], "ctx", "request_context.request")
+        case _ if peer != "tercet" and not _is_tested(editor, chain[0]):
+            editor.problem(
+                chain[0], "`ctx.lifespan`, `ctx.meta`, `ctx.headers` or `ctx.request_id`"
+            )
+
+
+def _is_tested(editor: Editor, node: cst.CSTNode) -> bool:
+    tests = cst.If | cst.IfExp | cst.BooleanOperation | cst.UnaryOperation | cst.Comparison
+    return isinstance(editor.file.parents[node], tests | cst.Assert)
+
+
+def _headers(editor: Editor, node: cst.Attribute) -> bool:
+    if _reads_secrets(editor, node):
+        editor.problem(
+            node, "a verifier for `auth=`: `ctx.headers` has no Authorization or cookies"
+        )
+        return False
+    editor.notice(node, _HEADERS)
+    return True
+
+
+def _reads_secrets(editor: Editor, node: cst.CSTNode) -> bool:
+    strings = editor.file.inside(editor.file.scope(node), cst.SimpleString)
+    return any((text_of(each) or "").lower() in _SECRET_HEADERS for each in strings)
+
+
+def _call(editor: Editor, call: cst.Call, name: str, peer: str) -> None:
+    if name == "elicit":
+        _elicit(editor, call, peer)
+    elif name == "sample":
+        found = arguments(call, "messages")
+        if found.keys() & {"tools", "#1"} or isinstance(found.get("model_preferences"), cst.Arg):
+            editor.problem(call, "`ctx.sample(messages, ...)`, with the protocol's own parameters")
+        if "max_tokens" not in found:
+            editor.add_argument(call, "max_tokens=512")
+        calls.move_keywords(editor, found, "ctx call")
+    elif name in ("log", *_LEVELS):
+        is_own = isinstance(call.func, cst.Attribute) and call.func.attr.value == name
+        if peer == "fastmcp" and is_own:
+            _log(editor, call, name)
+        else:
+            calls.move_keywords(editor, arguments(call), "ctx call")
+    elif name == "read_resource" and peer == "fastmcp":
+        awaited = editor.file.parents[call]
+        if (member := editor.file.attribute_of(awaited)) and member.attr.value == "contents":
+            editor.put(member, "{}", awaited)
+        elif any(
+            "contents" == each.attr.value
+            for each in editor.file.inside(editor.file.scope(call), cst.Attribute)
+        ):
+            editor.problem(call, "the same, without `.contents`: it returns the list of parts")
+
+
+def _elicit(editor: Editor, call: cst.Call, peer: str) -> None:
+    found = arguments(call, "message response_type")
+    arg = found.get("response_type") or found.get("schema")
+    if arg is None or is_constant(arg.value, "None"):
+        return editor.problem(call, "`ctx.confirm(message)`, which returns a `bool`")
+    if peer == "fastmcp" and isinstance(arg.value, cst.List | cst.Dict):
+        choices = [getattr(each, "value", None) for each in arg.value.elements]
+        if isinstance(arg.value, cst.Dict) or None in map(text_of, choices):
+            return editor.unmoved(arg, "ctx call", "response_type")
+        editor.put(arg.value, editor.need("Literal", "typing") + "{}", arg.value)
+    given = {name: arg for name, arg in found.items() if arg.keyword}
+    return calls.move_keywords(editor, given, "ctx call", but=("message",))
+
+
+def _log(editor: Editor, call: cst.Call, name: str) -> None:
+    """FastMCP's has the message first, and sends it inside an object."""
+    found = arguments(call, f"message {'level' * (name == 'log')} logger_name extra")
+    if "message" not in found or not all(key.isidentifier() for key in found):
+        return editor.problem(call, "`ctx.log(level, data)`")
+    editor.notice(
+        call, 'A log message\'s data is now its text, not {"msg": ...}, unless it has extra=.'
+    )
+    if list(found) == ["message"] and not found["message"].keyword and name != "log":
+        return None
+    parts, template = [found["message"].value], "{}"
+    if "extra" in found:
+        parts, template = [*parts, found["extra"].value], "dict(msg={}, extra={})"
+    if name == "log" and "level" in found:
+        parts, template = [found["level"].value, *parts], f"{{}}, {template}"
+    elif name == "log":
+        template = f'"info", {template}'
+    if "logger_name" in found:
+        parts, template = [*parts, found["logger_name"].value], f"{template}, logger_name={{}}"
+    return editor.put(call, f"{{}}({template})", call.func, *parts)

@@ -1,0 +1,209 @@
+"""Tools, resources and prompts: how they are registered, and what their callers will notice."""
+
+import re
+
+import libcst as cst
+
+from tercet.migration.codebase import Referent
+from tercet.migration.editor import Editor
+from tercet.migration.rules import calls
+from tercet.migration.source import arguments, is_constant, last_name, parameters, text_of
+
+_CHANGERS = ("tool", "resource", "prompt", "add_tool", "add_prompt", "add_resource", "mount")
+_REMOVERS = ("remove_tool", "remove_prompt", "remove_resource")
+_TEXT = (
+    'A tool that returns a str now sends text only, with no {"result": ...} beside it. '
+    "structured_output=True keeps that."
+)
+_LIST = "A list now arrives as one block of JSON, not as a block for each item."
+_UNTYPED = "With no return type, a dict or a list is now sent as structured content too."
+_THREAD = (
+    "A sync handler now runs in a thread, so calls may overlap. "
+    "run_in_thread=False keeps it on the event loop."
+)
+_RAISES = "Callers no longer see this exception's text. Raise ToolError, or use expose_errors=."
+_JSON = "A resource that returns data, not text, is now application/json."
+
+
+def move(editor: Editor) -> None:
+    file, seen = editor.file, set()
+    for function in file.all(cst.FunctionDef):
+        if (registered := calls.registration(editor, function)) is None:
+            continue
+        kind, server = registered
+        options = _options(function, kind)
+        name = text_of(options["name"].value) if "name" in options else function.name.value
+        key = (kind, server.node, name, file.parents[function])
+        if kind != "resource" and name and server.node and key in seen:
+            editor.problems.append((function, f'a second {kind} named "{name}"', "another `name=`"))
+        seen.add(key)
+        if server.is_foreign:
+            _check(editor, function, kind, server, options)
+    for member in file.all(cst.Attribute):
+        if member.attr.value in ("fn", "enable", "disable"):
+            _move_wrapper_use(editor, member)
+
+
+def move_registration(editor: Editor, member: cst.Attribute, server: Referent) -> bool:
+    """True if the member registers or removes something, and needs no more."""
+    name, call = member.attr.value, editor.file.call_of(member)
+    if name in (*_CHANGERS, *_REMOVERS) and server.is_foreign and _runs_late(editor, member):
+        calls.make_dynamic(editor, server, member)
+    if call is None or name not in _CHANGERS:
+        return False
+    if name.startswith("add_") and len(call.args) == 1 and _unwrap(editor, call, member):
+        return True
+    if name in ("add_prompt", "add_resource"):
+        return False
+    found = calls.named(editor, call, server.peer, name, {"add_tool": 2}.get(name, 3))
+    _move_options(editor, found, name, server)
+    return True
+
+
+def _move_options(editor: Editor, found: dict[str, cst.Arg], kind: str, server: Referent) -> None:
+    if (arg := found.get("enabled")) and is_constant(arg.value, "True"):
+        editor.drop(arg)
+    if (arg := found.get("output_schema")) and is_constant(arg.value, "None", "False"):
+        editor.name_argument(arg, "structured_output")
+        editor.put(arg.value, "False")
+        editor.notice(arg, "A tool with no output schema now sends text only.")
+    if (arg := found.get("task")) and server.is_foreign:
+        config = editor.peer_call(arg.value, "TaskConfig")
+        mode = config and len(config.args) == 1 and arguments(config, "mode").get("mode")
+        modes = {"required": '"required"', "optional": "True", "forbidden": "False"}
+        if kind in ("resource", "prompt"):
+            editor.problem(arg, "a tool: only tools run as tasks")
+        elif mode and (new := modes.get(text_of(mode.value) or "")):
+            editor.put(arg.value, new)
+        editor.notice(arg, "A task runs in the server's own process, and not on Docket's workers.")
+    if "tags" in found and server.is_foreign:
+        editor.notice(found["tags"], "Tags are no longer sent to clients in _meta.")
+    for arg in filter(None, (found.get("name"), found.get("#0"), found.get("uri"))):
+        text = text_of(arg.value) or ""
+        if kind == "resource" and isinstance(arg.value, cst.SimpleString):
+            if (new := re.sub(r"\{(\w+)\*\}", r"{+\1}", arg.value.value)) != arg.value.value:
+                if server.peer == "fastmcp":
+                    editor.change(arg.value, value=new)
+        elif kind.endswith("tool") and not re.fullmatch(r"[\w-]*", text, re.ASCII):
+            editor.problem(
+                arg, "a name of letters, digits, `_` and `-`, since hosts rewrite others"
+            )
+    calls.move_keywords(editor, found, "handler")
+
+
+def _unwrap(editor: Editor, call: cst.Call, member: cst.Attribute) -> bool:
+    """`add_prompt(Prompt.from_function(fn))` and the like register the function itself."""
+    kind, given = member.attr.value.removeprefix("add_"), call.args[0].value
+    server = editor.resolve(member.value)
+    assert server
+    found = editor.resolve(given)
+    if kind == "prompt" and found and isinstance(found.node, cst.FunctionDef):
+        editor.change(member, attr=cst.Name("prompt"))
+        return True
+    if not isinstance(given, cst.Call):
+        return False
+    maker = editor.peer_name(given.func)
+    options = arguments(given, "fn uri" if kind == "resource" else "fn name")
+    if maker in ("from_function", "FunctionResource") and "fn" in options:
+        function, template = options.pop("fn"), "{}"
+    elif maker in ("TextResource", "BinaryResource") and (
+        keys := options.keys() & {"text", "data"}
+    ):
+        function, template = options.pop(keys.pop()), "lambda: {}"
+        if not _is_settled(editor, function.value):
+            return False
+    else:
+        return False
+    if not all(name.isidentifier() for name in options) or (kind == "resource") != (
+        "uri" in options
+    ):
+        return False
+    for name, arg in options.items():
+        if not arg.keyword:
+            editor.name_argument(arg, name)
+    editor.drop(function)
+    _move_options(editor, options, kind, server)
+    editor.put(given.func, f"{editor.file.code(member.value)}.{kind}")
+    editor.put(call, f"{{}}({template})", given, function.value)
+    return True
+
+
+def _is_settled(editor: Editor, value: cst.BaseExpression) -> bool:
+    """Whether a lambda would find the same value later."""
+    if not isinstance(value, cst.Name):
+        return isinstance(value, cst.SimpleString | cst.ConcatenatedString)
+    is_in_loop = any(isinstance(each, cst.For | cst.While) for each in editor.file.ancestors(value))
+    return len(editor.file.lookup(value.value, value)) == 1 and not is_in_loop
+
+
+def _runs_late(editor: Editor, node: cst.CSTNode, depth: int = 3) -> bool:
+    """Whether a node is in a handler or a lifespan, or in a function that one of them calls."""
+    function = editor.file.scope(node)
+    if not isinstance(function, cst.FunctionDef) or not depth:
+        return False
+    if calls.registration(editor, function) or "lifespan" in function.name.value:
+        return True
+    if any((found := editor.resolve(p)) and found.kind == "context" for p in parameters(function)):
+        return True
+    return any(
+        _runs_late(editor.editors[file], call, depth - 1)
+        for file, call in editor.codebase.calls.get(function.name.value, ())
+        if (callee := editor.codebase.resolve(file, call.func)) and callee.node is function
+    )
+
+
+def _options(function: cst.FunctionDef, kind: str) -> dict[str, cst.Arg]:
+    for each in function.decorators:
+        if isinstance(call := each.decorator, cst.Call) and last_name(call.func) == kind:
+            return arguments(call, "uri" if kind == "resource" else "name")
+    return {}
+
+
+def _check(
+    editor: Editor,
+    function: cst.FunctionDef,
+    kind: str,
+    server: Referent,
+    options: dict[str, cst.Arg],
+) -> None:
+    file = editor.file
+    returns = file.code(function.returns.annotation).strip("\"'") if function.returns else ""
+    if function.params.star_kwarg and kind == "tool":
+        editor.problem(function.params.star_kwarg, "named parameters, or `input_schema=`")
+    if kind == "tool" and not options.keys() & {"structured_output", "output_schema"}:
+        if returns == "str":
+            editor.notice(function, _TEXT)
+        elif returns in ("", "dict", "list", "Any"):
+            editor.notice(function, _UNTYPED)
+    if (
+        kind == "tool"
+        and server.peer != "fastmcp"
+        and re.match("list|List|tuple|Sequence", returns)
+    ):
+        editor.notice(function, _LIST)
+    if kind == "resource" and returns not in ("str", "bytes") and "mime_type" not in options:
+        editor.notice(function, _JSON)
+    if not function.asynchronous and server.peer != "sdk2":
+        editor.notice(function, _THREAD)
+    for raised in file.inside(function, cst.Raise) if server.peer != "sdk2" else ():
+        if isinstance(raised.exc, cst.Call) and not editor.peer_name(raised.exc.func):
+            made = calls.constructor(editor, server)
+            if not (made and "mask_error_details" in arguments(made[1])):
+                editor.notice(raised, _RAISES)
+    declared = function.returns and editor.resolve(function.returns.annotation)
+    if kind == "tool" and declared and isinstance(node := declared.node, cst.ClassDef):
+        if declared.kind == "definition" and not node.bases and not node.decorators:
+            assert function.returns
+            editor.problem(function.returns.annotation, f"`@dataclass` on {node.name.value}")
+
+
+def _move_wrapper_use(editor: Editor, member: cst.Attribute) -> None:
+    """FastMCP 2's decorators return an object around the function. Tercet's return the function."""
+    found = editor.resolve(member.value)
+    if found and found.file in editor.editors and isinstance(found.node, cst.FunctionDef):
+        assert found.file
+        if calls.registration(editor.editors[found.file], found.node):
+            if member.attr.value == "fn":
+                editor.put(member, "{}", member.value)
+            else:
+                editor.unmoved(member, "member", "disable")

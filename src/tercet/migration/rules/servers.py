@@ -1,0 +1,272 @@
+"""The server: its constructor, its subclasses and its members."""
+
+import libcst as cst
+
+from tercet.migration import HOOKS
+from tercet.migration.codebase import APP_MAKERS, Referent
+from tercet.migration.editor import Editor
+from tercet.migration.imports import is_for_clients
+from tercet.migration.rules import auth, calls, handlers, serving
+from tercet.migration.source import arguments, is_constant, last_name, parameters, text_of
+from tercet.migration.table import row_for
+
+_OURS = (
+    "name tool resource prompt completion add_tool remove_tool remove_resource remove_prompt mount "
+    "visible handles notify_resource_updated run run_async asgi_app route connect"
+)
+_ARGUMENTS = (
+    "Arguments are checked more strictly: an unknown key, or true for a number, is an error."
+)
+_HIDDEN = (
+    "The text of an exception other than ToolError is now hidden from callers. "
+    "List the classes to show in expose_errors=."
+)
+_PER_PEER = {
+    "sdk1": [_HIDDEN, "FASTMCP_* variables are no longer read."],
+    "fastmcp": ["FASTMCP_* variables and fastmcp.json are no longer read."],
+}
+
+
+def move(editor: Editor) -> None:
+    file = editor.file
+    for node in file.all(cst.ClassDef):
+        server = editor.codebase.instance(Referent("definition", file=file, node=node))
+        if server and server.kind == "server":
+            _subclass(editor, node)
+    for call in file.all(cst.Call):
+        _call(editor, call)
+    for member in file.all(cst.Attribute):
+        owner = editor.resolve(member.value)
+        if owner is None or editor.is_gone(member):
+            continue
+        if owner.kind == "import" and owner.peer and owner.last in ("FastMCP", "MCPServer"):
+            owner = Referent("server", peer=owner.peer)
+        if owner.kind == "server":
+            _member(editor, member, owner)
+        elif owner.kind == "object" and owner.name == "App":
+            serving.move_app_member(editor, member, owner)
+
+
+def _call(editor: Editor, call: cst.Call) -> None:
+    made, name = editor.resolve(call), last_name(call.func)
+    if made and made.kind == "server" and made.node is call:
+        _constructor(editor, call, made)
+    elif name == "__init__" and isinstance(call.func, cst.Attribute):
+        base = editor.resolve(call.func.value)
+        if base and base.kind == "server":
+            _constructor(editor, call, base)
+        elif editor.peer_name(call.func.value) in ("FastMCP", "MCPServer"):
+            editor.problem(call, "`super().__init__(...)`, and then run this again")
+    elif call.args and (first := editor.resolve(call.args[0].value)) and first.kind == "server":
+        callee = editor.resolve(call.func)
+        wanted = text_of(call.args[1].value) if len(call.args) > 1 else None
+        if name in ("getattr", "hasattr", "setattr", "object") and wanted:
+            if row := row_for("member", wanted):
+                editor.problem(call, row.fix)
+        elif callee and callee.is_foreign and is_for_clients(callee.name):
+            editor.problem(call, "`tercet.Client(mcp)`: another client cannot call it in process")
+
+
+def _subclass(editor: Editor, node: cst.ClassDef) -> None:
+    for name in HOOKS.split():
+        for binding in editor.file.bindings.get((node, name), ()):
+            row = row_for("member", name)
+            assert row
+            found = f"{node.name.value} overrides {name}, which Tercet never calls"
+            editor.problems.append((binding.node, found, row.fix))
+    for name in ("add_tool", "run_async", "add_resource", "add_prompt"):
+        for binding in editor.file.bindings.get((node, name), ()):
+            found = f"{node.name.value} overrides {name}, which Tercet's own methods do not call"
+            if any(editor.peer_name(base.value) for base in node.bases):
+                editor.problems.append((binding.node, found, "an `Extension`, or `@mcp.visible`"))
+
+
+def _constructor(editor: Editor, call: cst.Call, server: Referent) -> None:
+    if init := calls.own_init(editor, server):
+        # Its own parameters stay. Other keywords are passed on to the framework.
+        own = {each.name.value for each in parameters(init)}
+        found = {name: arg for name, arg in arguments(call).items() if name not in own}
+        if isinstance(init.params.star_arg, cst.Param) and "#1" in found and server.is_foreign:
+            editor.problem(found["#1"], "this argument by its keyword: the second is now the title")
+    else:
+        found = calls.named(editor, call, server.peer, "server", 7 if server.peer == "sdk2" else 1)
+    if server.is_foreign:
+        _notices(editor, call, server, found)
+        auth.move_options(editor, call, server, found)
+        for name in ("middleware", "extensions"):
+            if name in found and not _is_empty(found[name].value):
+                editor.unmoved(found[name], *_BY_HAND[name])
+        for name in ("name", "version", "middleware", "extensions"):
+            if name in found and is_constant(found[name].value, "None") and found[name].keyword:
+                editor.drop(found[name])
+    if mask := found.get("mask_error_details"):
+        if is_constant(mask.value, "True", "None"):
+            editor.drop(mask)
+        else:
+            editor.name_argument(mask, "expose_errors")
+            if is_constant(mask.value, "False"):
+                editor.put(mask.value, "[Exception]")
+            else:
+                editor.put(mask.value, "[] if {} else [Exception]", mask.value)
+    _after(editor, call, found)
+    serving.move_options(editor, call, found)
+    ours = ("middleware", "allowed_origins", "mask_error_details")
+    calls.move_keywords(editor, found, "option", but=ours)
+
+
+_BY_HAND = {"middleware": ("member", "middleware"), "extensions": ("import", "ToolBinding")}
+
+
+def _notices(editor: Editor, call: cst.Call, server: Referent, found: dict[str, cst.Arg]) -> None:
+    for text in [_ARGUMENTS, *_PER_PEER.get(server.peer, ())]:
+        editor.notice(call, text)
+    if server.peer == "fastmcp" and "mask_error_details" not in found:
+        editor.notice(call, _HIDDEN)
+    if "version" not in found:
+        editor.notice(call, "The server reports its version as 0.0.0 until you give version=.")
+    if "name" not in found and "#0" not in found:
+        editor.notice(call, 'A server with no name is now called "mcp-server".')
+    if server.peer == "sdk1" and "lifespan" in found:
+        editor.notice(found["lifespan"], "The lifespan now runs once, not once for each session.")
+
+
+def _after(editor: Editor, call: cst.Call, found: dict[str, cst.Arg]) -> None:
+    """Options that become statements after the constructor."""
+    if (assigned := calls.assignment(editor, call)) is None:
+        return
+    line, server = assigned
+    for name, test in (("include_tags", "bool({})"), ("exclude_tags", "not {}")):
+        arg = found.get(name)
+        if arg and isinstance(arg.value, cst.Set | cst.List | cst.Tuple) and arg.value.elements:
+            editor.drop(arg)
+            shared = f"entry.tags.intersection({editor.file.code(arg.value)})"
+            editor.insert(line, f"{server}.visible(lambda entry: {test.format(shared)})")
+    if (arg := found.get("tools")) and isinstance(arg.value, cst.List | cst.Tuple):
+        tools = [editor.resolve(each.value) for each in arg.value.elements]
+        if all(each and isinstance(each.node, cst.FunctionDef) for each in tools):
+            editor.drop(arg)
+            for each in arg.value.elements:
+                editor.insert(line, f"{server}.tool({editor.file.code(each.value)})")
+
+
+def _member(editor: Editor, member: cst.Attribute, server: Referent) -> None:
+    name, call = member.attr.value, editor.file.call_of(member)
+    is_own = server.owner is not None and any(
+        base.file and base.node and any(base.file.bindings.get((base.node, key)) for key in keys)
+        for keys in [(name, f"self.{name}")]
+        for base in editor.codebase.bases(server.owner)
+    )
+    if editor.file.is_target(member) and name in HOOKS.split():
+        return editor.unmoved(member, "member", name)
+    if is_own or name == "__init__":
+        return None
+    if name in ("session_manager", "settings"):
+        return serving.move_member(editor, member, server)
+    if call and (name in (*APP_MAKERS, *serving.RUNNERS)):
+        return serving.move_call(editor, call, member, server)
+    if call and (rule := _METHODS.get(name)) and rule(editor, call, member, server):
+        return None
+    if handlers.move_registration(editor, member, server):
+        return None
+    row = row_for("member", name)
+    if row and row.to.isidentifier() and name != "custom_route":
+        editor.change(member, attr=cst.Name(row.to))
+    elif row:
+        editor.problem(member, row.fix)
+    elif server.is_foreign and name not in _OURS.split() and not name.startswith("__"):
+        if not _is_assigned(editor, name):
+            editor.problem(member, "your own code: `MCPServer` has nothing of this name")
+    return None
+
+
+def _is_assigned(editor: Editor, name: str) -> bool:
+    """Whether it is an attribute that the project itself hangs on the server."""
+    return any(
+        node.attr.value == name and file.is_target(node)
+        for file in editor.codebase.files
+        for node in file.all(cst.Attribute)
+    )
+
+
+def _route(editor: Editor, call: cst.Call, member: cst.Attribute, server: Referent) -> bool:
+    editor.change(member, attr=cst.Name("route"))
+    found = arguments(call, "path methods name include_in_schema")
+    for name in found.keys() & {"name", "include_in_schema"}:
+        editor.drop(found[name])
+    if "methods" in found and not found["methods"].keyword:
+        editor.name_argument(found["methods"], "methods")
+    editor.add_argument(call, "public=True")  # the peers ask for no token here
+    editor.notice(call, "A route asks for no token, as before. Remove public=True to require one.")
+    return True
+
+
+def _mount(editor: Editor, call: cst.Call, member: cst.Attribute, server: Referent) -> bool:
+    is_import = member.attr.value == "import_server"
+    if is_import:
+        awaited = editor.file.parents[call]
+        if not isinstance(awaited, cst.Await):
+            return False
+        editor.change(member, attr=cst.Name("mount"))
+        editor.put(awaited, "{}", call)
+    if len(call.args) > 1 and not call.args[0].keyword and text_of(call.args[0].value) is not None:
+        first, second = (arg.value for arg in call.args[:2])  # the order before FastMCP 2.9
+        editor.edit(call.args[0], lambda new: new.with_changes(value=second))
+        editor.edit(call.args[1], lambda new: new.with_changes(value=first))
+    found = calls.named(editor, call, server.peer, "mount", 2)
+    calls.move_keywords(editor, found, "mount")
+    if server.is_foreign and found.keys() & {"prefix", "namespace"}:
+        editor.notice(call, "A mounted server's resources keep their URIs, without the prefix.")
+    return True
+
+
+def _disable(editor: Editor, call: cst.Call, member: cst.Attribute, server: Referent) -> bool:
+    """Only where nothing is switched on again, since a rule cannot be taken back."""
+    found, codebase = arguments(call), editor.codebase
+    tests = {"tags": "entry.tags.isdisjoint({})", "names": "entry.name not in {}"}
+    if len(found) != 1 or "enable" in codebase.calls or "enable_components" in codebase.calls:
+        return False
+    [(name, arg)] = found.items()
+    if name not in tests or not isinstance(arg.value, cst.Set) or not editor.statement_of(call):
+        return False
+    words = [text_of(each.value) for each in arg.value.elements]
+    if None in words or (name == "names" and "resource" in codebase.calls):  # named by URI here
+        return False
+    editor.put(call, f"{{}}.visible(lambda entry: {tests[name]})", member.value, arg.value)
+    return True
+
+
+def _changed(editor: Editor, call: cst.Call, member: cst.Attribute, server: Referent) -> bool:
+    if (line := editor.statement_of(call)) and calls.make_dynamic(editor, server, call):
+        editor.remove(line)
+    return line is not None
+
+
+def _extension(editor: Editor, call: cst.Call, member: cst.Attribute, server: Referent) -> bool:
+    tasks = call.args and editor.peer_call(call.args[0].value, "TasksExtension")
+    if tasks and not tasks.args and (line := editor.statement_of(call)):
+        editor.remove(line)
+        return True
+    return False
+
+
+def _context(editor: Editor, call: cst.Call, member: cst.Attribute, server: Referent) -> bool:
+    if name := calls.context_name(editor, call):
+        editor.put(call, name)
+    return name is not None
+
+
+def _is_empty(node: cst.BaseExpression) -> bool:
+    return is_constant(node, "None") or getattr(node, "elements", None) in ((), [])
+
+
+_METHODS = {
+    "custom_route": _route,
+    "mount": _mount,
+    "import_server": _mount,
+    "disable": _disable,
+    "add_extension": _extension,
+    "get_context": _context,
+    "notify_tools_changed": _changed,
+    "notify_resources_changed": _changed,
+    "notify_prompts_changed": _changed,
+}

@@ -1,0 +1,105 @@
+"""Results, errors and content: the classes whose arguments or members differ."""
+
+import re
+
+import libcst as cst
+
+from tercet.migration.editor import Editor
+from tercet.migration.source import arguments, is_constant, last_name, text_of
+from tercet.migration.table import SAME
+
+_BLOCKS = ("TextContent", "ImageContent", "AudioContent", "ResourceLink", "EmbeddedResource")
+_WITH_URI = ("TextResourceContents", "BlobResourceContents", "ResourceLink")
+_RPC = "A tool that raises MCPError now sends a JSON-RPC error. ToolError is for the model to read."
+
+
+def move(editor: Editor) -> None:
+    file = editor.file
+    if "keeps wire types" in editor.done:
+        return
+    for call in file.all(cst.Call):
+        name = "" if editor.is_gone(call) else editor.peer_name(call.func)
+        if name in ("McpError", "MCPError"):
+            _error(editor, call, name)
+        elif name == "ToolResult":
+            _result(editor, call)
+        elif name == "get_logger":
+            editor.put(call.func, f"{editor.need('logging', '')}.getLogger")
+            editor.notice(call, "This logger is now a plain one. Call logging.basicConfig().")
+        elif name in _WITH_URI and (uri := arguments(call).get("uri")):
+            if not isinstance(uri.value, cst.BaseString):
+                editor.put(uri.value, "str({})", uri.value)
+        elif name in ("Image", "Audio") and (arg := arguments(call).get("annotations")):
+            editor.problem(arg, f"`{name}Content(data, mime_type, annotations=...)`")
+        elif last_name(call.func) == "patch" and call.args:
+            if re.match(r"(fastmcp|mcp\.server)\.", text_of(call.args[0].value) or ""):
+                editor.problem(call.args[0], "the name in `tercet`, or `Client(mcp, overrides=)`")
+    for member in file.all(cst.Attribute):
+        _member(editor, member)
+    for annotation in file.all(cst.Annotation):
+        for node in file.references(annotation):
+            name = "" if editor.is_gone(node) else editor.peer_name(node)
+            if name == "ToolResult":
+                editor.put(node, editor.need("CallToolResult"))
+            elif name == "ContentBlock":
+                editor.put(node, " | ".join(map(editor.need, _BLOCKS)))
+    for each in file.all(cst.Decorator):
+        if editor.peer_name(each.decorator) == "lifespan":
+            editor.put(each.decorator, editor.need("asynccontextmanager", "contextlib"))
+
+
+def _error(editor: Editor, call: cst.Call, name: str) -> None:
+    if name == "McpError":
+        editor.notice(call, _RPC)
+    if len(call.args) == 1:
+        if data := editor.peer_call(call.args[0].value, "ErrorData"):
+            editor.put(data.func, editor.need("MCPError"))
+            editor.put(call, "{}", data)
+        else:
+            editor.problem(call, "`MCPError(code, message, data)`")
+
+
+def _result(editor: Editor, call: cst.Call) -> None:
+    found = arguments(call, "content structured_content meta is_error")
+    content = found.get("content")
+    if content is None or not all(name.isidentifier() for name in found):
+        return
+    value = content.value
+    if isinstance(value, cst.BaseString) or _returns_text(editor, value):
+        editor.put(value, f"[{editor.need('TextContent')}({{}})]", value)
+    elif editor.peer_call(value, *_BLOCKS):
+        editor.put(value, "[{}]", value)
+    elif not isinstance(value, cst.List) or not all(
+        (made := editor.resolve(each.value)) and made.name in _BLOCKS for each in value.elements
+    ):
+        return
+    editor.put(call.func, editor.need("CallToolResult"))
+    for name in found.keys() & {"meta", "is_error"}:
+        editor.name_argument(found[name], name)
+
+
+def _returns_text(editor: Editor, value: cst.BaseExpression) -> bool:
+    if not isinstance(value, cst.Call):
+        return False
+    callee = editor.resolve(value.func)
+    returns = getattr(callee and callee.node, "returns", None)
+    is_declared = returns is not None and is_constant(returns.annotation, "str")
+    return is_declared or editor.file.code(value.func) in ("str", "json.dumps")
+
+
+def _member(editor: Editor, member: cst.Attribute) -> None:
+    """Tercet's content classes are not Pydantic's, and are read by their Python names."""
+    owner, name = editor.resolve(member.value), member.attr.value
+    if not (owner and owner.kind in ("object", "import") and owner.is_foreign):
+        return
+    if owner.last not in SAME or owner.last in ("Context", "MCPServer") or editor.is_gone(member):
+        return
+    if name.startswith("model_"):
+        editor.problem(member, "`msgspec.to_builtins(value)`, or the class's own constructor")
+    elif name in ("to_image_content", "to_audio_content", "to_data_uri"):
+        editor.problem(
+            member, f"the `{owner.last}` itself, or `{owner.last}Content(data, mime_type)`"
+        )
+    elif not name.islower() and not name.startswith("_"):
+        new = re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", name)
+        editor.change(member, attr=cst.Name(new))

@@ -1,0 +1,292 @@
+"""One Python file: its tree, and what each name in it is bound to."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache, cached_property
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import libcst as cst
+from libcst.helpers import get_full_name_for_node
+from libcst.metadata import MetadataWrapper, PositionProvider
+
+N = TypeVar("N", bound=cst.CSTNode)
+Reference = cst.Name | cst.Attribute
+
+_LAYOUT = ("whitespace", "lpar", "rpar", "comma", "dot", "equal", "lbracket", "rbracket", "colon")
+_BLANKS = ("leading_lines", "lines_after_decorators", "header", "footer", "semicolon")
+_LABELS = {
+    (cst.Attribute, "attr"),
+    (cst.Arg, "keyword"),
+    (cst.Param, "name"),
+    (cst.FunctionDef, "name"),
+    (cst.ClassDef, "name"),
+    (cst.MatchKeywordElement, "key"),
+    (cst.Import, "names"),
+    (cst.ImportFrom, "names"),
+    (cst.ImportFrom, "module"),
+}
+
+
+class Binding(NamedTuple):
+    node: cst.CSTNode
+    """The statement, clause, definition or parameter that binds the name."""
+    value: cst.BaseExpression | None = None
+    annotation: cst.Annotation | None = None
+    imported: str = ""
+    """The dotted name that an import gives it, with the dots of a relative import."""
+    alias: cst.ImportAlias | None = None
+
+
+class PythonFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.data = path.read_bytes()
+        self.module = cst.parse_module(self.data)
+        self.parents: dict[cst.CSTNode, cst.CSTNode] = {}
+        self.order: dict[cst.CSTNode, int] = {}
+        self.quoted: dict[cst.CSTNode, cst.BaseExpression] = {}
+        """What each annotation that is written as a string says."""
+        self.bindings: dict[tuple[cst.CSTNode, str], list[Binding]] = defaultdict(list)
+        """By scope and name. An attribute of `self` is in its class's scope."""
+        self.star_imports: list[Binding] = []
+        self._by_type: dict[type, list[cst.CSTNode]] = defaultdict(list)
+        self._walk()
+        self._globals = {
+            (self.scope(node), each.name.value)
+            for node in self.all(cst.Global)
+            for each in node.names
+        }
+        self._bind()
+
+    def all(self, kind: type[N]) -> list[N]:
+        return self._by_type[kind]  # type: ignore[return-value]
+
+    def ancestors(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        while node in self.parents:
+            node = self.parents[node]
+            yield node
+
+    def enclosing(self, node: cst.CSTNode, kind: type[N]) -> N | None:
+        return next((each for each in self.ancestors(node) if isinstance(each, kind)), None)
+
+    def inside(self, outer: cst.CSTNode, kind: type[N]) -> list[N]:
+        return [node for node in _descendants(outer) if isinstance(node, kind)]
+
+    def references(self, outer: cst.CSTNode) -> Iterator[Reference]:
+        """The whole dotted names under a node, also inside quoted annotations."""
+        for node in _descendants(outer):
+            if node in self.quoted:
+                yield from self.references(self.quoted[node])
+            elif isinstance(node, Reference) and not self.attribute_of(node):
+                yield node
+
+    def scope(self, node: cst.CSTNode) -> cst.CSTNode:
+        for outer in self.ancestors(node):
+            if isinstance(outer, cst.FunctionDef | cst.ClassDef | cst.Lambda) and (
+                node is outer.body
+            ):
+                return outer
+            node = outer
+        return self.module
+
+    def lookup(self, name: str, at: cst.CSTNode) -> list[Binding]:
+        """The bindings that `name` may have at a node, the likeliest first."""
+        own = scope = self.scope(at)
+        while scope is not self.module and (
+            not self.bindings.get((scope, name))
+            or (scope is not own and isinstance(scope, cst.ClassDef))
+        ):
+            scope = self.scope(scope)
+        found = self.bindings.get((scope, name), [])[::-1]
+        if scope is own and len(found) > 1:
+            around = set(self.ancestors(at))
+            found.sort(
+                key=lambda each: self.order[each.node] > self.order[at] or each.value in around
+            )
+        return found
+
+    def uses(self, name: str, binder: cst.CSTNode) -> list[cst.Name]:
+        """Where a name that `binder` binds is read."""
+        return [
+            node
+            for node in self.names.get(name, ())
+            if not self.is_target(node)
+            and any(each.node is binder for each in self.lookup(name, node))
+        ]
+
+    def is_target(self, node: cst.CSTNode) -> bool:
+        parent = self.parents[node]
+        binders = cst.AssignTarget | cst.AnnAssign | cst.AugAssign | cst.For | cst.Del
+        return isinstance(parent, binders) and parent.target is node
+
+    def call_of(self, node: cst.CSTNode) -> cst.Call | None:
+        parent = self.parents[node]
+        return parent if isinstance(parent, cst.Call) and parent.func is node else None
+
+    def attribute_of(self, node: cst.CSTNode) -> cst.Attribute | None:
+        parent = self.parents[node]
+        return parent if isinstance(parent, cst.Attribute) else None
+
+    def code(self, node: cst.CSTNode) -> str:
+        return self.module.code_for_node(node)
+
+    def line(self, node: cst.CSTNode) -> int:
+        node = next((each for each in self.ancestors(node) if each in self.quoted), node)
+        return self._lines[node]
+
+    @cached_property
+    def names(self) -> dict[str, list[cst.Name]]:
+        found = defaultdict(list)
+        for node in self.all(cst.Name):
+            found[node.value].append(node)
+        return found
+
+    @cached_property
+    def _lines(self) -> dict[cst.CSTNode, int]:
+        ranges = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
+        return {node: where.start.line for node, where in ranges.items()}
+
+    def _walk(self) -> None:
+        stack: list[cst.CSTNode] = [self.module]
+        while stack:
+            node = stack.pop()
+            self.order[node] = len(self.order)
+            self._by_type[type(node)].append(node)
+            children = _children(node)
+            if isinstance(node, cst.SimpleString) and self._is_type(node):
+                try:
+                    children = [cst.parse_expression(node.raw_value)]
+                    self.quoted[node] = children[0]  # type: ignore[assignment]
+                except cst.ParserSyntaxError:
+                    pass
+            for child in reversed(children):
+                self.parents[child] = node
+                stack.append(child)
+
+    def _is_type(self, string: cst.SimpleString) -> bool:
+        inner: cst.CSTNode = string
+        for outer in self.ancestors(string):
+            if isinstance(outer, cst.Subscript):
+                name = last_name(outer.value)
+                if name == "Literal" or (name == "Annotated" and inner is not outer.slice[0]):
+                    return False
+            elif not isinstance(outer, cst.Index | cst.SubscriptElement | cst.BinaryOperation):
+                return isinstance(outer, cst.Annotation)
+            inner = outer
+        return False
+
+    def _bind(self) -> None:
+        for node in self.order:
+            match node:
+                case cst.Import() | cst.ImportFrom():
+                    self._bind_import(node)
+                case cst.FunctionDef() | cst.ClassDef():
+                    self._add(node.name, Binding(node))
+                case cst.Param():
+                    binding = Binding(node, annotation=node.annotation)
+                    function = self.parents[self.parents[node]]
+                    self.bindings[function, node.name.value].append(binding)
+                case cst.Assign():
+                    for each in node.targets:
+                        self._add(each.target, Binding(node, node.value))
+                case cst.AnnAssign():
+                    self._add(node.target, Binding(node, node.value, node.annotation))
+                case cst.NamedExpr():
+                    self._add(node.target, Binding(node, node.value))
+                case cst.For(iter=cst.List(elements=[one, *_]) | cst.Tuple(elements=[one, *_])):
+                    self._add(node.target, Binding(node, one.value))
+                case cst.For() | cst.CompFor():
+                    self._add(node.target, Binding(node))
+                case cst.AsName():
+                    self._add(node.name, Binding(node))
+
+    def _bind_import(self, node: cst.Import | cst.ImportFrom) -> None:
+        base = ""
+        if isinstance(node, cst.ImportFrom):
+            module = f"{get_full_name_for_node(node.module)}." if node.module else ""
+            base = "." * len(node.relative) + module
+        if isinstance(node.names, cst.ImportStar):
+            return self.star_imports.append(Binding(node, imported=base))
+        for alias in node.names:
+            name = alias.evaluated_name
+            name = name if alias.asname else name.partition(".")[0]
+            binding = Binding(node, imported=base + name, alias=alias)
+            self.bindings[self.scope(node), alias.evaluated_alias or name].append(binding)
+        return None
+
+    def _add(self, target: cst.CSTNode, binding: Binding) -> None:
+        match target:
+            case cst.Name(value=name):
+                scope = self.scope(binding.node)
+                scope = self.module if (scope, name) in self._globals else scope
+                self.bindings[scope, name].append(binding)
+            case cst.Attribute(value=cst.Name(value="self" | "cls")):
+                if owner := self.enclosing(target, cst.ClassDef):
+                    self.bindings[owner, f"self.{target.attr.value}"].append(binding)
+            case cst.Tuple() | cst.List():
+                for each in target.elements:
+                    self._add(each.value, Binding(binding.node))
+
+
+def last_name(node: cst.CSTNode) -> str:
+    """`b` of `b` or `a.b`."""
+    node = node.attr if isinstance(node, cst.Attribute) else node
+    return node.value if isinstance(node, cst.Name) else ""
+
+
+def text_of(node: cst.CSTNode | None) -> str | None:
+    """The value of a literal string."""
+    if isinstance(node, cst.SimpleString | cst.ConcatenatedString):
+        return value if isinstance(value := node.evaluated_value, str) else None
+    return None
+
+
+def is_constant(node: cst.CSTNode | None, *names: str) -> bool:
+    return isinstance(node, cst.Name) and node.value in names
+
+
+def parameters(function: cst.FunctionDef) -> list[cst.Param]:
+    given = function.params
+    return [*given.posonly_params, *given.params, *given.kwonly_params]
+
+
+def arguments(call: cst.Call, positions: str = "") -> dict[str, cst.Arg]:
+    """A call's arguments by name. `*` and `**` stand for unpacked ones, and `#0` for the rest."""
+    names = positions.split()
+    found = {}
+    for index, arg in enumerate(call.args):
+        position = names[index] if index < len(names) and "*" not in found else f"#{index}"
+        found[arg.keyword.value if arg.keyword else arg.star or position] = arg
+    return found
+
+
+def _descendants(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    stack = [node]
+    while stack:
+        yield (node := stack.pop())
+        stack += reversed(_children(node))
+
+
+def _children(node: cst.CSTNode) -> list[cst.CSTNode]:
+    """Without layout and labels. LibCST's own walk rebuilds each node, and is far slower."""
+    found: list[cst.CSTNode] = []
+    for field in _fields(type(node)):
+        value = getattr(node, field)
+        if isinstance(value, tuple | list):
+            found += value
+        elif isinstance(value, cst.CSTNode):
+            found.append(value)
+    return found
+
+
+@cache
+def _fields(kind: type[cst.CSTNode]) -> list[str]:
+    return [
+        name
+        for name in (field.name for field in dataclasses.fields(kind))
+        if not any(word in name for word in _LAYOUT)
+        and name not in _BLANKS
+        and (kind, name) not in _LABELS
+    ]
