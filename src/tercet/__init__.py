@@ -190,6 +190,9 @@ def _export(name: str) -> object:
         if name in names.split():
             globals()[name] = value = getattr(_load(f"tercet.{home}"), name)
             return value
+    if found := import_module("tercet.migration.mistakes").advice("import", name):
+        # `from tercet import ...` would replace an AttributeError's text with its own.
+        raise ImportError(f"tercet has no {name}. {found[0]}")
     raise AttributeError(f"module 'tercet' has no attribute {name!r}")
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 import msgspec
 
 from tercet.auth.caller import Caller, NoAuth, Verifier
+from tercet.migration.mistakes import explains_keywords, missing_member, refuse_hooks
 from tercet.protocol import wire
 from tercet.protocol.content import Icon
 from tercet.protocol.errors import DefinitionError
@@ -53,6 +54,7 @@ _Lifespan = AbstractAsyncContextManager[Any] | AsyncIterator[Any]
 class MCPServer:
     """A server: tools, resources and prompts, written as plain functions."""
 
+    @explains_keywords("option")
     def __init__(
         self,
         name: str = "mcp-server",
@@ -218,6 +220,7 @@ class MCPServer:
     def remove_prompt(self, name: str) -> None:
         self._catalogue.remove("prompt", name)
 
+    @explains_keywords("mount")
     def mount(self, other: MCPServer | Source, prefix: str | None = None) -> None:
         """Serve another server's or a source's entries too. Names become `prefix_name`."""
         prefix = f"{prefix.rstrip('_')}_" if prefix else ""
@@ -276,6 +279,7 @@ class MCPServer:
 
     # Serving
 
+    @explains_keywords("serving")
     def run(
         self,
         transport: Literal["stdio", "streamable-http"] = "stdio",
@@ -299,6 +303,7 @@ class MCPServer:
         serve = _transport(transport).serve
         serve(self.asgi_app(path=path, dev=dev), rebuild, workers=workers, **address)
 
+    @explains_keywords("serving")
     async def run_async(
         self,
         transport: Literal["stdio", "streamable-http"] = "stdio",
@@ -333,6 +338,7 @@ class MCPServer:
 
         return register
 
+    @explains_keywords("serving")
     def asgi_app(self, path: str = "/mcp", *, dev: bool = False) -> HttpApp:
         """The server as an ASGI application, to run or to mount in another."""
         from tercet.transports.http.app import HttpApp
@@ -359,6 +365,21 @@ class MCPServer:
 
     def locations(self) -> dict[tuple[str, str], tuple[str, int]]:
         return {(each.kind, each.key): each.location for each in self._catalogue if each.location}
+
+    # What code that was written for another framework may try
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        refuse_hooks(cls, dir(cls))
+
+    if not TYPE_CHECKING:  # hidden, so that type checkers still catch a misspelt name
+
+        def __getattr__(self, name: str) -> Any:
+            raise missing_member(self, "member", name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            refuse_hooks(type(self), [name])
+            super().__setattr__(name, value)
 
     def _source(self, source: Any, prefix: str) -> MountedSource:
         from tercet.server.core.sources import MountedSource

@@ -1,5 +1,9 @@
 """Moving a server from the `mcp` SDK or FastMCP: the table of names, and the rewrite."""
 
+from typing import Literal
+
+Place = Literal["import", "option", "member", "serving", "mount", "handler", "ctx", "ctx call"]
+
 # The peers look these up on their server while it runs. Tercet does not, so one that a subclass
 # overrides or a script assigns would do nothing. They are here so that checking loads no table.
 HOOKS = (

@@ -58,7 +58,7 @@ class Codebase:
         self._roots = {_root(path) for path in self._by_path}
         self._modules: dict[tuple[Path, str], Referent | None] = {}
         self._known: dict[cst.CSTNode, Referent | None] = {}
-        self._open: set[cst.CSTNode] = set()
+        self._open: set[object] = set()
         self.calls: dict[str, list[tuple[PythonFile, cst.Call]]] = defaultdict(list)
         """By the last name of what is called."""
         self._fixtures: dict[str, Referent] = {}
@@ -170,13 +170,16 @@ class Codebase:
         if binding.imported:
             return self._import(file, binding.imported)
         if isinstance(node, cst.FunctionDef | cst.ClassDef):
-            found = Referent("definition", file=file, node=node)
+            defined = Referent("definition", file=file, node=node)
             is_property = any(last_name(d.decorator).endswith("property") for d in node.decorators)
-            return self._returned(found) if is_property else found
+            return self._returned(defined) if is_property else defined
         if isinstance(node, cst.Param):
             return self.resolve(file, node)
-        value = binding.value and self.resolve(file, binding.value)
-        return value or (binding.annotation and self.annotated(file, binding.annotation.annotation))
+        found = self.resolve(file, binding.value) if binding.value else None
+        return found or self._declared(file, binding.annotation)
+
+    def _declared(self, file: PythonFile, annotation: cst.Annotation | None) -> Referent | None:
+        return self.annotated(file, annotation.annotation) if annotation else None
 
     def _import(self, file: PythonFile, dotted: str) -> Referent | None:
         if dotted.partition(".")[0] in (*PEERS, "tercet"):
@@ -187,15 +190,12 @@ class Codebase:
         return found or self.module(file, dotted) or Referent("import", dotted)
 
     def _global(self, file: PythonFile | None, name: str) -> Referent | None:
-        if file is None or (marker := file.module) in self._open:
+        if file is None or (file, name) in self._open:  # files may import it from each other
             return None
+        self._open.add((file, name))
         bindings = file.bindings.get((file.module, name), [])[::-1]
-        marker = bindings[0].alias or bindings[0].node if bindings else marker
-        if marker in self._open:  # files that import the name from each other
-            return None
-        self._open.add(marker)
         found = self._first(file, bindings) if bindings else self._starred(file, name)
-        self._open.remove(marker)
+        self._open.remove((file, name))
         return found
 
     def _starred(self, file: PythonFile, name: str) -> Referent | None:
@@ -242,11 +242,16 @@ class Codebase:
     def _returned(self, function: Referent) -> Referent | None:
         file, node = function.file, function.node
         assert file and isinstance(node, cst.FunctionDef)
-        for each in [*file.inside(node, cst.Return), *file.inside(node, cst.Yield)]:
-            found = each.value and file.scope(each) is node and self.resolve(file, each.value)
-            if found and found.kind != "import":
-                return found
-        return node.returns and self.annotated(file, node.returns.annotation)
+        exits: list[cst.Return | cst.Yield] = [
+            *file.inside(node, cst.Return),
+            *file.inside(node, cst.Yield),
+        ]
+        for each in exits:
+            if each.value and file.scope(each) is node:
+                found = self.resolve(file, each.value)
+                if found and found.kind != "import":
+                    return found
+        return self._declared(file, node.returns)
 
     def _parameter(self, file: PythonFile, param: cst.Param) -> Referent | None:
         function, name = file.parents[file.parents[param]], param.name.value
@@ -255,7 +260,7 @@ class Codebase:
         owner = file.scope(function)
         if name == "self" and isinstance(owner, cst.ClassDef):
             return self.instance(Referent("definition", file=file, node=owner))
-        declared = param.annotation and self.annotated(file, param.annotation.annotation)
+        declared = self._declared(file, param.annotation)
         if declared and declared.kind != "server":
             return declared
         if (

@@ -6,27 +6,29 @@ from typing import Any
 
 import libcst as cst
 
-from tercet.migration import layout
+from tercet.migration import Place, layout
 from tercet.migration.codebase import Codebase, Referent
 from tercet.migration.source import PythonFile
-from tercet.migration.table import Place, row_for
+from tercet.migration.table import row_for
 
 Edit = Callable[[Any], Any]
 
 
-class Editor(cst.CSTTransformer):
+class Editor:
     def __init__(
         self, file: PythonFile, codebase: Codebase, editors: dict[PythonFile, "Editor"]
     ) -> None:
-        super().__init__()
         self.file, self.codebase, self.editors = file, codebase, editors
         self.problems: list[tuple[cst.CSTNode, str, str]] = []
         self.notices: list[tuple[cst.CSTNode, str]] = []
         self.needed: dict[tuple[str, str], str] = {}
         """The new imports, by module and name, each with its spelling in this file."""
+        self.keeps_wire_types = False
+        """Whether the protocol's types here are for a peer's client or low-level server."""
         self.done: set[object] = set()
         """What must be done only once, however many rules ask for it."""
         self._edits: dict[cst.CSTNode, list[Edit]] = defaultdict(list)
+        self._replacements: dict[cst.CSTNode, list[Edit]] = defaultdict(list)
         self._dropped: dict[cst.CSTNode, set[cst.Arg]] = defaultdict(set)
         self._splices: dict[cst.CSTNode, dict[int, layout.Splice]] = defaultdict(dict)
         self._is_gone: dict[cst.CSTNode, bool] = {}
@@ -110,7 +112,8 @@ class Editor(cst.CSTTransformer):
             keeps_brackets = old.lpar and node not in parts
             return new.with_changes(lpar=old.lpar, rpar=old.rpar) if keeps_brackets else new
 
-        self.edit(node, replace)
+        self._replacements[node].append(replace)
+        self._touch(node)
 
     def forget(self, node: cst.CSTNode, *kept: cst.CSTNode) -> None:
         self._is_gone[node] = True
@@ -134,7 +137,12 @@ class Editor(cst.CSTTransformer):
 
     def add_argument(self, call: cst.Call, code: str) -> None:
         arg = cst.ensure_type(self.expression(f"f({code})"), cst.Call).args[0]
-        self.edit(call, lambda new: new.with_changes(args=layout.appended(new.args, arg, new)))
+        self.edit(
+            call,
+            lambda new: new.with_changes(
+                args=layout.appended(new.args, arg, new.whitespace_before_args)
+            ),
+        )
 
     def statement_of(self, node: cst.CSTNode) -> cst.SimpleStatementLine | None:
         """The line that holds nothing but this expression, awaited or not."""
@@ -158,22 +166,18 @@ class Editor(cst.CSTTransformer):
         (splice.before if before else splice.after).append(new)
 
     def apply(self) -> cst.Module:
-        return self.file.module.visit(self) if self._touched else self.file.module
+        return self.file.module.visit(_Walk(self._touched, self._edited))
 
-    def on_visit(self, node: cst.CSTNode) -> bool:
-        return node in self._touched
-
-    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        if original_node not in self._touched:
-            return original_node
-        if (inner := self.file.quoted.get(original_node)) in self._touched:
-            code = self.file.code(inner.visit(self))  # type: ignore[arg-type,union-attr]
+    def _edited(self, original_node: Any, updated_node: Any) -> Any:
+        if (inner := self.file.quoted.get(original_node)) and inner in self._touched:
+            new: Any = inner.visit(_Walk(self._touched, self._edited))
+            code = self.file.code(new)
             updated_node = cst.SimpleString(f"{original_node.quote}{code}{original_node.quote}")
         if dropped := self._dropped.get(original_node):
             updated_node = layout.without(updated_node, original_node, dropped)
         if splices := self._splices.get(original_node):
             updated_node = layout.spliced(updated_node, splices)
-        for change in self._edits.get(original_node, ()):
+        for change in (*self._edits[original_node], *self._replacements[original_node]):
             updated_node = change(updated_node)
         self._updated[original_node] = updated_node
         return updated_node
@@ -192,3 +196,18 @@ class Editor(cst.CSTTransformer):
         is_same = imported.rpartition(".")[2] == wanted.rpartition(".")[2]
         gives_way = is_peers and is_same and wanted.startswith("tercet.")
         return imported == wanted.removeprefix(".") or gives_way
+
+
+class _Walk(cst.CSTTransformer):
+    """Visits only what leads to an edit."""
+
+    def __init__(self, touched: set[cst.CSTNode], edited: Callable[[Any, Any], Any]) -> None:
+        super().__init__()
+        self._touched, self._edited = touched, edited
+
+    def on_visit(self, node: cst.CSTNode) -> bool:
+        return node in self._touched
+
+    def on_leave(self, original_node: Any, updated_node: Any) -> Any:
+        is_touched = original_node in self._touched
+        return self._edited(original_node, updated_node) if is_touched else original_node

@@ -20,22 +20,35 @@ def is_for_clients(dotted: str) -> bool:
     return "client" in parts or "stdio_client" in parts or not set(parts).isdisjoint(_CLIENT_NAMES)
 
 
-def keeps_wire_types(file: PythonFile) -> bool:
-    """Whether a file's protocol types are for a peer's client or low-level server."""
-    names = [each.imported for each in _peer_bindings(file)]
-    is_low = any(name.endswith(".Server") or ".lowlevel" in name for name in names)
-    decorators = {
-        last_name(getattr(d.decorator, "func", d.decorator)) for d in file.all(cst.Decorator)
-    }
-    serves = not decorators.isdisjoint(("tool", "resource", "prompt"))
-    return (is_low or any(map(is_for_clients, names))) and not serves
+def has_client(file: PythonFile) -> bool:
+    return any(is_for_clients(each.imported) for each in _peer_bindings(file))
+
+
+def with_own_wire_types(codebase: Codebase) -> list[PythonFile]:
+    """The files whose protocol types are for a peer's client or low-level server."""
+    found = [
+        file
+        for file in codebase.files
+        if (has_client(file) or _imports(file, "Server")) and not _has_handlers(file)
+    ]
+    is_high = any(_imports(file, "FastMCP", "MCPServer") for file in codebase.files)
+    return codebase.files if found and not is_high and not codebase.servers() else found
+
+
+def _imports(file: PythonFile, *names: str) -> bool:
+    return any(split_import(each.imported)[1] in names for each in file.imports)
+
+
+def _has_handlers(file: PythonFile) -> bool:
+    used = (getattr(each.decorator, "func", each.decorator) for each in file.all(cst.Decorator))
+    return any(last_name(each) in ("tool", "resource", "prompt") for each in used)
 
 
 def exported(codebase: Codebase) -> set[tuple[PythonFile | None, str]]:
     """The names that other files, `__all__` or a test's `patch("a.b.name")` look for."""
     found: set[tuple[PythonFile | None, str]] = set()
     for file in codebase.files:
-        dotted = [each.imported for bindings in file.bindings.values() for each in bindings]
+        dotted = [each.imported for each in file.imports]
         for call in file.all(cst.Call):
             if last_name(call.func) in ("patch", "setattr", "object") and call.args:
                 dotted.append(text_of(call.args[0].value) or "")
@@ -64,29 +77,30 @@ def move_imports(editor: Editor, exports: set[tuple[PythonFile | None, str]]) ->
     for star in file.star_imports:
         if star.imported.split(".")[0] in PEERS:
             editor.problem(star.node, "each name in the import, and then run this again")
-    for (scope, name), bindings in list(file.bindings.items()):
-        for binding in bindings:
-            if binding.imported.split(".")[0] not in PEERS:
-                continue
-            is_exported = scope is file.module and (file, name) in exports
-            uses = [use for use in file.uses(name, binding.node) if _is_import(editor, use)]
-            live = [use for use in uses if not editor.is_gone(use)]
-            if new := _new_name(editor, binding.imported):
-                is_fixed = (
-                    is_exported or len(bindings) > 1 or name != split_import(binding.imported)[1]
-                )
-                spelling = name if is_fixed or name == new else editor.spelling(new)
-                if spelling != name:
-                    for use in live:
-                        editor.change(use, value=spelling)
-                if live or is_exported or not uses:
-                    moved[binding.node].add((new, spelling))
-            elif not all([_move_use(editor, use) for use in live]) or is_exported:
-                stays.add(binding.alias)
-            elif not uses and is_for_clients(binding.imported):
+    for binding in _peer_bindings(file):
+        name, scope = _local_name(binding), file.scope(binding.node)
+        is_exported = scope is file.module and (file, name) in exports
+        uses = [use for use in file.uses(name, binding.node) if _is_import(editor, use)]
+        live = [use for use in uses if not editor.is_gone(use)]
+        if new := _new_name(editor, binding.imported):
+            is_alias = name != split_import(binding.imported)[1]
+            is_fixed = is_exported or is_alias or len(file.bindings[scope, name]) > 1
+            spelling = name if is_fixed or name == new else editor.spelling(new)
+            for use in live:
+                editor.change(use, value=spelling)
+            if live or is_exported or not uses:
+                moved[binding.node].add((new, spelling))
+        else:
+            are_moved = [_move_use(editor, use) for use in live]
+            if not all(are_moved) or is_exported or is_for_clients(binding.imported):
                 stays.add(binding.alias)
     _report_reexported(editor)
     _write(editor, stays, moved)
+
+
+def _local_name(binding: Binding) -> str:
+    assert binding.alias
+    return binding.alias.evaluated_alias or binding.alias.evaluated_name.partition(".")[0]
 
 
 def _is_import(editor: Editor, use: cst.Name) -> bool:
@@ -99,7 +113,7 @@ def _new_name(editor: Editor, dotted: str) -> str | None:
     row = row_for("import", name)
     new = name if name in SAME else row.to if row and row.to.isidentifier() else None
     is_shared = name not in ("FastMCP", "MCPServer", "Context")
-    if is_for_clients(dotted) or (is_shared and "keeps wire types" in editor.done):
+    if is_for_clients(dotted) or (is_shared and editor.keeps_wire_types):
         return None
     return new
 
@@ -123,8 +137,8 @@ def _move_use(editor: Editor, use: cst.Name) -> bool:
 def _report(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
     parts = found.name.split(".")
     is_wire = parts[0] == "mcp_types" or "server" not in parts or found.last in SAME
-    if is_for_clients(found.name) or (is_wire and "keeps wire types" in editor.done):
-        return
+    if is_for_clients(found.name) or (is_wire and editor.keeps_wire_types):
+        return None
     if found.last == "safe_join":
         return editor.notice(node, "This helper is still the mcp package's, so keep it installed.")
     row = row_for("import", found.last)
@@ -135,23 +149,22 @@ def _report(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
 
 def _report_reexported(editor: Editor) -> None:
     """A peer's name that reached this file through another of the project's."""
-    for (_, name), bindings in list(editor.file.bindings.items()):
-        for binding in bindings:
-            if binding.imported and binding.imported.split(".")[0] not in PEERS:
-                for use in editor.file.uses(name, binding.node):
-                    found = editor.resolve(use)
-                    if not found or found.kind != "import" or not found.is_foreign:
-                        break
-                    if not editor.is_gone(use) and not _new_name(editor, found.name):
-                        _move_use(editor, use)
+    for binding in editor.file.imports:
+        if binding.imported.split(".")[0] in PEERS:
+            continue
+        for use in editor.file.uses(_local_name(binding), binding.node):
+            found = editor.resolve(use)
+            if not found or found.kind != "import" or not found.is_foreign:
+                break
+            if not editor.is_gone(use) and not _new_name(editor, found.name):
+                _move_use(editor, use)
 
 
 def _write(
     editor: Editor, stays: set[cst.CSTNode | None], moved: dict[cst.CSTNode, set[tuple[str, str]]]
 ) -> None:
     file = editor.file
-    statements = list(dict.fromkeys(each.node for each in _peer_bindings(file)))
-    statements.sort(key=file.order.__getitem__)
+    statements: list[Any] = list(dict.fromkeys(each.node for each in _peer_bindings(file)))
     top = [node for node in statements if file.parents[file.parents[node]] is file.module]
     wanted: dict[str, set[tuple[str, str]]] = defaultdict(set)
     for (module, name), spelling in editor.needed.items():
@@ -166,14 +179,10 @@ def _write(
     lines = [_statement(module, names) for module, names in sorted(wanted.items()) if names]
     for node in statements:
         new = [_statement("tercet", moved[node])] if moved.get(node) else []
-        if merged and node is merged[0]:
+        if merged and node is merged[-1]:
             new, lines = lines, []
-        _replace(
-            editor,
-            node,
-            [alias in stays or not _is_peers(node, alias) for alias in node.names],
-            new,
-        )  # type: ignore[attr-defined]
+        keeps = [alias in stays or not _is_peers(node, alias) for alias in node.names]
+        _replace(editor, node, keeps, new)
     for line in lines:
         anchor = leading[-1] if leading else file.module.body[0]
         editor.insert(anchor, line, before=not leading)
@@ -237,8 +246,7 @@ def _leading_imports(file: PythonFile) -> list[cst.CSTNode]:
 
 
 def _peer_bindings(file: PythonFile) -> list[Binding]:
-    bindings = (each for found in file.bindings.values() for each in found)
-    return [each for each in bindings if each.imported.split(".")[0] in PEERS]
+    return [each for each in file.imports if each.imported.split(".")[0] in PEERS]
 
 
 def _is_peers(node: cst.CSTNode, alias: cst.ImportAlias) -> bool:

@@ -55,24 +55,26 @@ def without(new: Any, original: Any, dropped: Collection[cst.Arg]) -> Any:
     return new
 
 
-def appended(items: Sequence[Any], item: Any, call: cst.Call | None = None) -> list[Any]:
-    """Add to a list of arguments or parameters, on a line of its own if the others have theirs."""
+def appended(items: Sequence[Any], item: Any, gap: Any) -> list[Any]:
+    """Add an argument or a parameter, on a line of its own if the others have theirs.
+
+    `gap` is the space after the opening bracket.
+    """
     if not items:
         return [item]
     *rest, last = items
-    gap = (
-        rest[-1].comma.whitespace_after if rest and isinstance(rest[-1].comma, cst.Comma) else None
-    )
-    gap = gap or (call and call.whitespace_before_args)
+    if rest and isinstance(rest[-1].comma, cst.Comma):
+        gap = rest[-1].comma.whitespace_after
     end = last.comma.whitespace_after if isinstance(last.comma, cst.Comma) else None
     if isinstance(gap, cst.ParenthesizedWhitespace) and isinstance(end, type(gap)):
         comma = cst.Comma(whitespace_after=end.with_changes(last_line=gap.last_line))
         closing = cst.Comma(whitespace_after=_uncommented(end))
         return [*rest, last.with_changes(comma=comma), item.with_changes(comma=closing)]
-    if isinstance(last, cst.Arg) and not end and "#" not in _code(last.whitespace_after_arg):
-        item = item.with_changes(whitespace_after_arg=last.whitespace_after_arg)
-        last = last.with_changes(whitespace_after_arg=cst.SimpleWhitespace(""))
-    return [*rest, last, item]
+    if end is not None:
+        return [*rest, last, item]
+    after = "whitespace_after_arg" if isinstance(last, cst.Arg) else "whitespace_after_param"
+    item = item.with_changes(**{after: getattr(last, after)})
+    return [*rest, last.with_changes(**{after: cst.SimpleWhitespace("")}), item]
 
 
 def _without(owner: Any, part: str, index: int) -> Any:

@@ -43,9 +43,9 @@ def _plan(paths: list[Path], on_progress: OnProgress) -> MigrationReport:
     codebase = Codebase(files)
     editors: dict[PythonFile, Editor] = {}
     editors |= {file: Editor(file, codebase, editors) for file in files}
+    for file in imports.with_own_wire_types(codebase):
+        editors[file].keeps_wire_types = True
     for editor in editors.values():
-        if imports.keeps_wire_types(editor.file):
-            editor.done.add("keeps wire types")
         for rule in _RULES:
             rule(editor)
         on_progress(next(steps), 3 * len(paths))

@@ -1,6 +1,7 @@
 """One Python file: its tree, and what each name in it is bound to."""
 
 import dataclasses
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
@@ -16,6 +17,7 @@ Reference = cst.Name | cst.Attribute
 
 _LAYOUT = ("whitespace", "lpar", "rpar", "comma", "dot", "equal", "lbracket", "rbracket", "colon")
 _BLANKS = ("leading_lines", "lines_after_decorators", "header", "footer", "semicolon")
+_TYPE_PARTS = (cst.Index, cst.SubscriptElement, cst.BinaryOperation, cst.List, cst.Element)
 _LABELS = {
     (cst.Attribute, "attr"),
     (cst.Arg, "keyword"),
@@ -50,6 +52,7 @@ class PythonFile:
         """What each annotation that is written as a string says."""
         self.bindings: dict[tuple[cst.CSTNode, str], list[Binding]] = defaultdict(list)
         """By scope and name. An attribute of `self` is in its class's scope."""
+        self.imports: list[Binding] = []
         self.star_imports: list[Binding] = []
         self._by_type: dict[type, list[cst.CSTNode]] = defaultdict(list)
         self._walk()
@@ -72,15 +75,21 @@ class PythonFile:
         return next((each for each in self.ancestors(node) if isinstance(each, kind)), None)
 
     def inside(self, outer: cst.CSTNode, kind: type[N]) -> list[N]:
-        return [node for node in _descendants(outer) if isinstance(node, kind)]
+        """A node's descendants follow it in the walk, so they are one slice of each list."""
+        last = outer
+        while children := _children(last) or [*filter(None, [self.quoted.get(last)])]:
+            last = children[-1]
+        nodes, place = self.all(kind), self.order.__getitem__
+        start = bisect_left(nodes, place(outer), key=place)
+        return nodes[start : bisect_right(nodes, place(last), key=place)]
 
-    def references(self, outer: cst.CSTNode) -> Iterator[Reference]:
-        """The whole dotted names under a node, also inside quoted annotations."""
-        for node in _descendants(outer):
-            if node in self.quoted:
-                yield from self.references(self.quoted[node])
-            elif isinstance(node, Reference) and not self.attribute_of(node):
-                yield node
+    def references(self, outer: cst.CSTNode) -> list[Reference]:
+        """The whole dotted names under a node."""
+        found: list[Reference] = [*self.inside(outer, cst.Name), *self.inside(outer, cst.Attribute)]
+        return [node for node in found if not self.attribute_of(node)]
+
+    def annotation_references(self) -> list[Reference]:
+        return [node for each in self.all(cst.Annotation) for node in self.references(each)]
 
     def scope(self, node: cst.CSTNode) -> cst.CSTNode:
         for outer in self.ancestors(node):
@@ -172,7 +181,14 @@ class PythonFile:
                 name = last_name(outer.value)
                 if name == "Literal" or (name == "Annotated" and inner is not outer.slice[0]):
                     return False
-            elif not isinstance(outer, cst.Index | cst.SubscriptElement | cst.BinaryOperation):
+            elif isinstance(outer, cst.Arg):
+                call = self.parents[outer]
+                if isinstance(call, cst.Call) and last_name(call.func) == "cast":
+                    return call.args[0] is outer
+                return is_constant(outer.keyword, "bound")
+            elif isinstance(outer, cst.AnnAssign):
+                return last_name(outer.annotation.annotation) == "TypeAlias"
+            elif not isinstance(outer, _TYPE_PARTS):
                 return isinstance(outer, cst.Annotation)
             inner = outer
         return False
@@ -213,6 +229,7 @@ class PythonFile:
             name = alias.evaluated_name
             name = name if alias.asname else name.partition(".")[0]
             binding = Binding(node, imported=base + name, alias=alias)
+            self.imports.append(binding)
             self.bindings[self.scope(node), alias.evaluated_alias or name].append(binding)
         return None
 
@@ -260,13 +277,6 @@ def arguments(call: cst.Call, positions: str = "") -> dict[str, cst.Arg]:
         position = names[index] if index < len(names) and "*" not in found else f"#{index}"
         found[arg.keyword.value if arg.keyword else arg.star or position] = arg
     return found
-
-
-def _descendants(node: cst.CSTNode) -> Iterator[cst.CSTNode]:
-    stack = [node]
-    while stack:
-        yield (node := stack.pop())
-        stack += reversed(_children(node))
 
 
 def _children(node: cst.CSTNode) -> list[cst.CSTNode]:

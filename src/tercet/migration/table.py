@@ -3,11 +3,9 @@
 The rewrite, the run-time errors and the tables in docs/migrating.md all come from here.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from tercet.migration import HOOKS
-
-Place = Literal["import", "option", "member", "serving", "mount", "handler", "ctx", "ctx call"]
+from tercet.migration import HOOKS, Place
 
 DROP = "<drop>"
 RULE = "<rule>"
@@ -46,7 +44,6 @@ _HEADERS = "`ctx.headers`, or `ctx.caller` for who signed in"
 _EXPOSURE = "`allowed_origins=`, `public_url=` and `auth=` on the server"
 _RESUMING = "`task=True`, for a call that must outlast its connection"
 _EXTENSION = "a subclass of `tercet.Extension`, which has other methods"
-_ASGI = "`asgi_app()`, mounted in an application of your own"
 
 # fmt: off
 _IMPORTS = [
@@ -134,7 +131,8 @@ _SERVING = [
     Row("max_request_body_size", HAND, "`limits=Limits(message_bytes=...)` on the server"),
     Row("transport_security allowed_hosts allowed_origins host_origin_protection", RULE, _EXPOSURE),
     Row("event_store retry_interval", HAND, _RESUMING),
-    Row("middleware uvicorn_config sockets", RULE, _ASGI),
+    Row("middleware uvicorn_config sockets", RULE,
+        '`Starlette(routes=[Mount("", mcp.asgi_app())], middleware=...)`, under `uvicorn.run`'),
 ]
 
 _MEMBERS = [

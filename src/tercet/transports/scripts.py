@@ -9,6 +9,7 @@ from tercet.protocol.errors import DefinitionError
 from tercet.server.core.logs import logger
 
 _SCRIPTS = ("__main__", "__mp_main__")
+_CONSTRUCTORS = ("__init__", "with_keywords_explained")  # a subclass's, and our own wrapper
 
 
 def origin(server_name: str) -> str:
@@ -18,7 +19,7 @@ def origin(server_name: str) -> str:
     a copy that nobody serves.
     """
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_name == "__init__":  # a subclass's, too
+    while frame.f_back is not None and frame.f_code.co_name in _CONSTRUCTORS:
         frame = frame.f_back
     names = frame.f_globals
     path = os.path.realpath(str(names.get("__file__", "")))

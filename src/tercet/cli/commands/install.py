@@ -14,6 +14,7 @@ import click
 
 from tercet.audit import lock
 from tercet.audit.catalogue import Catalogue, fetch
+from tercet.audit.check import check
 from tercet.audit.rules.hosts import cursor_excess
 from tercet.cli.hosting import (
     HOST_CAPABILITIES,
@@ -210,8 +211,6 @@ async def _visit(target: Target, declared: Sequence[str], required: bool) -> Cat
 
 
 def _consents(catalogue: Catalogue, pinned: Path, *, yes: bool, as_json: bool) -> bool:
-    from tercet.audit.check import check  # 30 ms, which only --guard needs
-
     # With --json, stdout holds only the JSON.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         show_pinned(catalogue, pinned)

@@ -1,12 +1,14 @@
-"""Questions and their answers: `Resolve`, the classes of an answer, and what a client sends back."""
+"""Questions and answers: `Resolve`, the classes of an answer, and what a client sends back."""
 
 import re
 from typing import Any
 
 import libcst as cst
 
-from tercet.migration.codebase import Referent, unsubscripted
+from tercet.migration.codebase import Referent, subscripts, unsubscripted
 from tercet.migration.editor import Editor
+from tercet.migration.imports import has_client
+from tercet.migration.rules import calls
 from tercet.migration.source import PythonFile, last_name, parameters
 
 _ACTIONS = {
@@ -14,6 +16,8 @@ _ACTIONS = {
     "DeclinedElicitation": "decline",
     "CancelledElicitation": "cancel",
 }
+_ANSWERS = (*_ACTIONS, "ElicitationResult", "Answer")
+_TESTS = (cst.If, cst.IfExp, cst.UnaryOperation, cst.BooleanOperation)
 _QUESTIONS = ("Elicit", "Sample", "ListRoots")
 _REPLIES = {"CreateMessageResult": "dict", "ListRootsResult": "list[dict]"}
 _BLOCKS = {"TextContent": "text", "ImageContent": "image", "AudioContent": "audio"}
@@ -25,6 +29,8 @@ _TRUTH = "An answer is now false unless the user accepted. It used to be always 
 
 def move(editor: Editor) -> None:
     file = editor.file
+    if editor.keeps_wire_types:
+        return
     for call in file.all(cst.Call):
         name = editor.peer_name(call.func)
         if name == "Resolve" and call.args:
@@ -39,21 +45,18 @@ def move(editor: Editor) -> None:
         if (action := _ACTIONS.get(editor.peer_name(pattern.cls))) and not pattern.patterns:
             editor.put(pattern.cls, editor.need("Answer"))
             editor.edit(pattern, lambda new, action=action: _with_action(new, action))  # type: ignore[misc]
-    for annotation in file.all(cst.Annotation):
-        for node in file.references(annotation):
-            name = "" if editor.is_gone(node) else editor.peer_name(node)
-            if name in (*_ACTIONS, "ElicitationResult"):
-                editor.put(node, editor.need("Answer"))
-            elif name in _REPLIES:
-                editor.put(node, _REPLIES[name])
+    for reference in file.annotation_references():
+        name = "" if editor.is_gone(reference) else editor.peer_name(reference)
+        if name in _ANSWERS:
+            editor.put(reference, editor.need("Answer"))
+        elif name in _REPLIES:
+            editor.put(reference, _REPLIES[name])
     for node in (*file.all(cst.Name), *file.all(cst.Await)):
         found = editor.resolve(node)
         if found and found.kind == "object" and not file.is_target(node):
-            if found.name in (*_REPLIES, "Sampled") and "keeps wire types" not in editor.done:
+            if found.name in (*_REPLIES, "Sampled"):
                 _reply(editor, node, found)
-            elif found.name == "Answer" and isinstance(
-                file.parents[node], cst.If | cst.UnaryOperation
-            ):
+            elif found.name in _ANSWERS and isinstance(file.parents[node], _TESTS):
                 editor.notice(node, _TRUTH)
 
 
@@ -62,23 +65,47 @@ def _resolve(editor: Editor, call: cst.Call) -> None:
     param = editor.file.enclosing(call, cst.Param)
     if not (function and function.file and isinstance(function.node, cst.FunctionDef)):
         return
-    declared = param and editor.resolve(param)
-    wants_answer = declared and declared.name in (*_ACTIONS, "ElicitationResult")
-    if not (wants_answer or _asks(editor, function)):
+    declared = editor.resolve(param) if param else None
+    if not ((declared and declared.name in _ANSWERS) or _asks(editor, function)):
         editor.put(call.func, editor.need("Depends"))
         return
     owner = editor.file.enclosing(call, cst.FunctionDef)
-    users = _resolved_by(editor, owner) if owner else []
-    if not users:
+    annotated = editor.file.enclosing(call, cst.Subscript)
+    if not (owner and _users(editor, owner)):
         editor.put(call.func, editor.need("Ask"))
         editor.notice(call, "If the user declines, the tool's error is in other words.")
-    elif param and all(_has(editor, *user, param.name.value, function) for user in users):
-        # A question's function takes the handler's other answers by name.
-        annotated = editor.file.enclosing(call, cst.Subscript)
-        assert annotated
-        editor.put(annotated, "{}", getattr(annotated.slice[0].slice, "value", annotated))
+    elif param and annotated and _hoist(editor, owner, param, call):
+        editor.put(annotated, "{}", subscripts(annotated)[0])
     else:
         editor.problem(call, "`Ask` on a parameter of the handler, and take that here by its name")
+
+
+def _hoist(editor: Editor, resolver: cst.FunctionDef, param: cst.Param, call: cst.Call) -> bool:
+    """Only a handler's own parameter can ask, and other functions take the answer by its name."""
+    file, name = editor.file, param.name.value
+    assert param.annotation
+    written = file.code(param.annotation.annotation)
+    owners, lacking = [resolver], []
+    for owner in owners:
+        for other, use in _users(editor, owner):
+            if other is not file or (user := file.enclosing(use, cst.FunctionDef)) is None:
+                return False
+            owners += [user] if user not in owners else []
+    for handler in (each for each in owners if not _users(editor, each)):
+        own = [each.annotation for each in parameters(handler) if each.name.value == name]
+        if own and not (own[0] and file.code(own[0].annotation) == written):
+            return False
+        if not own:
+            is_taken = any(each.value == name for each in file.inside(handler, cst.Name))
+            if is_taken or "Elicitation" in written or not calls.may_take_more(editor, handler):
+                return False
+            lacking.append(handler)
+    for handler in lacking:
+        marker = f"{editor.need('Ask')}("
+        calls.add_parameter(
+            editor, handler, name, written.replace(f"{file.code(call.func)}(", marker)
+        )
+    return True
 
 
 def _asks(editor: Editor, function: Referent, depth: int = 5) -> bool:
@@ -98,61 +125,41 @@ def _asks(editor: Editor, function: Referent, depth: int = 5) -> bool:
     return False
 
 
-def _resolved_by(editor: Editor, function: cst.FunctionDef) -> list[tuple[PythonFile, cst.Call]]:
+def _users(editor: Editor, function: cst.FunctionDef) -> list[tuple[PythonFile, cst.Call]]:
+    """Where a function is named as a parameter's provider."""
     return [
         (file, call)
-        for file, call in editor.codebase.calls.get("Resolve", ())
+        for marker in ("Resolve", "Ask", "Depends")
+        for file, call in editor.codebase.calls.get(marker, ())
         if call.args
         and (found := editor.codebase.resolve(file, call.args[0].value))
         and found.node is function
     ]
 
 
-def _has(editor: Editor, file: PythonFile, use: cst.Call, name: str, function: Referent) -> bool:
-    """Whether the function around `use` has a parameter of this name, from this resolver."""
-    owner = file.enclosing(use, cst.FunctionDef)
-    assert isinstance(function.node, cst.FunctionDef)
-    return any(
-        (param := file.enclosing(call, cst.Param)) in parameters(owner)
-        and param
-        and param.name.value == name
-        and "Elicitation" not in file.code(param)
-        for other, call in _resolved_by(editor, function.node)
-        if owner and other is file
-    )
-
-
 def _isinstance(editor: Editor, call: cst.Call) -> None:
     subject, classes = (arg.value for arg in call.args)
     names = [editor.peer_name(each) for each in _members(classes)]
-    quote = _quote(editor, call)
+    quote, above = _quote(editor, call), editor.file.parents[call]
     if all(name in _ACTIONS for name in names):
-        actions = [f"{quote}{_ACTIONS[name]}{quote}" for name in names]
-        test = f"== {actions[0]}" if len(names) == 1 else f"in ({', '.join(actions)})"
         found = editor.resolve(subject)
-        if (
-            found
-            and found.kind == "object"
-            and found.name in (*_ACTIONS, "Answer", "ElicitationResult")
-        ):
-            template = f"{{}}.action {test}"
-        else:
-            template = f"getattr({{}}, {quote}action{quote}, None) {test}"
-    elif len(names) == 1 and names[0] in _BLOCKS and _is_reply(editor, subject):
-        template = f"{{}}[{quote}type{quote}] == {quote}{_BLOCKS[names[0]]}{quote}"
+        is_known = found and found.kind == "object" and found.name in _ANSWERS
+        left = "{}.action" if is_known else f"getattr({{}}, {quote}action{quote}, None)"
+        wanted = [f"{quote}{_ACTIONS[name]}{quote}" for name in names]
+    elif all(name in _BLOCKS for name in names) and _is_reply(editor, subject):
+        left = f"{{}}[{quote}type{quote}]"
+        wanted = [f"{quote}{_BLOCKS[name]}{quote}" for name in names]
     else:
-        if "keeps wire types" not in editor.done and set(names) & _BLOCKS.keys():
-            if any(
-                ".client" in b.imported or b.imported.endswith((".Client", ".ClientSession"))
-                for bs in editor.file.bindings.values()
-                for b in bs
-                if b.imported.startswith(("mcp", "fastmcp"))
-            ):
-                editor.problem(call, "a test of `.type`, if this is what a peer's client returned")
+        if has_client(editor.file) and not _BLOCKS.keys().isdisjoint(names):
+            editor.problem(call, "a test of `.type`, if this is what a peer's client returned")
         return
-    above = editor.file.parents[call]
+    is_negated = isinstance(above, cst.UnaryOperation) and isinstance(above.operator, cst.Not)
+    if len(wanted) == 1:
+        template = f"{left} {'!=' if is_negated else '=='} {wanted[0]}"
+    else:
+        template = f"{left} {'not in' if is_negated else 'in'} ({', '.join(wanted)})"
     is_tight = isinstance(above, cst.Comparison | cst.ComparisonTarget | cst.BinaryOperation)
-    editor.put(call, f"({template})" if is_tight else template, subject)
+    editor.put(above if is_negated else call, f"({template})" if is_tight else template, subject)
 
 
 def _members(classes: cst.CSTNode) -> list[cst.CSTNode]:
@@ -188,12 +195,12 @@ def _reply(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
         editor.put(member, "{}", node)
     elif member and name == "text" and found.name == "Sampled" and editor.resolve(node) == found:
         editor.put(member, f"{{}}[{quote}content{quote}].get({quote}text{quote})", node)
-        return
+        return None
     elif member and name in (*_FIELDS, *_OPTIONAL):
         key = quote + re.sub("_(.)", lambda match: match[1].upper(), name) + quote
         editor.put(member, f"{{}}.get({key})" if name in _OPTIONAL else f"{{}}[{key}]", node)
         if name != "content":
-            return
+            return None
     elif member:
         return editor.problem(member, "a key of the `dict` that the client sent")
     if member or isinstance(above, cst.Subscript):

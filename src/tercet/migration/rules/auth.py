@@ -5,16 +5,20 @@ import libcst as cst
 from tercet.migration.codebase import Referent
 from tercet.migration.editor import Editor
 from tercet.migration.rules import calls
-from tercet.migration.source import arguments, is_constant, last_name
+from tercet.migration.source import arguments, is_constant, last_name, text_of
+from tercet.migration.table import MODULE_FIXES
 
 _SETTINGS = {"issuer_url", "resource_server_url", "required_scopes"}
 _TOKEN = {"token", "client_id", "scopes", "expires_at", "subject", "claims", "resource"}
+_TYPES = {"AccessToken": "Caller", "TokenVerifier": "Verifier"}
 _SCOPES = "A token without the required scopes now sees an empty server, where it got 403."
 _JWT = "A JWT must now have an expiry, and this server's audience. Give public_url= too."
 
 
 def move(editor: Editor) -> None:
     file = editor.file
+    if any(each.imported.endswith(".OAuthAuthorizationServerProvider") for each in file.imports):
+        return  # a server that issues tokens needs the peer's own, and is reported for that
     for node in file.all(cst.ClassDef):
         if _is_verifier(editor, Referent("definition", file=file, node=node)):
             _verifier(editor, node)
@@ -34,11 +38,9 @@ def move(editor: Editor) -> None:
             editor.change(member, attr=cst.Name("verify"))
         elif owner and owner.kind == "object" and owner.name == "AccessToken":
             _token_member(editor, member)
-    for annotation in file.all(cst.Annotation):
-        for node in file.references(annotation):
-            new = {"AccessToken": "Caller", "TokenVerifier": "Verifier"}.get(editor.peer_name(node))
-            if new:
-                editor.put(node, editor.need(new))
+    for reference in file.annotation_references():
+        if new := _TYPES.get(editor.peer_name(reference)):
+            editor.put(reference, editor.need(new))
 
 
 def move_options(
@@ -50,13 +52,16 @@ def move_options(
         return
     if server.peer == "fastmcp":
         made = editor.resolve(given.value)
-        if not (made and (made.kind == "object" or _is_verifier(editor, made.owner))):
-            editor.unmoved(given, "import", "TokenVerifier")
+        is_other = made and made.kind == "object" and made.name != "JWTVerifier"
+        if is_other or not (made and (made.kind == "object" or _is_verifier(editor, made.owner))):
+            editor.problem(given, MODULE_FIXES["auth"])
         return
     settings = calls.inlined(editor, given.value, "AuthSettings")
     assigned = calls.assignment(editor, call)
     options = arguments(settings) if settings else {}
-    made = verifier and editor.resolve(verifier.value)
+    made = editor.resolve(verifier.value) if verifier else None
+    if (checks := options.get("validate_token_resource")) and is_constant(checks.value, "False"):
+        del options["validate_token_resource"]
     is_known = made and _is_verifier(editor, made.owner)
     if not (verifier and is_known and settings and assigned) or options.keys() - _SETTINGS:
         editor.unmoved(given, "import", "AuthSettings")
@@ -86,33 +91,32 @@ def move_options(
 
 
 def _is_verifier(editor: Editor, kind: Referent | None) -> bool:
-    """Whether it is a class of the project's that can move: FastMCP's base does work of its own."""
-    if kind is None:
+    """Whether it is a class of the project's that can move."""
+    if kind is None or not (kind.file and isinstance(kind.node, cst.ClassDef)):
         return False
     bases = list(editor.codebase.bases(kind))
     peers = [base for base in bases if base.is_foreign]
-    own = [(base.file, base.node) for base in bases if base.file and base.node]
+    if not peers:  # the SDK asks only for the method
+        is_typed = any(each.imported.endswith(".AccessToken") for each in kind.file.imports)
+        return is_typed and (kind.node, "verify_token") in kind.file.bindings
     if [base.last for base in peers] != ["TokenVerifier"]:
-        has_method = any(file.bindings.get((node, "verify_token")) for file, node in own)
-        is_typed = any(
-            b.imported.endswith(".AccessToken")
-            for f, _ in own
-            for b in f.lookup("AccessToken", f.module)
-        )
-        return not peers and has_method and is_typed
-    if peers[0].peer != "fastmcp":
-        return True
-    made = [
-        call
-        for _, call in editor.codebase.calls.get(
-            last_name(getattr(kind.node, "name", kind.node)), ()
-        )
-    ]  # type: ignore[arg-type]
-    passes_on = [
-        c for f, n in own for c in f.inside(n, cst.Call) if last_name(c.func) == "__init__"
-    ]
-    has_init = any(file.bindings.get((node, "__init__")) for file, node in own)
-    return not any(call.args for call in (passes_on if has_init else made))
+        return False
+    # FastMCP's base class enforces its arguments, such as required_scopes=.
+    made = [call for _, call in editor.codebase.calls.get(kind.node.name.value, ())]
+    if editor.codebase.member(kind, "__init__"):
+        made = [
+            call
+            for base in bases
+            if base.file and base.node
+            for call in base.file.inside(base.node, cst.Call)
+            if last_name(call.func) == "__init__"
+        ]
+    has_scopes = any(
+        base.file and (base.node, name) in base.file.bindings
+        for base in bases
+        for name in ("required_scopes", "self.required_scopes")
+    )
+    return peers[0].peer != "fastmcp" or not (has_scopes or any(call.args for call in made))
 
 
 def _verifier(editor: Editor, node: cst.ClassDef) -> None:
@@ -133,28 +137,28 @@ def _token(editor: Editor, call: cst.Call) -> None:
     client = found["client_id"]
     if "subject" in found:
         editor.drop(client)
-        editor.put(
-            found["subject"].value, f"{{}} or {_braced(editor, client)}", found["subject"].value
-        )
+        if not text_of(subject := found["subject"].value):
+            fallback = editor.file.code(client.value).replace("{", "{{").replace("}", "}}")
+            editor.put(subject, f"{{}} or {fallback}", subject)
     else:
         editor.name_argument(client, "subject")
         editor.notice(client, "Callers with one client_id are one caller, and share their state.")
 
 
-def _braced(editor: Editor, arg: cst.Arg) -> str:
-    return editor.file.code(arg.value).replace("{", "{{").replace("}", "}}")
-
-
 def _token_member(editor: Editor, member: cst.Attribute) -> None:
-    name = member.attr.value
-    made = [arguments(call) for _, call in editor.codebase.calls.get("AccessToken", ())]
-    if name == "client_id" and made and not any("subject" in each for each in made):
+    name, above = member.attr.value, editor.file.parents[member]
+    everywhere = editor.codebase.calls.get("AccessToken", [])
+    made = [each for each in everywhere if each[0] is editor.file] or everywhere
+    if name == "client_id" and made and not any("subject" in arguments(call) for _, call in made):
         editor.change(member, attr=cst.Name("subject"))
     elif name == "client_id":
         editor.problem(member, '`.subject`, or `.claims["client_id"]`')
-    elif name == "scopes":
-        editor.put(member, "sorted({})", member)
-        editor.notice(member, "A caller's scopes now come in sorted order.")
+    elif name == "scopes":  # a set now
+        call = editor.file.parents[above]
+        is_sorted = isinstance(call, cst.Call) and last_name(call.func) in ("sorted", "set")
+        if not is_sorted and not isinstance(above, cst.ComparisonTarget):
+            editor.put(member, "sorted({})", member)
+            editor.notice(member, "A caller's scopes now come in sorted order.")
     elif name not in ("claims", "expires_at", "subject"):
         editor.unmoved(member, "import", "AccessToken")
 

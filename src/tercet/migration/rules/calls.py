@@ -4,10 +4,11 @@ from collections.abc import Collection
 
 import libcst as cst
 
-from tercet.migration.codebase import Referent
+from tercet.migration import Place, layout
+from tercet.migration.codebase import Referent, subscripts
 from tercet.migration.editor import Editor
-from tercet.migration.source import arguments, is_constant, parameters
-from tercet.migration.table import DROP, HAND, POSITIONS, Place, row_for
+from tercet.migration.source import arguments, is_constant, parameters, text_of
+from tercet.migration.table import DROP, POSITIONS, row_for
 
 _UNPACKED = "Keywords that are unpacked here were not checked. One that Tercet lacks is refused."
 
@@ -31,6 +32,8 @@ def move_keywords(
     editor: Editor, found: dict[str, cst.Arg], place: Place, but: Collection[str] = ()
 ) -> None:
     """Rename, drop or report each keyword that the table has."""
+    if "**" in found:
+        _unpacked(editor, found["**"], place, but)
     for name, arg in found.items():
         row = row_for(place, name)
         if row is None or name in but or editor.is_gone(arg):
@@ -42,8 +45,40 @@ def move_keywords(
         elif row.to == DROP:
             editor.drop(arg)
             editor.notice(arg, row.notice)
-        elif row.to == HAND or not editor.is_gone(arg):
+        else:
             editor.problem(arg, row.fix)
+
+
+def _unpacked(editor: Editor, arg: cst.Arg, place: Place, but: Collection[str]) -> None:
+    """The keys that can be seen of `**options`, where it is written and where it is filled."""
+    file, places = editor.file, [arg.value]
+    keys: dict[cst.CSTNode, str | None] = {}
+    if isinstance(arg.value, cst.Name):
+        for binding in file.lookup(arg.value.value, arg):
+            places += [binding.value] if binding.value else []
+            for use in file.uses(arg.value.value, binding.node):
+                if isinstance(item := file.parents[use], cst.Subscript) and file.is_target(item):
+                    keys[item] = text_of(subscripts(item)[0])
+    for each in places:
+        pairs = file.inside(each, cst.DictElement)
+        keys |= {
+            p: text_of(p.key) for p in pairs if file.enclosing(p, cst.DictElement) not in pairs
+        }
+        if isinstance(each, cst.Call) and is_constant(each.func, "dict"):
+            keys |= {given: name for name, given in arguments(each).items()}
+    rows = {node: row_for(place, key or "") for node, key in keys.items() if key not in but}
+    is_inline = isinstance(arg.value, cst.Dict | cst.IfExp) and len(rows) == len(keys) > 0
+    is_whole = not file.inside(arg, cst.StarredDictElement) and all(
+        isinstance(getattr(arg.value, side, arg.value), cst.Dict) for side in ("body", "orelse")
+    )
+    is_dropped = is_inline and is_whole and all(row and row.to == DROP for row in rows.values())
+    if is_dropped:
+        editor.drop(arg)
+    for node, row in rows.items():
+        if row and is_dropped:
+            editor.notice(node, row.notice)
+        elif row:
+            editor.problem(node, row.fix, f"the keyword {keys[node]}")
 
 
 def constructor(editor: Editor, server: Referent | None) -> tuple[Editor, cst.Call] | None:
@@ -148,20 +183,33 @@ def context_name(editor: Editor, at: cst.CSTNode) -> str | None:
     for param in parameters(function):
         if (found := editor.resolve(param)) and found.kind == "context":
             return param.name.value
-    name = function.name.value
-    is_wrapped = len(function.decorators) > 1
-    if is_wrapped or not registration(editor, function) or name in editor.codebase.calls:
+    if editor.file.lookup("ctx", at) or not may_take_more(editor, function):
         return None
-    if editor.file.lookup("ctx", at) or isinstance(function.params.star_arg, cst.Param):
-        return None
-    if (function, "ctx") not in editor.done:
-        editor.done.add((function, "ctx"))
-        new = cst.Param(cst.Name("ctx"), cst.Annotation(cst.Name(editor.need("Context"))))
-        editor.edit(function.params, lambda params: _with_parameter(params, new))
+    add_parameter(editor, function, "ctx", editor.need("Context"))
     return "ctx"
 
 
-def _with_parameter(params: cst.Parameters, new: cst.Param) -> cst.Parameters:
+def may_take_more(editor: Editor, function: cst.FunctionDef) -> bool:
+    """Whether it is a handler that only the server calls."""
+    is_called = len(function.decorators) > 1 or any(
+        (callee := editor.codebase.resolve(file, call.func)) is None or callee.node is function
+        for file, call in editor.codebase.calls.get(function.name.value, ())
+    )
+    is_open = isinstance(function.params.star_arg, cst.Param)
+    return registration(editor, function) is not None and not is_called and not is_open
+
+
+def add_parameter(editor: Editor, function: cst.FunctionDef, name: str, annotation: str) -> None:
+    if (function, name) not in editor.done:
+        editor.done.add((function, name))
+        new = cst.Param(cst.Name(name), cst.Annotation(editor.expression(annotation)))
+        editor.edit(function.params, lambda params: _with_parameter(params, new, function))
+
+
+def _with_parameter(
+    params: cst.Parameters, new: cst.Param, function: cst.FunctionDef
+) -> cst.Parameters:
     if params.kwonly_params or any(each.default for each in params.params):
         return params.with_changes(kwonly_params=[*params.kwonly_params, new])
-    return params.with_changes(params=[*params.params, new])
+    gap = function.whitespace_before_params
+    return params.with_changes(params=layout.appended(params.params, new, gap))

@@ -178,7 +178,7 @@ def _call(editor: Editor, call: cst.Call, name: str, peer: str) -> None:
         if (member := editor.file.attribute_of(awaited)) and member.attr.value == "contents":
             editor.put(member, "{}", awaited)
         elif any(
-            "contents" == each.attr.value
+            each.attr.value == "contents"
             for each in editor.file.inside(editor.file.scope(call), cst.Attribute)
         ):
             editor.problem(call, "the same, without `.contents`: it returns the list of parts")

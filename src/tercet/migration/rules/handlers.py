@@ -17,12 +17,18 @@ _TEXT = (
 )
 _LIST = "A list now arrives as one block of JSON, not as a block for each item."
 _UNTYPED = "With no return type, a dict or a list is now sent as structured content too."
+_NONE = 'A tool that returns None now sends nothing, where it sent {"result": null}.'
+_EMPTY = "An empty list now arrives as the text [], where there was no block."
+_BLOCKS = (
+    "A tool that returns content blocks or bytes now has no output schema or structured content."
+)
+_ARGS = "A docstring's Args now describe the parameters, and leave the description."
 _THREAD = (
     "A sync handler now runs in a thread, so calls may overlap. "
     "run_in_thread=False keeps it on the event loop."
 )
 _RAISES = "Callers no longer see this exception's text. Raise ToolError, or use expose_errors=."
-_JSON = "A resource that returns data, not text, is now application/json."
+_JSON = "A resource that returns data or bytes is no longer text/plain. mime_type= sets its type."
 
 
 def move(editor: Editor) -> None:
@@ -57,7 +63,24 @@ def move_registration(editor: Editor, member: cst.Attribute, server: Referent) -
         return False
     found = calls.named(editor, call, server.peer, name, {"add_tool": 2}.get(name, 3))
     _move_options(editor, found, name, server)
+    if server.is_foreign and name != "mount":
+        _check_undecorated(editor, call, name.removeprefix("add_"), server)
     return True
+
+
+def _check_undecorated(editor: Editor, call: cst.Call, kind: str, server: Referent) -> None:
+    """`mcp.tool(fn)`, `mcp.add_tool(fn)` and `mcp.tool()(fn)`."""
+    if isinstance(editor.file.parents[call], cst.Decorator):
+        return
+    given = arguments(editor.file.call_of(call) or call, "fn").get("fn")
+    found = editor.resolve(given.value) if given else None
+    if found and found.file in editor.editors and isinstance(found.node, cst.FunctionDef):
+        _check(editor.editors[found.file], found.node, kind, server, arguments(call))
+    elif found and found.kind == "object":
+        editor.unmoved(call, "import", "Tool")
+    else:
+        for text in {"tool": (_TEXT, _LIST, _UNTYPED), "resource": (_JSON,)}.get(kind, ()):
+            editor.notice(call, text)
 
 
 def _move_options(editor: Editor, found: dict[str, cst.Arg], kind: str, server: Referent) -> None:
@@ -81,9 +104,8 @@ def _move_options(editor: Editor, found: dict[str, cst.Arg], kind: str, server: 
     for arg in filter(None, (found.get("name"), found.get("#0"), found.get("uri"))):
         text = text_of(arg.value) or ""
         if kind == "resource" and isinstance(arg.value, cst.SimpleString):
-            if (new := re.sub(r"\{(\w+)\*\}", r"{+\1}", arg.value.value)) != arg.value.value:
-                if server.peer == "fastmcp":
-                    editor.change(arg.value, value=new)
+            if server.peer == "fastmcp":
+                editor.change(arg.value, value=re.sub(r"\{(\w+)\*\}", r"{+\1}", arg.value.value))
         elif kind.endswith("tool") and not re.fullmatch(r"[\w-]*", text, re.ASCII):
             editor.problem(
                 arg, "a name of letters, digits, `_` and `-`, since hosts rewrite others"
@@ -166,34 +188,35 @@ def _check(
     server: Referent,
     options: dict[str, cst.Arg],
 ) -> None:
-    file = editor.file
+    file, is_sdk = editor.file, server.peer != "fastmcp"
     returns = file.code(function.returns.annotation).strip("\"'") if function.returns else ""
-    if function.params.star_kwarg and kind == "tool":
-        editor.problem(function.params.star_kwarg, "named parameters, or `input_schema=`")
-    if kind == "tool" and not options.keys() & {"structured_output", "output_schema"}:
-        if returns == "str":
-            editor.notice(function, _TEXT)
-        elif returns in ("", "dict", "list", "Any"):
-            editor.notice(function, _UNTYPED)
-    if (
-        kind == "tool"
-        and server.peer != "fastmcp"
-        and re.match("list|List|tuple|Sequence", returns)
-    ):
-        editor.notice(function, _LIST)
-    if kind == "resource" and returns not in ("str", "bytes") and "mime_type" not in options:
-        editor.notice(function, _JSON)
-    if not function.asynchronous and server.peer != "sdk2":
-        editor.notice(function, _THREAD)
-    for raised in file.inside(function, cst.Raise) if server.peer != "sdk2" else ():
-        if isinstance(raised.exc, cst.Call) and not editor.peer_name(raised.exc.func):
-            made = calls.constructor(editor, server)
-            if not (made and "mask_error_details" in arguments(made[1])):
+    is_typed = kind == "tool" and not options.keys() & {"structured_output", "output_schema"}
+    is_loose = returns in ("", "dict", "list", "Any") or "|" in returns or "Union" in returns
+    is_list = is_loose or bool(re.search(r"\b(list|tuple|sequence)\b", returns, re.IGNORECASE))
+    notices = {
+        _TEXT: is_typed and returns == "str",
+        _NONE: is_typed and returns == "None" and is_sdk,
+        _UNTYPED: is_typed and is_loose,
+        _BLOCKS: is_typed and is_sdk and bool(re.search("Content|Resource|bytes", returns)),
+        _LIST if is_sdk else _EMPTY: kind == "tool" and is_list,
+        _JSON: kind == "resource" and returns != "str" and "mime_type" not in options,
+        _ARGS: is_sdk
+        and bool(re.search(r"Args:|:param|Parameters\b", function.get_docstring() or "")),
+        _THREAD: not function.asynchronous and server.peer != "sdk2",
+    }
+    for text in filter(notices.get, notices):
+        editor.notice(function, text)
+    made = calls.constructor(editor, server)
+    if server.peer != "sdk2" and not (made and "mask_error_details" in arguments(made[1])):
+        for raised in file.inside(function, cst.Raise):
+            if isinstance(raised.exc, cst.Call) and not editor.peer_name(raised.exc.func):
                 editor.notice(raised, _RAISES)
-    declared = function.returns and editor.resolve(function.returns.annotation)
-    if kind == "tool" and declared and isinstance(node := declared.node, cst.ClassDef):
-        if declared.kind == "definition" and not node.bases and not node.decorators:
-            assert function.returns
+    if kind == "tool" and function.params.star_kwarg:
+        editor.problem(function.params.star_kwarg, "named parameters, or `input_schema=`")
+    if kind == "tool" and function.returns:
+        declared = editor.resolve(function.returns.annotation)
+        node = declared.node if declared and declared.kind == "definition" else None
+        if isinstance(node, cst.ClassDef) and not node.bases and not node.decorators:
             editor.problem(function.returns.annotation, f"`@dataclass` on {node.name.value}")
 
 

@@ -14,8 +14,11 @@ _OURS = (
     "name tool resource prompt completion add_tool remove_tool remove_resource remove_prompt mount "
     "visible handles notify_resource_updated run run_async asgi_app route connect"
 )
-_ARGUMENTS = (
-    "Arguments are checked more strictly: an unknown key, or true for a number, is an error."
+_ALWAYS = (
+    "Arguments are checked more strictly: an unknown argument, an unknown key inside a record, or "
+    "true for a number is an error. So is a result of the wrong type.",
+    "Schemas are written differently: no made-up titles, records inlined, and X | None optional.",
+    "A call of an unknown tool is now a JSON-RPC error, and errors are in other words.",
 )
 _HIDDEN = (
     "The text of an exception other than ToolError is now hidden from callers. "
@@ -93,9 +96,10 @@ def _constructor(editor: Editor, call: cst.Call, server: Referent) -> None:
     if server.is_foreign:
         _notices(editor, call, server, found)
         auth.move_options(editor, call, server, found)
-        for name in ("middleware", "extensions"):
-            if name in found and not _is_empty(found[name].value):
-                editor.unmoved(found[name], *_BY_HAND[name])
+        if (arg := found.get("middleware")) and not _is_empty(arg.value):
+            editor.unmoved(arg, "member", "middleware")
+        if (arg := found.get("extensions")) and not _is_empty(arg.value):
+            editor.unmoved(arg, "import", "ToolBinding")
         for name in ("name", "version", "middleware", "extensions"):
             if name in found and is_constant(found[name].value, "None") and found[name].keyword:
                 editor.drop(found[name])
@@ -114,11 +118,8 @@ def _constructor(editor: Editor, call: cst.Call, server: Referent) -> None:
     calls.move_keywords(editor, found, "option", but=ours)
 
 
-_BY_HAND = {"middleware": ("member", "middleware"), "extensions": ("import", "ToolBinding")}
-
-
 def _notices(editor: Editor, call: cst.Call, server: Referent, found: dict[str, cst.Arg]) -> None:
-    for text in [_ARGUMENTS, *_PER_PEER.get(server.peer, ())]:
+    for text in [*_ALWAYS, *_PER_PEER.get(server.peer, ())]:
         editor.notice(call, text)
     if server.peer == "fastmcp" and "mask_error_details" not in found:
         editor.notice(call, _HIDDEN)
@@ -151,14 +152,15 @@ def _after(editor: Editor, call: cst.Call, found: dict[str, cst.Arg]) -> None:
 
 def _member(editor: Editor, member: cst.Attribute, server: Referent) -> None:
     name, call = member.attr.value, editor.file.call_of(member)
-    is_own = server.owner is not None and any(
-        base.file and base.node and any(base.file.bindings.get((base.node, key)) for key in keys)
-        for keys in [(name, f"self.{name}")]
-        for base in editor.codebase.bases(server.owner)
+    bases = editor.codebase.bases(server.owner) if server.owner else ()
+    is_own = any(
+        base.file and (base.node, key) in base.file.bindings
+        for base in bases
+        for key in (name, f"self.{name}")
     )
     if editor.file.is_target(member) and name in HOOKS.split():
         return editor.unmoved(member, "member", name)
-    if is_own or name == "__init__":
+    if is_own or name.startswith("__"):
         return None
     if name in ("session_manager", "settings"):
         return serving.move_member(editor, member, server)
@@ -173,9 +175,8 @@ def _member(editor: Editor, member: cst.Attribute, server: Referent) -> None:
         editor.change(member, attr=cst.Name(row.to))
     elif row:
         editor.problem(member, row.fix)
-    elif server.is_foreign and name not in _OURS.split() and not name.startswith("__"):
-        if not _is_assigned(editor, name):
-            editor.problem(member, "your own code: `MCPServer` has nothing of this name")
+    elif server.is_foreign and name not in _OURS.split() and not _is_assigned(editor, name):
+        editor.problem(member, "your own code: `MCPServer` has nothing of this name")
     return None
 
 

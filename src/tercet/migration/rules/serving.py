@@ -16,6 +16,7 @@ RUNNERS = {
     "run": "",
     "run_async": "",
     "run_stdio_async": "stdio",
+    "run_sse_async": "sse",
     "run_http_async": "streamable-http",
     "run_streamable_http_async": "streamable-http",
 }
@@ -37,7 +38,7 @@ def move_options(editor: Editor, call: cst.Call, found: dict[str, cst.Arg]) -> N
     for name in [name for name in found if name in _ADDRESS]:
         arg = found[name]
         users = [] if server is None else _http_calls(editor, server, name)
-        is_read = any(_settings(editor, name))
+        is_read = server and _settings(editor, server, name)
         if server and not is_read and all(_means_same(editor, arg.value, *u) for u in users):
             editor.drop(arg)
             for file, user in users:
@@ -66,6 +67,8 @@ def move_call(editor: Editor, call: cst.Call, member: cst.Attribute, server: Ref
         editor.put(transport.value, '"stdio"')
     elif transport and server.is_foreign and text_of(transport.value) is None:
         editor.notice(transport, 'The transport "sse" is refused. Use "streamable-http".')
+    if name == "run_sse_async":
+        editor.problems.append((call, name, _NO_SSE))
     if RUNNERS.get(name):
         editor.change(member, attr=cst.Name("run_async"))
         if name != "run_stdio_async" and transport is None:
@@ -115,7 +118,7 @@ def move_member(editor: Editor, member: cst.Attribute, server: Referent) -> None
 
 
 def _setting(editor: Editor, setting: cst.Attribute, server: Referent) -> bool:
-    """`mcp.settings.port = x` becomes a variable, if each run comes after it in the same block."""
+    """`mcp.settings.port = x` becomes a variable, if every run comes after it."""
     file, name = editor.file, setting.attr.value
     if name not in _ADDRESS:
         line = file.enclosing(setting, cst.SimpleStatementLine)
@@ -125,34 +128,37 @@ def _setting(editor: Editor, setting: cst.Attribute, server: Referent) -> bool:
             editor.notice(setting, row.notice)
             return True
         return False
-    everywhere = list(_settings(editor, name))
-    first = everywhere[0][1]
+    everywhere = _settings(editor, server, name)
     users = _http_calls(editor, server, name)
-    if any(other is not file for other, _ in (*everywhere, *users)) or not file.is_target(first):
+    variable, made = f"http_{_ADDRESS[name]}", calls.constructor(editor, server)
+    if not users or any(other is not file for other, _ in (*everywhere, *users)):
         return False
-    line = file.enclosing(first, cst.SimpleStatementLine)
-    block = line and file.parents[line]
-    if not users or not all(
-        block in file.ancestors(node)
-        and file.order[node] >= file.order[first]
-        and file.scope(node) is file.scope(first)
-        for _, node in (*everywhere, *users)
-    ):
+    writes = [node for _, node in everywhere if isinstance(file.parents[node], cst.AssignTarget)]
+    reads = [node for _, node in (*everywhere, *users) if node not in writes]
+    if not all(any(_precedes(file, write, read) for write in writes) for read in reads):
         return False
-    variable = f"http_{_ADDRESS[name]}"
-    if file.lookup(variable, setting):
+    is_spread = len({file.scope(node) for node in writes}) > 1
+    if is_spread or file.lookup(variable, setting) or (made and name in arguments(made[1])):
         return False
     editor.put(setting, variable)
-    if setting is first:
+    if setting is writes[0]:
         for _, user in users:
             editor.add_argument(user, f"{_ADDRESS[name]}={variable}")
-        assigned = file.enclosing(setting, cst.Assign)
-        if name == "host" and assigned:
-            _check_host(editor, assigned, server)
+    if name == "host" and setting in writes and (assigned := file.enclosing(setting, cst.Assign)):
+        _check_host(editor, assigned, server)
     return True
 
 
-def _settings(editor: Editor, name: str) -> list[tuple[PythonFile, cst.Attribute]]:
+def _precedes(file: PythonFile, write: cst.CSTNode, read: cst.CSTNode) -> bool:
+    """Whether every way to `read` passes `write`."""
+    line = file.enclosing(write, cst.SimpleStatementLine)
+    is_after = file.scope(read) is file.scope(write) and file.order[read] > file.order[write]
+    return line is not None and is_after and file.parents[line] in file.ancestors(read)
+
+
+def _settings(
+    editor: Editor, server: Referent, name: str
+) -> list[tuple[PythonFile, cst.Attribute]]:
     return [
         (file, node)
         for file in editor.codebase.files
@@ -160,9 +166,14 @@ def _settings(editor: Editor, name: str) -> list[tuple[PythonFile, cst.Attribute
         if node.attr.value == name
         and isinstance(node.value, cst.Attribute)
         and node.value.attr.value == "settings"
-        and (owner := editor.codebase.resolve(file, node.value.value))
-        and owner.kind == "server"
+        and _may_be(editor.codebase.resolve(file, node.value.value), server)
     ]
+
+
+def _may_be(found: Referent | None, server: Referent) -> bool:
+    if found is None or found.kind != "server":
+        return False
+    return None in (found.node, server.node) or found.node is server.node
 
 
 def _http_calls(editor: Editor, server: Referent, option: str) -> list[tuple[PythonFile, cst.Call]]:
@@ -173,9 +184,7 @@ def _http_calls(editor: Editor, server: Referent, option: str) -> list[tuple[Pyt
         for name in names
         for file, call in editor.codebase.calls.get(name, ())
         if isinstance(call.func, cst.Attribute)
-        and (owner := editor.codebase.resolve(file, call.func.value))
-        and owner.kind == "server"
-        and (None in (owner.node, server.node) or owner.node is server.node)
+        and _may_be(editor.codebase.resolve(file, call.func.value), server)
         and _serves_http(call)
     ]
 
@@ -252,10 +261,7 @@ def _wrap(editor: Editor, call: cst.Call, middleware: cst.BaseExpression | None 
         app = editor.need("Starlette", "starlette.applications")
         routes = f'routes=[{editor.need("Mount", "starlette.routing")}("", app={{}})]'
         if middleware is None:
-            editor.edit(
-                call,
-                lambda new: editor.expression(f"{app}({routes})".format(editor.file.code(new))),
-            )
+            editor.put(call, f"{app}({routes})", call)
         else:
             editor.put(call, f"{app}({routes}, middleware={{}})", call, middleware)
         editor.notice(call, _LAZY)

@@ -5,6 +5,7 @@ import re
 import libcst as cst
 
 from tercet.migration.editor import Editor
+from tercet.migration.imports import is_for_clients
 from tercet.migration.source import arguments, is_constant, last_name, text_of
 from tercet.migration.table import SAME
 
@@ -15,7 +16,7 @@ _RPC = "A tool that raises MCPError now sends a JSON-RPC error. ToolError is for
 
 def move(editor: Editor) -> None:
     file = editor.file
-    if "keeps wire types" in editor.done:
+    if editor.keeps_wire_types:
         return
     for call in file.all(cst.Call):
         name = "" if editor.is_gone(call) else editor.peer_name(call.func)
@@ -31,18 +32,16 @@ def move(editor: Editor) -> None:
                 editor.put(uri.value, "str({})", uri.value)
         elif name in ("Image", "Audio") and (arg := arguments(call).get("annotations")):
             editor.problem(arg, f"`{name}Content(data, mime_type, annotations=...)`")
-        elif last_name(call.func) == "patch" and call.args:
-            if re.match(r"(fastmcp|mcp\.server)\.", text_of(call.args[0].value) or ""):
-                editor.problem(call.args[0], "the name in `tercet`, or `Client(mcp, overrides=)`")
+        elif last_name(call.func) in ("patch", "import_module") and call.args:
+            _named_in_text(editor, call.args[0])
     for member in file.all(cst.Attribute):
         _member(editor, member)
-    for annotation in file.all(cst.Annotation):
-        for node in file.references(annotation):
-            name = "" if editor.is_gone(node) else editor.peer_name(node)
-            if name == "ToolResult":
-                editor.put(node, editor.need("CallToolResult"))
-            elif name == "ContentBlock":
-                editor.put(node, " | ".join(map(editor.need, _BLOCKS)))
+    for node in file.annotation_references():
+        name = "" if editor.is_gone(node) else editor.peer_name(node)
+        if name == "ToolResult":
+            editor.put(node, editor.need("CallToolResult"))
+        elif name == "ContentBlock":
+            editor.put(node, " | ".join(map(editor.need, _BLOCKS)))
     for each in file.all(cst.Decorator):
         if editor.peer_name(each.decorator) == "lifespan":
             editor.put(each.decorator, editor.need("asynccontextmanager", "contextlib"))
@@ -103,3 +102,12 @@ def _member(editor: Editor, member: cst.Attribute) -> None:
     elif not name.islower() and not name.startswith("_"):
         new = re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", name)
         editor.change(member, attr=cst.Name(new))
+
+
+def _named_in_text(editor: Editor, arg: cst.Arg) -> None:
+    """A module or a class that `patch` or `import_module` is given as a string."""
+    dotted = text_of(arg.value) or ""
+    if re.fullmatch(r"(fastmcp|mcp\.server)[\w.]*\.(FastMCP|MCPServer)", dotted):
+        editor.put(arg.value, '"tercet.MCPServer"')
+    elif re.match(r"(fastmcp|mcp\.server)\b", dotted) and not is_for_clients(dotted):
+        editor.problem(arg, "the name in `tercet`, if it has one")

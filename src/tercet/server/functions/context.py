@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from tercet.auth.caller import Caller
+from tercet.migration.mistakes import explains_keywords, missing_member, refuse_keyword
 from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_PARAMS, MCPError, ResourceNotFoundError
 from tercet.protocol.revisions import LOG_LEVELS
@@ -69,6 +70,9 @@ class Context(Generic[L]):
 
     if not TYPE_CHECKING:  # any number of arguments, as other frameworks' contexts take
         __class_getitem__ = classmethod(GenericAlias)
+
+        def __getattr__(self, name: str) -> Any:
+            raise missing_member(self, "ctx", name)
 
     # The request
 
@@ -148,7 +152,7 @@ class Context(Generic[L]):
     @property
     def request_context(self) -> SimpleNamespace:
         """The lifespan's value under the official SDK's name for it, `lifespan_context`."""
-        return SimpleNamespace(lifespan_context=self.lifespan, meta=self.meta)
+        return _RequestContext(lifespan_context=self.lifespan, meta=self.meta)
 
     # Telling the client
 
@@ -170,21 +174,26 @@ class Context(Generic[L]):
         """Tell the subscribers of `uri`, on every worker, to read it again."""
         return self._runtime.begin(self._runtime.announce(f"updated {uri}"))
 
+    @explains_keywords("ctx call")
     def log(self, level: str, data: Any, *, logger_name: str | None = None) -> Pending[None]:
         """Send a log message, if the client asked for them. The protocol deprecates this."""
         if level not in LOG_LEVELS:
             raise ValueError(f"{level!r} is not a log level. Use one of {', '.join(LOG_LEVELS)}.")
         return self._runtime.begin(self._request.log(level, data, logger_name))
 
+    @explains_keywords("ctx call")
     def debug(self, data: Any, *, logger_name: str | None = None) -> Pending[None]:
         return self.log("debug", data, logger_name=logger_name)
 
+    @explains_keywords("ctx call")
     def info(self, data: Any, *, logger_name: str | None = None) -> Pending[None]:
         return self.log("info", data, logger_name=logger_name)
 
+    @explains_keywords("ctx call")
     def warning(self, data: Any, *, logger_name: str | None = None) -> Pending[None]:
         return self.log("warning", data, logger_name=logger_name)
 
+    @explains_keywords("ctx call")
     def error(self, data: Any, *, logger_name: str | None = None) -> Pending[None]:
         return self.log("error", data, logger_name=logger_name)
 
@@ -208,6 +217,7 @@ class Context(Generic[L]):
     def elicit(
         self, message: str, schema: Any, *, key: str | None = None
     ) -> Pending[Answer[Any]]: ...
+    @explains_keywords("ctx call")
     def elicit(self, message: str, schema: Any, *, key: str | None = None) -> Pending[Answer[Any]]:
         """Ask the user to fill in a form, given as a flat record type or a JSON Schema."""
         return self._ask(Elicit(message, schema, key=key))
@@ -227,6 +237,8 @@ class Context(Generic[L]):
         **params: Any,
     ) -> Pending[dict[str, Any]]:
         """Ask the client's model for a message. The protocol deprecates this."""
+        if "result_type" in params:  # it would go to the client as one more parameter
+            refuse_keyword("Context.sample()", "ctx call", "result_type")
         return self._ask(Sample(messages, max_tokens=max_tokens, key=key, **params))
 
     def list_roots(self, *, key: str | None = None) -> Pending[list[dict[str, Any]]]:
@@ -265,6 +277,12 @@ class Context(Generic[L]):
 
     def _ask(self, question: Question[Any]) -> Pending[Any]:
         return on_loop(self._runtime.loop, ask(self._request, question))
+
+
+class _RequestContext(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        path = name if name == "session" or name.startswith("__") else f"request_context.{name}"
+        raise missing_member(self, "ctx", path)
 
 
 class _Headers(Mapping[str, str]):

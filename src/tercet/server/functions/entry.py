@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypedDict
 
+from tercet.migration.mistakes import refuse_keyword
 from tercet.protocol import wire
 from tercet.protocol.content import Icon
 from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError, ToolError
@@ -45,6 +46,7 @@ class FunctionEntry(CatalogueEntry):
         key = f"{home.prefix}{name}" if kind in ("tool", "prompt") else options["uri"]
         super().__init__(kind, key, options, home)
         for name in options.keys() - self.option_names:
+            refuse_keyword(self.label, "handler", name)
             known = ", ".join(sorted(self.option_names))
             raise DefinitionError(f'{self.label}: there is no option "{name}". Use one of {known}.')
         self.fn = fn
