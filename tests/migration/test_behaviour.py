@@ -174,7 +174,9 @@ async def test_a_fastmcp_package_that_shares_its_server_runs_as_it_did(tmp_path)
                     return path
 
             @core.mcp.tool
-            async def count(n: int = 1, ctx: compat.Context = CurrentContext(), k=Depends(lambda: 7)) -> ToolResult:
+            async def count(
+                n: int = 1, ctx: compat.Context = CurrentContext(), k=Depends(lambda: 7)
+            ) -> ToolResult:
                 await ctx.log("counting", "warning")
                 return ToolResult(content=f"{n * k}", structured_content={"n": n})
 
@@ -246,8 +248,8 @@ async def test_a_verifier_its_scopes_and_an_open_route_guard_what_they_did(tmp_p
 
         class Tokens(TokenVerifier):
             async def verify_token(self, token: str) -> AccessToken | None:
-                scopes = {{"reader": ["read"], "guest": []}}.get(token)
-                return None if scopes is None else AccessToken(token=token, client_id=token, scopes=scopes)
+                if (scopes := {{"reader": ["read"], "guest": []}}.get(token)) is not None:
+                    return AccessToken(token=token, client_id=token, scopes=scopes)
 
         settings = AuthSettings(
             issuer_url="https://login.example.com/",
@@ -298,7 +300,8 @@ async def test_a_verifier_its_scopes_and_an_open_route_guard_what_they_did(tmp_p
         ),
         (
             "FastMCP('a', streamable_http_path='/x')",
-            "app = mcp.streamable_http_app(); app.add_middleware(GZipMiddleware); uvicorn.run(app, port={port})",
+            "app = mcp.streamable_http_app(); app.add_middleware(GZipMiddleware); "
+            "uvicorn.run(app, port={port})",
         ),
     ],
 )

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tercet import Client, Context, DefinitionError, MCPServer
-from tests.support import output_of
+from tests.support import ROOT, output_of
 
 
 def test_a_peers_import_names_ours():
@@ -23,7 +23,7 @@ def test_a_peers_import_names_ours():
         (lambda mcp: mcp.run(streamable_http_path="/"), "path="),
         (lambda mcp: mcp.asgi_app(transport_security=1), "allowed_origins="),
         (lambda mcp: mcp.mount(mcp, namespace="a"), "prefix="),
-        (lambda mcp: mcp.tool(enabled=False)(lambda: 1), "@mcp.visible"),
+        (lambda mcp: mcp.tool("a", enabled=False)(lambda: 1), "@mcp.visible"),
     ],
 )
 def test_a_peers_member_or_keyword_names_ours(mistake, fix):
@@ -98,3 +98,9 @@ asyncio.run(main())
 print([name for name in sys.modules if "migration." in name or "libcst" in name])
 """
     assert output_of(sys.executable, "-c", script) == "['tercet.migration.mistakes']\n"
+
+
+def test_the_manuals_tables_are_the_ones_that_the_errors_and_the_rewrite_use():
+    printed = output_of(sys.executable, ROOT / "scripts" / "migration-tables")
+    page = (ROOT / "docs" / "migrating.md").read_text("utf-8")
+    assert page[page.index("### Imports") : page.index("## Leftover imports")] == printed

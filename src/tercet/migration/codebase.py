@@ -11,6 +11,7 @@ from tercet.migration.source import (
     Binding,
     PythonFile,
     arguments,
+    decorator_names,
     is_constant,
     last_name,
     parameters,
@@ -66,7 +67,7 @@ class Codebase:
             for call in file.all(cst.Call):
                 self.calls[last_name(unsubscripted(call.func))].append((file, call))
             for node in file.all(cst.FunctionDef):
-                if any("fixture" in file.code(each.decorator) for each in node.decorators):
+                if "fixture" in decorator_names(node):
                     self._fixtures[node.name.value] = Referent("definition", file=file, node=node)
 
     def resolve(self, file: PythonFile, node: cst.CSTNode) -> Referent | None:
@@ -171,7 +172,7 @@ class Codebase:
             return self._import(file, binding.imported)
         if isinstance(node, cst.FunctionDef | cst.ClassDef):
             defined = Referent("definition", file=file, node=node)
-            is_property = any(last_name(d.decorator).endswith("property") for d in node.decorators)
+            is_property = any(name.endswith("property") for name in decorator_names(node))
             return self._returned(defined) if is_property else defined
         if isinstance(node, cst.Param):
             return self.resolve(file, node)

@@ -29,7 +29,8 @@ class Editor:
         """What must be done only once, however many rules ask for it."""
         self._edits: dict[cst.CSTNode, list[Edit]] = defaultdict(list)
         self._replacements: dict[cst.CSTNode, list[Edit]] = defaultdict(list)
-        self._dropped: dict[cst.CSTNode, set[cst.Arg]] = defaultdict(set)
+        self._keywords: dict[cst.Arg, str | None] = {}
+        """Each argument's new keyword, or None if it is dropped."""
         self._splices: dict[cst.CSTNode, dict[int, layout.Splice]] = defaultdict(dict)
         self._is_gone: dict[cst.CSTNode, bool] = {}
         self._explained: set[cst.CSTNode] = set()
@@ -125,15 +126,14 @@ class Editor:
         return found.with_changes(lpar=found.lpar[1:], rpar=found.rpar[:-1])
 
     def name_argument(self, arg: cst.Arg, keyword: str) -> None:
-        tight = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
-        self.change(arg, keyword=cst.Name(keyword), equal=arg.equal if arg.keyword else tight)
+        self._keywords.setdefault(arg, keyword)
+        self._touch(self.file.parents[arg])
 
     def drop(self, item: cst.Arg) -> None:
         """Take out an argument, or a class's base."""
         self.forget(item)
-        owner = self.file.parents[item]
-        self._dropped[owner].add(item)
-        self._touch(owner)
+        self._keywords[item] = None
+        self._touch(self.file.parents[item])
 
     def add_argument(self, call: cst.Call, code: str) -> None:
         arg = cst.ensure_type(self.expression(f"f({code})"), cst.Call).args[0]
@@ -173,8 +173,8 @@ class Editor:
             new: Any = inner.visit(_Walk(self._touched, self._edited))
             code = self.file.code(new)
             updated_node = cst.SimpleString(f"{original_node.quote}{code}{original_node.quote}")
-        if dropped := self._dropped.get(original_node):
-            updated_node = layout.without(updated_node, original_node, dropped)
+        if isinstance(original_node, cst.Call | cst.ClassDef):
+            updated_node = layout.with_keywords(updated_node, original_node, self._keywords)
         if splices := self._splices.get(original_node):
             updated_node = layout.spliced(updated_node, splices)
         for change in (*self._edits[original_node], *self._replacements[original_node]):

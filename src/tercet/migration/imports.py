@@ -7,7 +7,7 @@ import libcst as cst
 
 from tercet.migration.codebase import PEERS, Codebase, Referent, split_import
 from tercet.migration.editor import Editor
-from tercet.migration.source import Binding, PythonFile, last_name, text_of
+from tercet.migration.source import Binding, PythonFile, decorator_names, last_name, text_of
 from tercet.migration.table import MODULE_FIXES, SAME, row_for
 
 _CLIENT_NAMES = ("Client", "ClientSession", "ClientSessionGroup", "StdioServerParameters")
@@ -40,8 +40,8 @@ def _imports(file: PythonFile, *names: str) -> bool:
 
 
 def _has_handlers(file: PythonFile) -> bool:
-    used = (getattr(each.decorator, "func", each.decorator) for each in file.all(cst.Decorator))
-    return any(last_name(each) in ("tool", "resource", "prompt") for each in used)
+    names = {name for each in file.all(cst.FunctionDef) for name in decorator_names(each)}
+    return not names.isdisjoint(("tool", "resource", "prompt"))
 
 
 def exported(codebase: Codebase) -> set[tuple[PythonFile | None, str]]:
@@ -139,7 +139,7 @@ def _report(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
     is_wire = parts[0] == "mcp_types" or "server" not in parts or found.last in SAME
     if is_for_clients(found.name) or (is_wire and editor.keeps_wire_types):
         return None
-    if found.last == "safe_join":
+    if found.last == "safe_join" or "version" in parts:
         return editor.notice(node, "This helper is still the mcp package's, so keep it installed.")
     row = row_for("import", found.last)
     by_module = (MODULE_FIXES.get(part.removeprefix("mcp_")) for part in parts[:-1])

@@ -1,6 +1,6 @@
 """Adding and removing statements and arguments, so that comments and line breaks stay."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,12 +47,26 @@ def _merged(first: Sequence[cst.EmptyLine], second: Sequence[cst.EmptyLine]) -> 
     return [*first[blanks:], *second]
 
 
-def without(new: Any, original: Any, dropped: Collection[cst.Arg]) -> Any:
-    """A call without some arguments, or a class without some bases."""
+def with_keywords(new: Any, original: Any, keywords: Mapping[cst.Arg, str | None]) -> Any:
+    """Drop and name a call's arguments, or a class's bases, in an order that is always valid."""
     part = "bases" if isinstance(original, cst.ClassDef) else "args"
-    for index in sorted(map(getattr(original, part).index, dropped), reverse=True):
-        new = _without(new, part, index)
-    return new
+    given = list(getattr(original, part))
+    if keywords.keys().isdisjoint(given):
+        return new
+    for index in reversed(range(len(given))):
+        if keywords.get(given[index], "") is None:
+            new = _without(new, part, index)
+            del given[index]
+    names = map(keywords.get, given)
+    return new.with_changes(**{part: list(map(_named, getattr(new, part), names))})
+
+
+def _named(arg: cst.Arg, keyword: str | None) -> cst.Arg:
+    if keyword is None:
+        return arg
+    tight = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+    equal = arg.equal if arg.keyword else tight
+    return arg.with_changes(keyword=cst.Name(keyword), equal=equal)
 
 
 def appended(items: Sequence[Any], item: Any, gap: Any) -> list[Any]:

@@ -27,6 +27,8 @@ def plan(path: Path, on_progress: OnProgress) -> MigrationReport:
     try:
         return _plan(list(_python_files(path)), on_progress)
     finally:
+        gc.freeze()
+        gc.unfreeze()  # makes them old, or the next collection would walk them all
         gc.enable()
 
 
@@ -52,7 +54,12 @@ def _plan(paths: list[Path], on_progress: OnProgress) -> MigrationReport:
     exports = imports.exported(codebase)
     for editor in editors.values():
         imports.move_imports(editor, exports)
-        _finish(editor, report)
+        try:
+            _finish(editor, report)
+        except (*UNREADABLE, cst.CSTValidationError) as error:
+            found = f"a file that cannot be rewritten safely ({str(error)[:100]})"
+            fix = "its changes by hand, or format it and run this again. It was left alone"
+            report.problems.append(Problem(str(editor.file.path), 1, found, fix))
         on_progress(next(steps), 3 * len(paths))
     return MigrationReport(
         report.changes, sorted(set(report.problems)), sorted(set(report.notices))
@@ -66,6 +73,8 @@ def _finish(editor: Editor, report: MigrationReport) -> None:
     report.notices.extend(Notice(name, file.line(node), text) for node, text in editor.notices)
     moved = editor.apply()
     if moved is not file.module and (after := moved.bytes) != file.data:
+        if not file.is_faithful:
+            raise ValueError("LibCST would change its layout")
         report.changes.append(FileChange(file.path, file.data, after, moved.encoding))
 
 

@@ -1,16 +1,18 @@
 """One Python file: its tree, and what each name in it is bound to."""
 
 import dataclasses
+import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import libcst as cst
+from libcst._nodes.internal import CodegenState
 from libcst.helpers import get_full_name_for_node
-from libcst.metadata import MetadataWrapper, PositionProvider
 
 N = TypeVar("N", bound=cst.CSTNode)
 Reference = cst.Name | cst.Attribute
@@ -18,6 +20,11 @@ Reference = cst.Name | cst.Attribute
 _LAYOUT = ("whitespace", "lpar", "rpar", "comma", "dot", "equal", "lbracket", "rbracket", "colon")
 _BLANKS = ("leading_lines", "lines_after_decorators", "header", "footer", "semicolon")
 _TYPE_PARTS = (cst.Index, cst.SubscriptElement, cst.BinaryOperation, cst.List, cst.Element)
+# Sets of types, since `isinstance` is slow on LibCST's abstract classes.
+_SCOPES = {cst.FunctionDef, cst.ClassDef, cst.Lambda}
+_TARGETED = {cst.AssignTarget, cst.AnnAssign, cst.AugAssign, cst.For, cst.Del}
+_BINDERS = (cst.Import, cst.ImportFrom, cst.FunctionDef, cst.ClassDef, cst.Param, cst.AsName)
+_ASSIGNERS = (cst.Assign, cst.AnnAssign, cst.NamedExpr, cst.For, cst.CompFor)
 _LABELS = {
     (cst.Attribute, "attr"),
     (cst.Arg, "keyword"),
@@ -46,6 +53,8 @@ class PythonFile:
         self.path = path
         self.data = path.read_bytes()
         self.module = cst.parse_module(self.data)
+        if self.data.endswith(b"\r"):  # LibCST misses that this ends the last line
+            self.module = self.module.with_changes(has_trailing_newline=True)
         self.parents: dict[cst.CSTNode, cst.CSTNode] = {}
         self.order: dict[cst.CSTNode, int] = {}
         self.quoted: dict[cst.CSTNode, cst.BaseExpression] = {}
@@ -55,6 +64,7 @@ class PythonFile:
         self.imports: list[Binding] = []
         self.star_imports: list[Binding] = []
         self._by_type: dict[type, list[cst.CSTNode]] = defaultdict(list)
+        self._scopes: dict[cst.CSTNode, cst.CSTNode] = {self.module: self.module}
         self._walk()
         self._globals = {
             (self.scope(node), each.name.value)
@@ -92,13 +102,7 @@ class PythonFile:
         return [node for each in self.all(cst.Annotation) for node in self.references(each)]
 
     def scope(self, node: cst.CSTNode) -> cst.CSTNode:
-        for outer in self.ancestors(node):
-            if isinstance(outer, cst.FunctionDef | cst.ClassDef | cst.Lambda) and (
-                node is outer.body
-            ):
-                return outer
-            node = outer
-        return self.module
+        return self._scopes[node]
 
     def lookup(self, name: str, at: cst.CSTNode) -> list[Binding]:
         """The bindings that `name` may have at a node, the likeliest first."""
@@ -126,9 +130,8 @@ class PythonFile:
         ]
 
     def is_target(self, node: cst.CSTNode) -> bool:
-        parent = self.parents[node]
-        binders = cst.AssignTarget | cst.AnnAssign | cst.AugAssign | cst.For | cst.Del
-        return isinstance(parent, binders) and parent.target is node
+        parent: Any = self.parents[node]
+        return type(parent) in _TARGETED and parent.target is node
 
     def call_of(self, node: cst.CSTNode) -> cst.Call | None:
         parent = self.parents[node]
@@ -143,7 +146,13 @@ class PythonFile:
 
     def line(self, node: cst.CSTNode) -> int:
         node = next((each for each in self.ancestors(node) if each in self.quoted), node)
-        return self._lines[node]
+        node = node.name if isinstance(node, cst.FunctionDef | cst.ClassDef) else node
+        return bisect_right(self._line_starts, self._offsets[self._printed.starts[node]]) + 1
+
+    @property
+    def is_faithful(self) -> bool:
+        """Whether the tree, unedited, gives back the file's own bytes."""
+        return "".join(self._printed.tokens).encode(self.module.encoding) == self.data
 
     @cached_property
     def names(self) -> dict[str, list[cst.Name]]:
@@ -153,9 +162,18 @@ class PythonFile:
         return found
 
     @cached_property
-    def _lines(self) -> dict[cst.CSTNode, int]:
-        ranges = MetadataWrapper(self.module, unsafe_skip_copy=True).resolve(PositionProvider)
-        return {node: where.start.line for node, where in ranges.items()}
+    def _printed(self) -> "_Printer":
+        printer = _Printer(self.module.default_indent, self.module.default_newline)
+        self.module._codegen(printer)
+        return printer
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return list(accumulate(map(len, self._printed.tokens), initial=0))
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [end.end() for end in re.finditer(r"\r\n?|\n", "".join(self._printed.tokens))]
 
     def _walk(self) -> None:
         stack: list[cst.CSTNode] = [self.module]
@@ -164,13 +182,15 @@ class PythonFile:
             self.order[node] = len(self.order)
             self._by_type[type(node)].append(node)
             children = _children(node)
-            if isinstance(node, cst.SimpleString) and self._is_type(node):
+            if type(node) is cst.SimpleString and self._is_type(node):
                 try:
                     children = [cst.parse_expression(node.raw_value)]
                     self.quoted[node] = children[0]  # type: ignore[assignment]
                 except cst.ParserSyntaxError:
                     pass
+            body = node.body if type(node) in _SCOPES else None  # type: ignore[attr-defined]
             for child in reversed(children):
+                self._scopes[child] = node if child is body else self._scopes[node]
                 self.parents[child] = node
                 stack.append(child)
 
@@ -194,7 +214,8 @@ class PythonFile:
         return False
 
     def _bind(self) -> None:
-        for node in self.order:
+        binders = (node for kind in (*_BINDERS, *_ASSIGNERS) for node in self._by_type[kind])
+        for node in sorted(binders, key=self.order.__getitem__):
             match node:
                 case cst.Import() | cst.ImportFrom():
                     self._bind_import(node)
@@ -247,10 +268,25 @@ class PythonFile:
                     self._add(each.value, Binding(binding.node))
 
 
+class _Printer(CodegenState):
+    """Notes each node's first token. LibCST's `PositionProvider` takes five times as long."""
+
+    def __init__(self, indent: str, newline: str) -> None:
+        super().__init__(indent, newline)
+        self.starts: dict[cst.CSTNode, int] = {}
+
+    def before_codegen(self, node: cst.CSTNode) -> None:
+        self.starts[node] = len(self.tokens)
+
+
 def last_name(node: cst.CSTNode) -> str:
     """`b` of `b` or `a.b`."""
     node = node.attr if isinstance(node, cst.Attribute) else node
     return node.value if isinstance(node, cst.Name) else ""
+
+
+def decorator_names(node: cst.FunctionDef | cst.ClassDef) -> list[str]:
+    return [last_name(getattr(each.decorator, "func", each.decorator)) for each in node.decorators]
 
 
 def text_of(node: cst.CSTNode | None) -> str | None:
@@ -284,9 +320,9 @@ def _children(node: cst.CSTNode) -> list[cst.CSTNode]:
     found: list[cst.CSTNode] = []
     for field in _fields(type(node)):
         value = getattr(node, field)
-        if isinstance(value, tuple | list):
+        if type(value) in (tuple, list):
             found += value
-        elif isinstance(value, cst.CSTNode):
+        elif hasattr(value, "visit"):
             found.append(value)
     return found
 

@@ -74,6 +74,7 @@ def _resolve(editor: Editor, call: cst.Call) -> None:
     if not (owner and _users(editor, owner)):
         editor.put(call.func, editor.need("Ask"))
         editor.notice(call, "If the user declines, the tool's error is in other words.")
+        editor.notice(call, "A model's docstring is no longer sent as the form's description.")
     elif param and annotated and _hoist(editor, owner, param, call):
         editor.put(annotated, "{}", subscripts(annotated)[0])
     else:

@@ -168,6 +168,8 @@ def _call(editor: Editor, call: cst.Call, name: str, peer: str) -> None:
             editor.add_argument(call, "max_tokens=512")
         calls.move_keywords(editor, found, "ctx call")
     elif name in ("log", *_LEVELS):
+        if name in ("log", "debug"):
+            editor.notice(call, "A client now gets debug messages only if it asks for that level.")
         is_own = isinstance(call.func, cst.Attribute) and call.func.attr.value == name
         if peer == "fastmcp" and is_own:
             _log(editor, call, name)
@@ -186,6 +188,7 @@ def _call(editor: Editor, call: cst.Call, name: str, peer: str) -> None:
 
 def _elicit(editor: Editor, call: cst.Call, peer: str) -> None:
     found = arguments(call, "message response_type")
+    editor.notice(call, "A model's docstring is no longer sent as the form's description.")
     arg = found.get("response_type") or found.get("schema")
     if arg is None or is_constant(arg.value, "None"):
         return editor.problem(call, "`ctx.confirm(message)`, which returns a `bool`")

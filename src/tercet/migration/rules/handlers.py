@@ -8,6 +8,7 @@ from tercet.migration.codebase import Referent
 from tercet.migration.editor import Editor
 from tercet.migration.rules import calls
 from tercet.migration.source import arguments, is_constant, last_name, parameters, text_of
+from tercet.protocol.uritemplate import UriTemplate
 
 _CHANGERS = ("tool", "resource", "prompt", "add_tool", "add_prompt", "add_resource", "mount")
 _REMOVERS = ("remove_tool", "remove_prompt", "remove_resource")
@@ -104,13 +105,26 @@ def _move_options(editor: Editor, found: dict[str, cst.Arg], kind: str, server: 
     for arg in filter(None, (found.get("name"), found.get("#0"), found.get("uri"))):
         text = text_of(arg.value) or ""
         if kind == "resource" and isinstance(arg.value, cst.SimpleString):
-            if server.peer == "fastmcp":
-                editor.change(arg.value, value=re.sub(r"\{(\w+)\*\}", r"{+\1}", arg.value.value))
+            _template(editor, arg.value, server)
         elif kind.endswith("tool") and not re.fullmatch(r"[\w-]*", text, re.ASCII):
             editor.problem(
                 arg, "a name of letters, digits, `_` and `-`, since hosts rewrite others"
             )
     calls.move_keywords(editor, found, "handler")
+
+
+def _template(editor: Editor, uri: cst.SimpleString, server: Referent) -> None:
+    if server.peer == "fastmcp":
+        written = re.sub(r"\{(\w+)\*\}", r"{+\1}", uri.value)
+        editor.change(uri, value=written)
+        text = text_of(cst.SimpleString(written)) or ""
+    else:
+        text = text_of(uri) or ""
+    try:
+        if "{" in text:
+            UriTemplate(text, tuple(re.findall(r"(\w+)\*", text)))
+    except ValueError as error:
+        editor.problem(uri, f"another template. {str(error).rstrip('.')}")
 
 
 def _unwrap(editor: Editor, call: cst.Call, member: cst.Attribute) -> bool:

@@ -14,6 +14,14 @@ _OURS = (
     "name tool resource prompt completion add_tool remove_tool remove_resource remove_prompt mount "
     "visible handles notify_resource_updated run run_async asgi_app route connect"
 )
+_CLASSES = (".FastMCP", ".MCPServer")
+_TELLING = (
+    "custom_route",
+    "run_stdio_async",
+    "run_http_async",
+    "run_streamable_http_async",
+    "streamable_http_app",
+)
 _ALWAYS = (
     "Arguments are checked more strictly: an unknown argument, an unknown key inside a record, or "
     "true for a number is an error. So is a result of the wrong type.",
@@ -39,7 +47,7 @@ def move(editor: Editor) -> None:
     for call in file.all(cst.Call):
         _call(editor, call)
     for member in file.all(cst.Attribute):
-        owner = editor.resolve(member.value)
+        owner = editor.resolve(member.value) or _by_method(editor, member)
         if owner is None or editor.is_gone(member):
             continue
         if owner.kind == "import" and owner.peer and owner.last in ("FastMCP", "MCPServer"):
@@ -48,6 +56,15 @@ def move(editor: Editor) -> None:
             _member(editor, member, owner)
         elif owner.kind == "object" and owner.name == "App":
             serving.move_app_member(editor, member, owner)
+
+
+def _by_method(editor: Editor, member: cst.Attribute) -> Referent | None:
+    """In a file that imports a peer's server, a method that only servers have shows what it is."""
+    if member.attr.value in _TELLING and editor.file.call_of(member):
+        for each in editor.file.imports:
+            if each.imported.startswith(("mcp.", "fastmcp.")) and each.imported.endswith(_CLASSES):
+                return Referent("server", peer="sdk2" if each.imported[0] == "m" else "fastmcp")
+    return None
 
 
 def _call(editor: Editor, call: cst.Call) -> None:
@@ -198,6 +215,7 @@ def _route(editor: Editor, call: cst.Call, member: cst.Attribute, server: Refere
         editor.name_argument(found["methods"], "methods")
     editor.add_argument(call, "public=True")  # the peers ask for no token here
     editor.notice(call, "A route asks for no token, as before. Remove public=True to require one.")
+    editor.notice(call, "A route's path with a trailing slash is no longer redirected to it.")
     return True
 
 

@@ -26,6 +26,10 @@ _LOOPBACK = (
     "Without auth=, HTTP is served only to localhost, and not through a proxy. "
     "A browser's origin must be in allowed_origins=."
 )
+_ROOT = (
+    "The endpoint also answers at the application's root, and with a trailing slash. "
+    "A guard in front of it must cover those paths."
+)
 _LAZY = "Mounted in another application, the server starts its lifespan at its first request."
 _NO_SSE = '`"streamable-http"`, and point clients at `/mcp`: HTTP+SSE is not served'
 
@@ -75,6 +79,7 @@ def move_call(editor: Editor, call: cst.Call, member: cst.Attribute, server: Ref
             editor.add_argument(call, f'transport="{RUNNERS[name]}"')
     if server.is_foreign and _serves_http(call):
         editor.notice(call, _LOOPBACK)
+        editor.notice(call, _ROOT)
     if "host" in found:
         _check_host(editor, found["host"], server)
     if "transport_security" in found:

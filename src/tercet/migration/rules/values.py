@@ -22,6 +22,8 @@ def move(editor: Editor) -> None:
         name = "" if editor.is_gone(call) else editor.peer_name(call.func)
         if name in ("McpError", "MCPError"):
             _error(editor, call, name)
+        elif name == "ResourceNotFoundError":
+            editor.notice(call, "Clients from before 2026-07-28 now get the code -32002 for this.")
         elif name == "ToolResult":
             _result(editor, call)
         elif name == "get_logger":
