@@ -9,7 +9,7 @@ import pytest
 
 from tercet import Caller, Client, ClientError, MCPError
 from tests.migration.moving import loaded, move, moved, started, write
-from tests.support import eventually, free_port
+from tests.support import eventually, free_port, output_of
 
 SDK = """
 from contextlib import asynccontextmanager
@@ -402,3 +402,33 @@ async def test_a_handler_that_read_the_token_gets_none_from_a_local_user(tmp_pat
     mcp = loaded(tmp_path, source)["mcp"]
     async with Client(mcp) as local, Client(mcp, caller=Caller("a", [], {"role": "boss"})) as boss:
         assert [(await each.call_tool("role")).text for each in (local, boss)] == ["nobody", "boss"]
+
+
+def test_a_script_that_calls_its_server_in_process_prints_what_it_did(tmp_path):
+    source = """
+        import asyncio
+        from mcp import Client
+        from mcp.server import MCPServer
+        from mcp.types import TextContent
+
+        mcp = MCPServer("shop")
+
+        @mcp.tool()
+        def count(part: str) -> int:
+            return len(part)
+
+        async def main():
+            async with Client(mcp, mode="legacy") as client:
+                result = await client.list_tools()
+                print([f"{tool.name} {tool.input_schema['required']}" for tool in result.tools])
+                result = await client.call_tool("count", {"part": "bolt"})
+                for block in result.content:
+                    if isinstance(block, TextContent):
+                        print(block.text, result.structured_content, client.protocol_version)
+
+        asyncio.run(main())
+    """
+    write(tmp_path, server=source)
+    before = output_of(sys.executable, tmp_path / "server.py")
+    assert move(tmp_path)["problems"] == []
+    assert output_of(sys.executable, tmp_path / "server.py") == before and "4 {" in before

@@ -177,6 +177,7 @@ TOOL = f"{HEAD}@mcp.tool\nasync def f(ctx: Context):\n    "
         (f"{TOOL}return ctx.transport == 'stdio'", 5, "pipe"),
         (f"{TOOL}await ctx.elicit('Sure?', None)", 5, "ctx.confirm"),
         (f"{TOOL}ctx.request_context.request.headers.get('Authorization')", 5, "verifier"),
+        (f"{HEAD}mcp.resource('a://b{{/c}}')(print)", 3, "template"),
         ("from fastmcp import *", 1, "each name"),
     ],
 )

@@ -20,8 +20,8 @@ def is_for_clients(dotted: str) -> bool:
     return "client" in parts or "stdio_client" in parts or not set(parts).isdisjoint(_CLIENT_NAMES)
 
 
-def has_client(file: PythonFile) -> bool:
-    return any(is_for_clients(each.imported) for each in _peer_bindings(file))
+def client_imports(file: PythonFile) -> list[Binding]:
+    return [each for each in _peer_bindings(file) if is_for_clients(each.imported)]
 
 
 def with_own_wire_types(codebase: Codebase) -> list[PythonFile]:
@@ -29,7 +29,7 @@ def with_own_wire_types(codebase: Codebase) -> list[PythonFile]:
     found = [
         file
         for file in codebase.files
-        if (has_client(file) or _imports(file, "Server")) and not _has_handlers(file)
+        if (client_imports(file) or _imports(file, "Server")) and not _has_handlers(file)
     ]
     is_high = any(_imports(file, "FastMCP", "MCPServer") for file in codebase.files)
     return codebase.files if found and not is_high and not codebase.servers() else found
@@ -92,7 +92,8 @@ def move_imports(editor: Editor, exports: set[tuple[PythonFile | None, str]]) ->
                 moved[binding.node].add((new, spelling))
         else:
             are_moved = [_move_use(editor, use) for use in live]
-            if not all(are_moved) or is_exported or is_for_clients(binding.imported):
+            is_idle = not uses and is_for_clients(binding.imported)
+            if not all(are_moved) or is_exported or is_idle:
                 stays.add(binding.alias)
     _report_reexported(editor)
     _write(editor, stays, moved)

@@ -11,11 +11,11 @@ from tercet.migration import imports
 from tercet.migration.codebase import UNREADABLE, Codebase
 from tercet.migration.editor import Editor
 from tercet.migration.report import FileChange, MigrationReport, Notice, Problem
-from tercet.migration.rules import answers, auth, contexts, handlers, servers, values
+from tercet.migration.rules import answers, auth, clients, contexts, handlers, servers, values
 from tercet.migration.source import PythonFile
 
 # A rule that replaces a whole expression comes before those that would report its parts.
-_RULES = (servers.move, handlers.move, auth.move, contexts.move, answers.move, values.move)
+_RULES = (clients, servers, handlers, auth, contexts, answers, values)
 _NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
 
 OnProgress = Callable[[int, int], None]
@@ -49,7 +49,7 @@ def _plan(paths: list[Path], on_progress: OnProgress) -> MigrationReport:
         editors[file].keeps_wire_types = True
     for editor in editors.values():
         for rule in _RULES:
-            rule(editor)
+            rule.move(editor)
         on_progress(next(steps), 3 * len(paths))
     exports = imports.exported(codebase)
     for editor in editors.values():

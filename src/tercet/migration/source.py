@@ -141,6 +141,11 @@ class PythonFile:
         parent = self.parents[node]
         return parent if isinstance(parent, cst.Attribute) else None
 
+    def free_quote(self, node: cst.CSTNode) -> str:
+        """Before Python 3.12, an f-string cannot hold its own kind of quote."""
+        string = self.enclosing(node, cst.FormattedString)
+        return "'" if string and string.end == '"' else '"'
+
     def code(self, node: cst.CSTNode) -> str:
         return self.module.code_for_node(node)
 

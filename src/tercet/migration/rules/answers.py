@@ -7,7 +7,7 @@ import libcst as cst
 
 from tercet.migration.codebase import Referent, subscripts, unsubscripted
 from tercet.migration.editor import Editor
-from tercet.migration.imports import has_client
+from tercet.migration.imports import client_imports
 from tercet.migration.rules import calls
 from tercet.migration.source import PythonFile, last_name, parameters
 
@@ -140,8 +140,10 @@ def _users(editor: Editor, function: cst.FunctionDef) -> list[tuple[PythonFile, 
 
 def _isinstance(editor: Editor, call: cst.Call) -> None:
     subject, classes = (arg.value for arg in call.args)
+    if editor.is_gone(call):
+        return
     names = [editor.peer_name(each) for each in _members(classes)]
-    quote, above = _quote(editor, call), editor.file.parents[call]
+    quote, above = editor.file.free_quote(call), editor.file.parents[call]
     if all(name in _ACTIONS for name in names):
         found = editor.resolve(subject)
         is_known = found and found.kind == "object" and found.name in _ANSWERS
@@ -151,7 +153,7 @@ def _isinstance(editor: Editor, call: cst.Call) -> None:
         left = f"{{}}[{quote}type{quote}]"
         wanted = [f"{quote}{_BLOCKS[name]}{quote}" for name in names]
     else:
-        if has_client(editor.file) and not _BLOCKS.keys().isdisjoint(names):
+        if client_imports(editor.file) and not _BLOCKS.keys().isdisjoint(names):
             editor.problem(call, "a test of `.type`, if this is what a peer's client returned")
         return
     is_negated = isinstance(above, cst.UnaryOperation) and isinstance(above.operator, cst.Not)
@@ -189,7 +191,7 @@ def _is_reply(editor: Editor, node: cst.CSTNode) -> bool:
 
 def _reply(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
     """Read by key what was read by attribute, through variables and loops."""
-    file, quote = editor.file, _quote(editor, node)
+    file, quote = editor.file, editor.file.free_quote(node)
     editor.notice(node, _PLAIN)
     member, above = file.attribute_of(node), file.parents[node]
     if member and (name := member.attr.value) == "roots":
@@ -216,9 +218,3 @@ def _reply(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
             editor.done.add((use, "reply"))
             _reply(editor, use, found)
     return None
-
-
-def _quote(editor: Editor, node: cst.CSTNode) -> str:
-    """Before Python 3.12, an f-string cannot hold its own kind of quote."""
-    string = editor.file.enclosing(node, cst.FormattedString)
-    return "'" if string and string.end == '"' else '"'

@@ -83,6 +83,8 @@ def _call(editor: Editor, call: cst.Call) -> None:
         if name in ("getattr", "hasattr", "setattr", "object") and wanted:
             if row := row_for("member", wanted):
                 editor.problem(call, row.fix)
+        elif editor.is_gone(call.func):
+            return
         elif callee and callee.is_foreign and is_for_clients(callee.name):
             editor.problem(call, "`tercet.Client(mcp)`: another client cannot call it in process")
 
