@@ -56,7 +56,7 @@ def test_the_readme_lists_every_page():
 def test_every_exported_name_can_be_imported():
     assert all(getattr(tercet, name) is not None for name in tercet.__all__)
     with pytest.raises(AttributeError):
-        _ = tercet.FastMCP
+        _ = tercet.MPCServer
 
 
 async def test_the_readmes_server_confirms_once_and_replays():

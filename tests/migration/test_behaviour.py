@@ -368,7 +368,7 @@ async def test_fastmcp_2s_filters_choices_and_wrapped_functions(tmp_path):
         mcp = FastMCP("shop", exclude_tags={"admin"})
         parts = FastMCP("parts")
 
-        @parts.tool(enabled=True)
+        @parts.tool(enabled=True, annotations={"readOnlyHint": True, "icon": "x"})
         async def pick(ctx: Context) -> str:
             return (await ctx.elicit("Which?", response_type=["bolt", "nut"])).data + wipe.fn()
 
@@ -384,7 +384,8 @@ async def test_fastmcp_2s_filters_choices_and_wrapped_functions(tmp_path):
         return {"action": "accept", "content": {"value": last}}
 
     async with Client(loaded(tmp_path, source)["mcp"], on_question=choose) as client:
-        assert [tool["name"] for tool in await client.list_tools()] == ["parts_pick"]
+        [tool] = await client.list_tools()
+        assert (tool["name"], tool["annotations"]) == ("parts_pick", {"readOnlyHint": True})
         assert (await client.call_tool("parts_pick")).text == "nut!"
 
 

@@ -177,7 +177,13 @@ TOOL = f"{HEAD}@mcp.tool\nasync def f(ctx: Context):\n    "
         (f"{TOOL}return ctx.transport == 'stdio'", 5, "pipe"),
         (f"{TOOL}await ctx.elicit('Sure?', None)", 5, "ctx.confirm"),
         (f"{TOOL}ctx.request_context.request.headers.get('Authorization')", 5, "verifier"),
-        (f"{HEAD}mcp.resource('a://b{{/c}}')(print)", 3, "template"),
+        (f"{HEAD}mcp.resource('a://b{{/c,d*}}')(print)", 3, "template"),
+        (
+            f"{TOOL}from fastmcp import Client, exceptions\n    try: Client('http://127.0.0.1')\n"
+            "    except exceptions.ToolError: pass",
+            7,
+            "its client raises",
+        ),
         ("from fastmcp import *", 1, "each name"),
     ],
 )

@@ -29,7 +29,7 @@ class Editor:
         """What must be done only once, however many rules ask for it."""
         self._edits: dict[cst.CSTNode, list[Edit]] = defaultdict(list)
         self._replacements: dict[cst.CSTNode, list[Edit]] = defaultdict(list)
-        self._keywords: dict[cst.Arg, str | None] = {}
+        self._keywords: dict[cst.CSTNode, str | None] = {}
         """Each argument's new keyword, or None if it is dropped."""
         self._splices: dict[cst.CSTNode, dict[int, layout.Splice]] = defaultdict(dict)
         self._is_gone: dict[cst.CSTNode, bool] = {}
@@ -129,8 +129,8 @@ class Editor:
         self._keywords.setdefault(arg, keyword)
         self._touch(self.file.parents[arg])
 
-    def drop(self, item: cst.Arg) -> None:
-        """Take out an argument, or a class's base."""
+    def drop(self, item: cst.Arg | cst.BaseDictElement) -> None:
+        """Take out an argument, a class's base or a dict's item."""
         self.forget(item)
         self._keywords[item] = None
         self._touch(self.file.parents[item])
@@ -173,7 +173,7 @@ class Editor:
             new: Any = inner.visit(_Walk(self._touched, self._edited))
             code = self.file.code(new)
             updated_node = cst.SimpleString(f"{original_node.quote}{code}{original_node.quote}")
-        if isinstance(original_node, cst.Call | cst.ClassDef):
+        if isinstance(original_node, cst.Call | cst.ClassDef | cst.Dict):
             updated_node = layout.with_keywords(updated_node, original_node, self._keywords)
         if splices := self._splices.get(original_node):
             updated_node = layout.spliced(updated_node, splices)

@@ -47,9 +47,9 @@ def _merged(first: Sequence[cst.EmptyLine], second: Sequence[cst.EmptyLine]) -> 
     return [*first[blanks:], *second]
 
 
-def with_keywords(new: Any, original: Any, keywords: Mapping[cst.Arg, str | None]) -> Any:
+def with_keywords(new: Any, original: Any, keywords: Mapping[cst.CSTNode, str | None]) -> Any:
     """Drop and name a call's arguments, or a class's bases, in an order that is always valid."""
-    part = "bases" if isinstance(original, cst.ClassDef) else "args"
+    part = {cst.ClassDef: "bases", cst.Dict: "elements", cst.Call: "args"}[type(original)]
     given = list(getattr(original, part))
     if keywords.keys().isdisjoint(given):
         return new
@@ -96,6 +96,10 @@ def _without(owner: Any, part: str, index: int) -> Any:
     items = list(getattr(owner, part))
     gone = items.pop(index)
     has_comma = isinstance(gone.comma, cst.Comma)
+    if part == "elements":  # the space before the closing brace is the brace's own
+        if items and index == len(items):
+            items[-1] = items[-1].with_changes(comma=gone.comma)
+        return owner.with_changes(elements=items)
     after = gone.comma.whitespace_after if has_comma else gone.whitespace_after_arg
     if not items and part == "bases":
         brackets = dict.fromkeys(("lpar", "rpar"), cst.MaybeSentinel.DEFAULT)

@@ -187,7 +187,8 @@ _HANDLERS = [
 ]
 
 _CONTEXT = [
-    Row("lifespan_context", "lifespan", "`ctx.lifespan`"),
+    Row("lifespan_context", "lifespan", "`ctx.lifespan`",
+        "ctx.lifespan is None, not {}, if the lifespan yields nothing."),
     Row("request_context.request_id request_context.protocol_version", RULE,
         "`ctx.request_id` and `ctx.protocol_version`"),
     Row("request_context.request", RULE, _HEADERS),

@@ -100,6 +100,8 @@ def _move_options(editor: Editor, found: dict[str, cst.Arg], kind: str, server: 
         elif mode and (new := modes.get(text_of(mode.value) or "")):
             editor.put(arg.value, new)
         editor.notice(arg, "A task runs in the server's own process, and not on Docket's workers.")
+    if "annotations" in found and kind.endswith("tool"):
+        _hints(editor, found["annotations"].value)
     if "tags" in found and server.is_foreign:
         editor.notice(found["tags"], "Tags are no longer sent to clients in _meta.")
     for arg in filter(None, (found.get("name"), found.get("#0"), found.get("uri"))):
@@ -111,6 +113,26 @@ def _move_options(editor: Editor, found: dict[str, cst.Arg], kind: str, server: 
                 arg, "a name of letters, digits, `_` and `-`, since hosts rewrite others"
             )
     calls.move_keywords(editor, found, "handler")
+
+
+def _hints(editor: Editor, value: cst.BaseExpression) -> None:
+    """The peers take any key in a tool's annotations, and Tercet only the protocol's."""
+    if isinstance(value, cst.Name):
+        bound = editor.file.lookup(value.value, value)
+        value = (bound[0].value if len(bound) == 1 else None) or value
+    if not isinstance(value, cst.Dict):
+        return
+    keys = {each: text_of(getattr(each, "key", None)) for each in value.elements}
+    unknown = [each for each, key in keys.items() if key and not is_hint(key)]
+    for each in unknown:
+        editor.notice(each, f'The annotation "{keys[each]}" is gone. Put it in meta= to send it.')
+        editor.drop(each)
+
+
+def is_hint(key: str) -> bool:
+    return bool(
+        re.fullmatch("title|(read_?only|destructive|idempotent|open_?world)_?hint", key, re.I)
+    )
 
 
 def _template(editor: Editor, uri: cst.SimpleString, server: Referent) -> None:

@@ -179,6 +179,8 @@ def _member(editor: Editor, member: cst.Attribute, server: Referent) -> None:
     )
     if editor.file.is_target(member) and name in HOOKS.split():
         return editor.unmoved(member, "member", name)
+    if editor.file.is_target(member) and name == "name":
+        return editor.unmoved(member, "member", "title")
     if is_own or name.startswith("__"):
         return None
     if name in ("session_manager", "settings"):

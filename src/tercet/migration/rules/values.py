@@ -5,7 +5,8 @@ import re
 import libcst as cst
 
 from tercet.migration.editor import Editor
-from tercet.migration.imports import is_for_clients
+from tercet.migration.imports import client_imports, is_for_clients
+from tercet.migration.rules.handlers import is_hint
 from tercet.migration.source import arguments, is_constant, last_name, text_of
 from tercet.migration.table import SAME
 
@@ -22,6 +23,13 @@ def move(editor: Editor) -> None:
         name = "" if editor.is_gone(call) else editor.peer_name(call.func)
         if name in ("McpError", "MCPError"):
             _error(editor, call, name)
+        elif name == "ToolAnnotations":
+            for key, given in arguments(call).items():
+                if given.keyword and not is_hint(key):
+                    editor.notice(
+                        given, f'The annotation "{key}" is gone. Put it in meta= to send it.'
+                    )
+                    editor.drop(given)
         elif name == "ResourceNotFoundError":
             editor.notice(call, "Clients from before 2026-07-28 now get the code -32002 for this.")
         elif name == "ToolResult":
@@ -36,6 +44,8 @@ def move(editor: Editor) -> None:
             editor.problem(arg, f"`{name}Content(data, mime_type, annotations=...)`")
         elif last_name(call.func) in ("patch", "import_module") and call.args:
             _named_in_text(editor, call.args[0])
+    for handler in file.all(cst.ExceptHandler):
+        _caught(editor, handler)
     for member in file.all(cst.Attribute):
         _member(editor, member)
     for node in file.annotation_references():
@@ -58,6 +68,17 @@ def _error(editor: Editor, call: cst.Call, name: str) -> None:
             editor.put(call, "{}", data)
         else:
             editor.problem(call, "`MCPError(code, message, data)`")
+
+
+def _caught(editor: Editor, handler: cst.ExceptHandler) -> None:
+    file = editor.file
+    names = set(map(editor.peer_name, file.references(handler.type))) if handler.type else set()
+    if handler.type and names & {"McpError", "MCPError", "ToolError"} and client_imports(file):
+        editor.problem(handler.type, "the peer's own class too, if its client raises it here")
+    elif handler.name and names & {"McpError", "MCPError"}:
+        for use in file.uses(last_name(handler.name.name), handler.name):
+            if (member := file.attribute_of(use)) and member.attr.value == "error":
+                editor.put(member, "{}", use)  # its code, message and data are its own
 
 
 def _result(editor: Editor, call: cst.Call) -> None:
@@ -97,7 +118,9 @@ def _member(editor: Editor, member: cst.Attribute) -> None:
         return
     if name.startswith("model_"):
         editor.problem(member, "`msgspec.to_builtins(value)`, or the class's own constructor")
-    elif name in ("to_image_content", "to_audio_content", "to_data_uri"):
+    elif name == "to_data_uri":
+        editor.problem(member, '`"data:image/png;base64," + base64.b64encode(data).decode()`')
+    elif name in ("to_image_content", "to_audio_content"):
         editor.problem(
             member, f"the `{owner.last}` itself, or `{owner.last}Content(data, mime_type)`"
         )
