@@ -273,3 +273,19 @@ def test_fifty_thousand_lines_take_under_thirty_seconds_and_show_a_bar(tmp_path)
     assert process.wait() == 0 and os.times().children_user - before < 30
     assert b"Migrating" in shown and len(set(re.findall(rb"\d+%", shown))) > 3
     assert len(json.loads((tmp_path / "report.json").read_text())["changed"]) == 101
+
+
+def test_settings_fold_into_the_run_of_their_own_branch_though_a_test_reads_them(tmp_path):
+    server = """
+        from mcp.server.fastmcp import FastMCP
+        mcp = FastMCP("a")
+        async def main(port):
+            if port:
+                mcp.settings.port = port
+                await mcp.run_streamable_http_async()
+            else:
+                await mcp.run_stdio_async()
+    """
+    write(tmp_path, server=server, check="from server import mcp\nassert mcp.settings.port\n")
+    assert [each["file"] for each in move(tmp_path)["problems"]] == [str(tmp_path / "check.py")]
+    assert "port=http_port" in (tmp_path / "server.py").read_text()

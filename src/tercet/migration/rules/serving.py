@@ -133,13 +133,13 @@ def _setting(editor: Editor, setting: cst.Attribute, server: Referent) -> bool:
             editor.notice(setting, row.notice)
             return True
         return False
-    everywhere = _settings(editor, server, name)
+    here = [node for other, node in _settings(editor, server, name) if other is file]
     users = _http_calls(editor, server, name)
     variable, made = f"http_{_ADDRESS[name]}", calls.constructor(editor, server)
-    if not users or any(other is not file for other, _ in (*everywhere, *users)):
+    if not users or any(other is not file for other, _ in users):
         return False
-    writes = [node for _, node in everywhere if isinstance(file.parents[node], cst.AssignTarget)]
-    reads = [node for _, node in (*everywhere, *users) if node not in writes]
+    writes = [node for node in here if isinstance(file.parents[node], cst.AssignTarget)]
+    reads = [node for node in (*here, *(call for _, call in users)) if node not in writes]
     if not all(any(_precedes(file, write, read) for write in writes) for read in reads):
         return False
     is_spread = len({file.scope(node) for node in writes}) > 1
