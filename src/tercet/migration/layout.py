@@ -49,7 +49,7 @@ def _merged(first: Sequence[cst.EmptyLine], second: Sequence[cst.EmptyLine]) -> 
 
 def with_keywords(new: Any, original: Any, keywords: Mapping[cst.CSTNode, str | None]) -> Any:
     """Drop and name a call's arguments, or a class's bases, in an order that is always valid."""
-    part = {cst.ClassDef: "bases", cst.Dict: "elements", cst.Call: "args"}[type(original)]
+    part = next(name for name in ("args", "bases", "elements") if hasattr(original, name))
     given = list(getattr(original, part))
     if keywords.keys().isdisjoint(given):
         return new
