@@ -6,10 +6,13 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from tests.migration.moving import migrate, move, moved, write
+from benchmarks.large_package import write_package
+from tercet import Client
+from tests.migration.moving import loaded, migrate, move, moved, write
 from tests.support import TERCET
 
 BEFORE = """\
@@ -153,6 +156,8 @@ def test_every_way_to_import_the_server_gives_tercets(tmp_path, source):
 
 HEAD = "from fastmcp import Context, FastMCP\nmcp = FastMCP('a')\n"
 TOOL = f"{HEAD}@mcp.tool\nasync def f(ctx: Context):\n    "
+ASKED = f"{TOOL}answer = await ctx.elicit('Sure?', bool)\n    "
+ERRORS = "from fastmcp.exceptions import ResourceError, ToolError\n"
 
 
 @pytest.mark.parametrize(
@@ -185,6 +190,27 @@ TOOL = f"{HEAD}@mcp.tool\nasync def f(ctx: Context):\n    "
             "its client raises",
         ),
         ("from fastmcp import *", 1, "each name"),
+        (f"{HEAD}class Only:\n    def add_tool(s): ...\nclass S(Only, FastMCP): ...", 5, "visible"),
+        (f"{HEAD}class Only:\n    def get_tool(s): ...\nclass S(Only, FastMCP): ...", 5, "visible"),
+        (f"{HEAD}class Safe(FastMCP):\n    def _on_read_resource(self): ...", 4, "visible"),
+        (f"{HEAD}mcp.add_tool = print", 3, "visible"),
+        (f"{ASKED}return hasattr(answer, 'data')", 6, ".action"),
+        (f"{ASKED}return getattr(answer, 'data', 'no')", 6, ".action"),
+        (f"{ASKED}try: answer.data\n    except AttributeError: return", 6, ".action"),
+        (f"{ASKED}return answer.model_dump()", 6, ".data"),
+        (f"{TOOL}sizes = sorted('ab')\n    await ctx.elicit('Which?', sizes)", 6, "Literal"),
+        (f"{TOOL}await ctx.elicit('Which?', SIZES)\nSIZES = ['a']", 5, "Literal"),
+        (f"{TOOL}return ctx.request_context.lifespan_context\nFastMCP().mount(mcp)", 5, "own"),
+        (f"{ERRORS}try: print()\nexcept ResourceError: pass", 3, "subclass"),
+        (f"{ERRORS}try: raise ResourceError()\nexcept ToolError: pass", 3, "subclass"),
+        (
+            "from mcp.server import MCPServer\nmcp = MCPServer()\n"
+            "from mcp.server.transport_security import TransportSecuritySettings as Only\n"
+            "mcp.streamable_http_app(transport_security=Only(allowed_origins=['https://a']))\n"
+            "mcp.streamable_http_app(transport_security=Only(allowed_origins=['https://b']))",
+            5,
+            "allowed_origins=",
+        ),
     ],
 )
 def test_what_cannot_move_is_reported_with_its_line_and_its_fix(tmp_path, source, line, fix):
@@ -217,6 +243,90 @@ def test_a_verifier_that_would_lose_its_scopes_is_not_moved(tmp_path, options):
         names["mcp"].asgi_app()
 
 
+@pytest.mark.parametrize(
+    ("member", "later"),
+    [
+        ("def verify(self, token): ...", ""),
+        ("def get_middleware(self): ...", ""),
+        ("pass", "mine.required_scopes = ['admin']"),
+    ],
+)
+def test_a_verifier_that_would_lose_a_check_is_not_moved(tmp_path, member, later):
+    source = f"""
+        from fastmcp import FastMCP
+        from fastmcp.server.auth import TokenVerifier
+        class Mine(TokenVerifier):
+            {member}
+            async def verify_token(self, token): ...
+        mine = Mine()
+        {later}
+        mcp = FastMCP("a", auth=mine)
+    """
+    write(tmp_path, server=source)
+    assert 8 in [each["line"] for each in move(tmp_path)["problems"]]
+    assert "def verify_token" in (tmp_path / "server.py").read_text()
+
+
+SDK_AUTH = """
+    from mcp.server import MCPServer
+    from mcp.server.auth.provider import AccessToken, TokenVerifier
+    from mcp.server.auth.settings import AuthSettings
+    class Any(TokenVerifier):
+        async def verify_token(self, token):
+            return AccessToken(token=token, client_id="a", scopes=[token])
+    class Mine(Any):
+        async def verify_token(self, token):
+            return await super().verify_token(token)
+    settings = AuthSettings(issuer_url="https://a.example", required_scopes=["files:write"])
+    mcp = MCPServer("a", token_verifier=Mine(), auth=settings)
+    mcp.tool("wipe")(lambda: 1)
+"""
+
+
+@pytest.mark.parametrize(("scope", "tools"), [("files:write", 1), ("files:*", 0)])
+async def test_a_moved_verifier_reaches_its_base_and_scopes_match_exactly(tmp_path, scope, tools):
+    names = loaded(tmp_path, SDK_AUTH)
+    async with Client(names["mcp"], caller=await names["Mine"]().verify(scope)) as client:
+        assert len(await client.list_tools()) == tools
+
+
+def test_a_verifiers_own_issuer_is_not_overwritten(tmp_path):
+    write(tmp_path, server=SDK_AUTH.replace("(Any):", "(Any):\n        issuer = 'mine'"))
+    assert move(tmp_path)["problems"] and ".issuer =" not in (tmp_path / "server.py").read_text()
+
+
+async def test_a_tool_can_still_switch_others_off(tmp_path):
+    source = f"{TOOL}mcp.disable(tags={{'w'}})\n@mcp.tool(tags={{'w'}})\ndef wipe(): ..."
+    async with Client(loaded(tmp_path, source)["mcp"]) as client:
+        assert len(await client.list_tools()) == 2
+        assert not (await client.call_tool("f")).is_error
+        assert [tool["name"] for tool in await client.list_tools()] == ["f"]
+
+
+@pytest.mark.parametrize("form", ["str", "Size", "Literal['a']", "Alias", "int | None"])
+def test_a_form_that_is_a_type_is_not_reported(tmp_path, form):
+    types = "from typing import Literal\nclass Size: ...\nAlias = Literal['a']\n"
+    assert form in moved(tmp_path, f"{types}{TOOL}await ctx.elicit('Which?', {form})")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and a file size limit")
+def test_a_write_that_fails_and_a_link_that_leads_out_change_nothing(tmp_path):
+    write(tmp_path, shop__big=BEFORE + "#\n" * 5000, shop__small=BEFORE, other__server=BEFORE)
+    shop = tmp_path / "shop"
+    (shop / "small.py").chmod(0o750)
+    (shop / "link.py").symlink_to(tmp_path / "other" / "server.py")
+    (shop / "folder").symlink_to(tmp_path / "other")
+    limited = 'ulimit -f 4; PYTHONDONTWRITEBYTECODE=1 exec "$@"'  # it would cut those files too
+    command = ["sh", "-c", limited, "sh", *TERCET, "migrate", shop]
+    done = subprocess.run([*command, "--write", "--json"], capture_output=True)
+    problems = {Path(each["file"]).name for each in json.loads(done.stdout)["problems"]}
+    assert problems == {"big.py", "link.py", "folder"} and len(list(shop.iterdir())) == 4
+    assert (shop / "big.py").read_text("utf-8") == BEFORE + "#\n" * 5000
+    assert (shop / "link.py").read_text("utf-8") == BEFORE
+    assert (shop / "small.py").read_text("utf-8") == AFTER
+    assert (shop / "small.py").stat().st_mode & 0o777 == 0o750
+
+
 def test_a_notice_points_at_the_exception_whose_text_is_now_hidden(tmp_path):
     write(tmp_path, server=f"{TOOL}raise ValueError('no')")
     assert any(n["line"] == 5 and "ToolError" in n["text"] for n in move(tmp_path)["notices"])
@@ -234,30 +344,10 @@ def test_without_libcst_it_names_the_extra(tmp_path):
     assert done.returncode and b"tercet[migrate]" in done.stderr and b"Traceback" not in done.stderr
 
 
-HANDLER = '''
-@mcp.tool(tags={{"parts"}})
-async def find_{n}(part: str, ctx: Context, limit: int = 10) -> dict[str, int]:
-    """Find a part."""
-    await ctx.log(f"Looking for {{part}}", "debug")
-    found = {{name: len(name) for name in ctx.lifespan_context["parts"] if part in name}}
-    if len(found) > limit:  # too many to read
-        raise ValueError(f"{{len(found)}} parts match.")
-    return found
-
-'''
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
-def test_fifty_thousand_lines_take_under_thirty_seconds_and_show_a_bar(tmp_path):
-    head = "from fastmcp import Context\nfrom .core import mcp\n"
-    modules = {
-        f"shop__part{m}": head + "".join(HANDLER.format(n=f"{m}_{n}") for n in range(50))
-        for m in range(100)
-    }
-    assert sum(text.count("\n") for text in modules.values()) > 50_000
-    write(tmp_path, shop__init="", shop__core=HEAD, **modules)
+def test_a_large_package_shows_a_bar(tmp_path):
+    write_package(tmp_path / "shop", modules=20)
     ours, theirs = os.openpty()
-    before = os.times().children_user  # processor time, which a busy machine does not stretch
     with open(tmp_path / "report.json", "wb") as report:
         process = subprocess.Popen(
             [*TERCET, "migrate", tmp_path, "--write", "--json"],
@@ -270,9 +360,9 @@ def test_fifty_thousand_lines_take_under_thirty_seconds_and_show_a_bar(tmp_path)
     with open(ours, "rb", 0) as terminal, suppress(OSError):
         while chunk := terminal.read(4096):
             shown += chunk
-    assert process.wait() == 0 and os.times().children_user - before < 30
+    assert process.wait() == 0
     assert b"Migrating" in shown and len(set(re.findall(rb"\d+%", shown))) > 3
-    assert len(json.loads((tmp_path / "report.json").read_text())["changed"]) == 101
+    assert len(json.loads((tmp_path / "report.json").read_text())["changed"]) == 21
 
 
 def test_settings_fold_into_the_run_of_their_own_branch_though_a_test_reads_them(tmp_path):

@@ -52,6 +52,23 @@ def test_a_hook_that_would_never_be_called_is_refused():
         MCPServer().auth = object()
 
 
+def test_each_request_handler_of_the_peers_counts_as_a_hook():
+    peers = pytest.importorskip("fastmcp").FastMCP, pytest.importorskip("mcp.server").MCPServer
+    names = {name for peer in peers for name in dir(peer) if name.startswith(("_on_", "_handle_"))}
+    assert len(names) > 10
+    for name in names:
+        with pytest.raises(DefinitionError, match=name):
+            type("Safe", (MCPServer,), {name: print})
+
+
+def test_a_property_that_fails_names_its_own_mistake():
+    class Mine(MCPServer):
+        db = property(lambda self: self.pool)
+
+    with pytest.raises(AttributeError, match="pool"):
+        print(Mine().db)
+
+
 @pytest.mark.parametrize(
     ("mistake", "fix"),
     [

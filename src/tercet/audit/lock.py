@@ -1,13 +1,13 @@
 """The lock: a catalogue as stable, reviewable JSON."""
 
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
+from tercet.audit import files
 from tercet.audit.catalogue import AuditError, Catalogue, Json, abridged, canonical, spelled
 from tercet.audit.changes import moved, shown
 from tercet.audit.invisible import INVISIBLE
@@ -58,16 +58,11 @@ def dumps(catalogue: Catalogue) -> bytes:
 def write(path: str | Path, catalogue: Catalogue) -> None:
     """Replaces the file in one step, so a guard that is starting never reads half a lock."""
     path = Path(path).resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         if path.exists() and not _may_replace(path):
             raise AuditError(f"{path} exists and is no lock. Choose another file, or delete it.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(dumps(catalogue))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        files.replace(path, dumps(catalogue))
     except OSError as error:
         raise AuditError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
 

@@ -302,6 +302,14 @@ class Codebase:
                     return self.only_server()
         return None
 
+    def assigns(self, name: str) -> bool:
+        """Whether the project sets an attribute of this name, on anything."""
+        return any(
+            node.attr.value == name and file.is_target(node)
+            for file in self.files
+            for node in file.all(cst.Attribute)
+        )
+
     def servers(self) -> list[Referent]:
         made = [*self.calls.get("FastMCP", ()), *self.calls.get("MCPServer", ())]
         return [s for file, call in made if (s := self.resolve(file, call)) and s.kind == "server"]

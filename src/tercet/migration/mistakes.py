@@ -18,10 +18,12 @@ def advice(place: Place, name: str) -> tuple[str, bool] | None:
     from tercet.migration.table import row_for
 
     row = row_for(place, name)
-    return row and (f"Write {row.fix}. `tercet migrate` finds each such place.", row.is_harmless)
+    return row and (f"Write {row.fix}. `tercet migrate` finds most such places.", row.is_harmless)
 
 
 def missing_member(owner: object, place: Place, name: str) -> Exception:
+    if hasattr(type(owner), name):  # a property that failed, whose own error says more
+        object.__getattribute__(owner, name)
     kind = "Context" if place == "ctx" else type(owner).__name__
     if (found := advice(place, name)) is None:
         return AttributeError(f"{kind!r} object has no attribute {name!r}", name=name, obj=owner)

@@ -25,15 +25,22 @@ def plan(path: Path, on_progress: OnProgress) -> MigrationReport:
     """Work out every change, and write nothing."""
     gc.disable()  # the trees live to the end, and searching them for garbage doubles the time
     try:
-        return _plan(list(_python_files(path)), on_progress)
+        return _plan(path, on_progress)
     finally:
         gc.freeze()
         gc.unfreeze()  # makes them old, or the next collection would walk them all
         gc.enable()
 
 
-def _plan(paths: list[Path], on_progress: OnProgress) -> MigrationReport:
+def _plan(root: Path, on_progress: OnProgress) -> MigrationReport:
     report = MigrationReport([], [], [])
+    paths = []
+    for path in _sources(root):
+        if path == root or not path.is_symlink():
+            paths.append(path)
+        elif not path.resolve().is_relative_to(root.resolve()):
+            fix = "the same command for its target, if that is yours. It was left alone"
+            report.problems.append(Problem(str(path), 1, "a link to code elsewhere", fix))
     steps = iter(range(1, 3 * len(paths) + 1))
     files = []
     for path in paths:
@@ -87,7 +94,8 @@ def _unreadable(path: Path, error: Exception) -> Problem:
     return Problem(str(path), line, found, "valid Python, and run this again. It was left alone")
 
 
-def _python_files(path: Path) -> Iterator[Path]:
+def _sources(path: Path) -> Iterator[Path]:
+    """Python files, and links to folders of them."""
     if not path.is_dir():
         yield path
     for folder, inner, names in os.walk(path):
@@ -98,4 +106,6 @@ def _python_files(path: Path) -> Iterator[Path]:
             and name not in _NOT_SOURCE
             and not Path(folder, name, "pyvenv.cfg").exists()
         )
+        folders = (Path(folder, name) for name in inner)
+        yield from (each for each in folders if each.is_symlink() and any(each.glob("*.py")))
         yield from (Path(folder, name) for name in sorted(names) if name.endswith(".py"))

@@ -13,6 +13,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
+from tercet.audit import files
 from tercet.cli.terminal import counted, echo, one_line, plain, print_json
 from tercet.migration.report import FileChange, MigrationReport, Problem
 
@@ -76,7 +77,7 @@ def _progress() -> Iterator[Callable[[int, int], None]]:
 def _write(report: MigrationReport) -> None:
     for change in list(report.changes):
         try:
-            change.path.write_bytes(change.after)
+            files.replace(change.path, change.after)
         except OSError as error:
             report.changes.remove(change)
             found = f"a file that cannot be written ({error.strerror})"
@@ -99,8 +100,8 @@ def _show(report: MigrationReport, is_written: bool) -> None:
     for problem in report.problems:
         echo(one_line(f"  {problem.file}:{problem.line}: {problem.found}"))
         echo(f"    Write {one_line(problem.fix)}.")
-    files = counted(len(report.changes), "file")
-    done = f"Changed {files}." if is_written else f"{files} would change. Apply it with --write."
+    count = counted(len(report.changes), "file")
+    done = f"Changed {count}." if is_written else f"{count} would change. Apply it with --write."
     left = f" {counted(len(report.problems), 'place')} must be moved by hand."
     echo(f"\n{done if report.changes else 'Nothing to change.'}{left if report.problems else ''}")
 

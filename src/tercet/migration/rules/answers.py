@@ -9,7 +9,7 @@ from tercet.migration.codebase import Referent, subscripts, unsubscripted
 from tercet.migration.editor import Editor
 from tercet.migration.imports import client_imports
 from tercet.migration.rules import calls
-from tercet.migration.source import PythonFile, last_name, parameters
+from tercet.migration.source import PythonFile, last_name, parameters, text_of
 
 _ACTIONS = {
     "AcceptedElicitation": "accept",
@@ -24,6 +24,7 @@ _BLOCKS = {"TextContent": "text", "ImageContent": "image", "AudioContent": "audi
 _FIELDS = ("content", "type", "text", "data", "mime_type", "mimeType", "role", "model", "uri")
 _OPTIONAL = ("stop_reason", "stopReason", "name")
 _PLAIN = "What the client sends back is now plain data: a dict, or a list of them for roots."
+_BY_ACTION = 'a test of `.action == "accept"`: a declined answer has `data` too, as `None`'
 _TRUTH = "An answer is now false unless the user accepted. It used to be always true."
 
 
@@ -56,8 +57,27 @@ def move(editor: Editor) -> None:
         if found and found.kind == "object" and not file.is_target(node):
             if found.name in (*_REPLIES, "Sampled"):
                 _reply(editor, node, found)
-            elif found.name in _ANSWERS and isinstance(file.parents[node], _TESTS):
-                editor.notice(node, _TRUTH)
+            elif found.name in _ANSWERS:
+                _answer(editor, node)
+
+
+def _answer(editor: Editor, node: cst.CSTNode) -> None:
+    """A use of an answer. The peers' is a Pydantic model, which has `data` only if accepted."""
+    file = editor.file
+    above, member = file.parents[node], file.attribute_of(node)
+    if isinstance(above, _TESTS):
+        editor.notice(node, _TRUTH)
+    elif isinstance(above, cst.Arg) and isinstance(call := file.parents[above], cst.Call):
+        is_probe = last_name(call.func) in ("hasattr", "getattr") and len(call.args) > 1
+        if is_probe and text_of(call.args[1].value) != "action":
+            editor.problem(call, _BY_ACTION)
+    elif member and member.attr.value not in ("action", "data"):
+        editor.problem(member, "its `.action` and `.data`, which are all that it has")
+    elif member and member.attr.value == "data":
+        tries = (each for each in file.ancestors(member) if isinstance(each, cst.Try))
+        clauses = [clause.type for each in tries for clause in each.handlers if clause.type]
+        if any("AttributeError" in file.code(clause) for clause in clauses):
+            editor.problem(member, _BY_ACTION)
 
 
 def _resolve(editor: Editor, call: cst.Call) -> None:

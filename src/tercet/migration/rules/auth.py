@@ -10,6 +10,7 @@ from tercet.migration.table import MODULE_FIXES
 
 _SETTINGS = {"issuer_url", "resource_server_url", "required_scopes"}
 _TOKEN = {"token", "client_id", "scopes", "expires_at", "subject", "claims", "resource"}
+_GUARDS = ("required_scopes", "get_middleware", "get_routes", "get_well_known_routes")
 _TYPES = {"AccessToken": "Caller", "TokenVerifier": "Verifier"}
 _SCOPES = "A token without the required scopes now sees an empty server, where it got 403."
 _JWT = "A JWT must now have an expiry, and this server's audience. Give public_url= too."
@@ -34,7 +35,7 @@ def move(editor: Editor) -> None:
             editor.put(call, caller if is_alone else f"({caller})")
     for member in file.all(cst.Attribute):
         owner = editor.resolve(member.value)
-        if member.attr.value == "verify_token" and owner and _is_verifier(editor, owner.owner):
+        if member.attr.value == "verify_token" and _is_verifier(editor, _class_of(editor, member)):
             editor.change(member, attr=cst.Name("verify"))
         elif owner and owner.kind == "object" and owner.name == "AccessToken":
             _token_member(editor, member)
@@ -62,7 +63,8 @@ def move_options(
     made = editor.resolve(verifier.value) if verifier else None
     if (checks := options.get("validate_token_resource")) and is_constant(checks.value, "False"):
         del options["validate_token_resource"]
-    is_known = made and _is_verifier(editor, made.owner)
+    # The issuer is about to be set on the verifier, which must have no use of its own for it.
+    is_known = made and _is_verifier(editor, made.owner) and not _binds(editor, made, "issuer")
     if not (verifier and is_known and settings and assigned) or options.keys() - _SETTINGS:
         editor.unmoved(given, "import", "AuthSettings")
         return
@@ -82,17 +84,41 @@ def move_options(
     if "resource_server_url" in values:
         editor.add_argument(call, f"public_url=str({values['resource_server_url']})")
     if "required_scopes" in values:
-        rule = f"ctx.caller.holds(frozenset({values['required_scopes']} or ()))"
-        if isinstance(options["required_scopes"].value, cst.List):
-            rule = rule.replace(" or ())", ")")
+        needed = values["required_scopes"]
+        if not isinstance(options["required_scopes"].value, cst.List):
+            needed = f"({needed}) or ()"
+        # Not `holds`, for which "a:*" would grant "a:b".
+        rule = f"ctx.caller.is_local or ctx.caller.scopes.issuperset({needed})"
         editor.insert(line, f"{target}.visible(lambda entry, ctx: {rule})")
         editor.notice(options["required_scopes"], _SCOPES)
     calls.remove_if_unused(editor, settings)
 
 
+def _class_of(editor: Editor, member: cst.Attribute) -> Referent | None:
+    """The project's class whose member this is: through an instance, `super()` or its name."""
+    if isinstance(member.value, cst.Call) and last_name(member.value.func) == "super":
+        return Referent(
+            "definition", file=editor.file, node=editor.file.enclosing(member, cst.ClassDef)
+        )
+    found = editor.resolve(member.value)
+    return found and (found.owner or found)
+
+
+def _binds(editor: Editor, kind: Referent, *names: str) -> bool:
+    """Whether a class, or a base of the project's, defines or assigns one of these members."""
+    return any(
+        base.file and (base.node, key) in base.file.bindings
+        for base in editor.codebase.bases(kind.owner or kind)
+        for name in names
+        for key in (name, f"self.{name}")
+    )
+
+
 def _is_verifier(editor: Editor, kind: Referent | None) -> bool:
     """Whether it is a class of the project's that can move."""
     if kind is None or not (kind.file and isinstance(kind.node, cst.ClassDef)):
+        return False
+    if _binds(editor, kind, "verify"):  # which the renamed method would replace
         return False
     bases = list(editor.codebase.bases(kind))
     peers = [base for base in bases if base.is_foreign]
@@ -111,12 +137,8 @@ def _is_verifier(editor: Editor, kind: Referent | None) -> bool:
             for call in base.file.inside(base.node, cst.Call)
             if last_name(call.func) == "__init__"
         ]
-    has_scopes = any(
-        base.file and (base.node, name) in base.file.bindings
-        for base in bases
-        for name in ("required_scopes", "self.required_scopes")
-    )
-    return peers[0].peer != "fastmcp" or not (has_scopes or any(call.args for call in made))
+    has_guards = _binds(editor, kind, *_GUARDS) or editor.codebase.assigns("required_scopes")
+    return peers[0].peer != "fastmcp" or not (has_guards or any(call.args for call in made))
 
 
 def _verifier(editor: Editor, node: cst.ClassDef) -> None:

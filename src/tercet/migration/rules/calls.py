@@ -102,10 +102,12 @@ def set_option(editor: Editor, server: Referent | None, name: str, code: str) ->
     if (made := constructor(editor, server)) is None:
         return False
     home, call = made
-    if name not in arguments(call) and (call, name) not in home.done:
-        home.done.add((call, name))
+    if given := arguments(call).get(name):
+        return home.file.code(given.value) == code
+    if (call, name) not in home.done:
+        home.done |= {(call, name), (call, name, code)}
         home.add_argument(call, f"{name}={code}")
-    return True
+    return (call, name, code) in home.done  # not with another value
 
 
 def make_dynamic(editor: Editor, server: Referent | None, at: cst.CSTNode) -> bool:

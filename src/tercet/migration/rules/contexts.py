@@ -11,6 +11,12 @@ from tercet.migration.table import row_for
 _LEVELS = ("debug", "info", "warning", "error")
 _SECRET_HEADERS = ("authorization", "proxy-authorization", "cookie")
 _HEADERS = "ctx.headers is read-only, has no Authorization or cookies, and is empty on stdio."
+_UNFILTERED = (
+    "The headers now include Host, Content-Length, Mcp-Session-Id and others that FastMCP left "
+    "out. Pick those that you forward."
+)
+_DECLINED = "A declined answer now has data=None, where it had no such attribute."
+_TYPE_MAKERS = ("create_model", "make_dataclass", "TypedDict", "Enum", "StrEnum")
 _DIFFERENT = {
     "client_capabilities": "the same, read as a `dict` with the protocol's keys",
     "transport": '`ctx.transport == "tcp"` for HTTP. Otherwise it is `"pipe"`',
@@ -60,6 +66,7 @@ def _function(editor: Editor, call: cst.Call) -> None:
         if ctx := calls.context_name(editor, call):
             editor.put(call, f"dict({ctx}.headers)")
             editor.notice(call, _HEADERS)
+            editor.notice(call, _UNFILTERED)
     elif last_name(call.func) in ("getattr", "hasattr") and len(call.args) > 1:
         owner, wanted = editor.resolve(call.args[0].value), text_of(call.args[1].value)
         if owner and owner.kind == "context" and (row := row_for("ctx", wanted or "")):
@@ -105,6 +112,18 @@ def _server(editor: Editor, node: cst.CSTNode) -> Referent | None:
     return None
 
 
+def _may_be_mounted(editor: Editor, node: cst.CSTNode) -> bool:
+    """Whether the handler around a node may be on a server that is mounted in another."""
+    server, codebase = _server(editor, node), editor.codebase
+    return any(
+        not (server and server.node and inner.node) or inner.node is server.node
+        for method in ("mount", "import_server")
+        for file, call in codebase.calls.get(method, ())
+        for arg in call.args
+        if (inner := codebase.resolve(file, arg.value)) and inner.kind == "server"
+    )
+
+
 def _property(editor: Editor, node: cst.Attribute, name: str) -> None:
     if name == "request_id":  # the peers give text
         if not isinstance(editor.file.parents[node], cst.FormattedStringExpression):
@@ -127,6 +146,8 @@ def _request(editor: Editor, chain: list[cst.Attribute], names: list[str], peer:
             key = editor.file.call_of(chain[2])
             if name != "get" or not key or text_of(key.args[0].value) == "progress_token":
                 editor.problem(chain[2], "`ctx.meta`, a `dict` with the protocol's own keys")
+        case ["lifespan_context", *_] if peer == "fastmcp" and _may_be_mounted(editor, ctx):
+            editor.problem(chain[1], "`ctx.lifespan`: its own server's, no longer the outermost's")
         case ["lifespan_context" | "meta", *_]:
             pass
         case [_, *_]:
@@ -189,6 +210,7 @@ def _call(editor: Editor, call: cst.Call, name: str, peer: str) -> None:
 def _elicit(editor: Editor, call: cst.Call, peer: str) -> None:
     found = arguments(call, "message response_type")
     editor.notice(call, "A model's docstring is no longer sent as the form's description.")
+    editor.notice(call, _DECLINED)
     arg = found.get("response_type") or found.get("schema")
     if arg is None or is_constant(arg.value, "None"):
         return editor.problem(call, "`ctx.confirm(message)`, which returns a `bool`")
@@ -197,8 +219,31 @@ def _elicit(editor: Editor, call: cst.Call, peer: str) -> None:
         if isinstance(arg.value, cst.Dict) or None in map(text_of, choices):
             return editor.unmoved(arg, "ctx call", "response_type")
         editor.put(arg.value, editor.need("Literal", "typing") + "{}", arg.value)
+    elif peer == "fastmcp" and not _is_type(editor, arg.value):
+        return editor.problem(arg, "a type, such as `Literal[tuple(choices)]` for a list")
     given = {name: arg for name, arg in found.items() if arg.keyword}
     return calls.move_keywords(editor, given, "ctx call", but=("message",))
+
+
+def _is_type(editor: Editor, node: cst.CSTNode, depth: int = 5) -> bool:
+    """Whether a form is plainly a type. FastMCP also takes a list or a dict of choices."""
+    if found := editor.resolve(node):
+        return found.kind == "definition" or (found.kind == "import" and not found.last.isupper())
+    if isinstance(node, cst.Name):  # one that nothing binds is built in
+        values = (binding.value for binding in editor.file.lookup(node.value, node))
+        return all(value and depth and _is_type(editor, value, depth - 1) for value in values)
+    if isinstance(node, cst.Subscript):
+        return last_name(node.value) in (
+            "Literal",
+            "Annotated",
+            "Optional",
+            "Union",
+            "list",
+            "List",
+        )
+    if isinstance(node, cst.BinaryOperation):
+        return _is_type(editor, node.left, depth)
+    return isinstance(node, cst.Call) and last_name(node.func) in _TYPE_MAKERS
 
 
 def _log(editor: Editor, call: cst.Call, name: str) -> None:

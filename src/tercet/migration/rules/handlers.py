@@ -54,7 +54,7 @@ def move(editor: Editor) -> None:
 def move_registration(editor: Editor, member: cst.Attribute, server: Referent) -> bool:
     """True if the member registers or removes something, and needs no more."""
     name, call = member.attr.value, editor.file.call_of(member)
-    if name in (*_CHANGERS, *_REMOVERS) and server.is_foreign and _runs_late(editor, member):
+    if name in (*_CHANGERS, *_REMOVERS) and server.is_foreign and runs_late(editor, member):
         calls.make_dynamic(editor, server, member)
     if call is None or name not in _CHANGERS:
         return False
@@ -194,7 +194,7 @@ def _is_settled(editor: Editor, value: cst.BaseExpression) -> bool:
     return len(editor.file.lookup(value.value, value)) == 1 and not is_in_loop
 
 
-def _runs_late(editor: Editor, node: cst.CSTNode, depth: int = 3) -> bool:
+def runs_late(editor: Editor, node: cst.CSTNode, depth: int = 3) -> bool:
     """Whether a node is in a handler or a lifespan, or in a function that one of them calls."""
     function = editor.file.scope(node)
     if not isinstance(function, cst.FunctionDef) or not depth:
@@ -204,7 +204,7 @@ def _runs_late(editor: Editor, node: cst.CSTNode, depth: int = 3) -> bool:
     if any((found := editor.resolve(p)) and found.kind == "context" for p in parameters(function)):
         return True
     return any(
-        _runs_late(editor.editors[file], call, depth - 1)
+        runs_late(editor.editors[file], call, depth - 1)
         for file, call in editor.codebase.calls.get(function.name.value, ())
         if (callee := editor.codebase.resolve(file, call.func)) and callee.node is function
     )

@@ -14,6 +14,9 @@ _OURS = (
     "name tool resource prompt completion add_tool remove_tool remove_resource remove_prompt mount "
     "visible handles notify_resource_updated run run_async asgi_app route connect"
 )
+# The peers' decorators and `run` go through these, so an override may be a guard.
+_RELAYS = ("add_tool", "add_resource", "add_template", "add_prompt", "run_async")
+_NO_RELAY = "an `Extension`, or `@mcp.visible`"
 _CLASSES = (".FastMCP", ".MCPServer")
 _TELLING = (
     "custom_route",
@@ -43,7 +46,7 @@ def move(editor: Editor) -> None:
     for node in file.all(cst.ClassDef):
         server = editor.codebase.instance(Referent("definition", file=file, node=node))
         if server and server.kind == "server":
-            _subclass(editor, node)
+            _subclass(editor, node, server)
     for call in file.all(cst.Call):
         _call(editor, call)
     for member in file.all(cst.Attribute):
@@ -83,24 +86,27 @@ def _call(editor: Editor, call: cst.Call) -> None:
         if name in ("getattr", "hasattr", "setattr", "object") and wanted:
             if row := row_for("member", wanted):
                 editor.problem(call, row.fix)
+            elif name == "setattr" and wanted in _RELAYS and first.is_foreign:
+                editor.problem(call, _NO_RELAY)
         elif editor.is_gone(call.func):
             return
         elif callee and callee.is_foreign and is_for_clients(callee.name):
             editor.problem(call, "`tercet.Client(mcp)`: another client cannot call it in process")
 
 
-def _subclass(editor: Editor, node: cst.ClassDef) -> None:
-    for name in HOOKS.split():
-        for binding in editor.file.bindings.get((node, name), ()):
-            row = row_for("member", name)
-            assert row
-            found = f"{node.name.value} overrides {name}, which Tercet never calls"
-            editor.problems.append((binding.node, found, row.fix))
-    for name in ("add_tool", "run_async", "add_resource", "add_prompt"):
-        for binding in editor.file.bindings.get((node, name), ()):
-            found = f"{node.name.value} overrides {name}, which Tercet's own methods do not call"
-            if any(editor.peer_name(base.value) for base in node.bases):
-                editor.problems.append((binding.node, found, "an `Extension`, or `@mcp.visible`"))
+def _subclass(editor: Editor, node: cst.ClassDef, server: Referent) -> None:
+    """Overrides that would do nothing: its own, and those of its mixins."""
+    own = Referent("definition", file=editor.file, node=node)
+    for base in editor.codebase.bases(own):
+        made = editor.codebase.instance(base)
+        if not (base.file and base.node) or (base != own and made and made.kind == "server"):
+            continue  # another server class, which is reported by itself
+        for name in (*HOOKS.split(), *(_RELAYS if server.is_foreign else ())):
+            for binding in base.file.bindings.get((base.node, name), ()):
+                row = None if name in _RELAYS else row_for("member", name)
+                found = f"{node.name.value} overrides {name}, which Tercet never calls"
+                place = binding.node if base == own else node
+                editor.problems.append((place, found, row.fix if row else _NO_RELAY))
 
 
 def _constructor(editor: Editor, call: cst.Call, server: Referent) -> None:
@@ -140,7 +146,8 @@ def _constructor(editor: Editor, call: cst.Call, server: Referent) -> None:
 def _notices(editor: Editor, call: cst.Call, server: Referent, found: dict[str, cst.Arg]) -> None:
     for text in [*_ALWAYS, *_PER_PEER.get(server.peer, ())]:
         editor.notice(call, text)
-    if server.peer == "fastmcp" and "mask_error_details" not in found:
+    mask = found.get("mask_error_details")
+    if server.peer == "fastmcp" and (mask is None or is_constant(mask.value, "None")):
         editor.notice(call, _HIDDEN)
     if "version" not in found:
         editor.notice(call, "The server reports its version as 0.0.0 until you give version=.")
@@ -179,6 +186,8 @@ def _member(editor: Editor, member: cst.Attribute, server: Referent) -> None:
     )
     if editor.file.is_target(member) and name in HOOKS.split():
         return editor.unmoved(member, "member", name)
+    if editor.file.is_target(member) and name in _RELAYS and server.is_foreign:
+        return editor.problem(member, _NO_RELAY)
     if editor.file.is_target(member) and name == "name":
         return editor.unmoved(member, "member", "title")
     if is_own or name.startswith("__"):
@@ -196,18 +205,9 @@ def _member(editor: Editor, member: cst.Attribute, server: Referent) -> None:
         editor.change(member, attr=cst.Name(row.to))
     elif row:
         editor.problem(member, row.fix)
-    elif server.is_foreign and name not in _OURS.split() and not _is_assigned(editor, name):
+    elif server.is_foreign and name not in _OURS.split() and not editor.codebase.assigns(name):
         editor.problem(member, "your own code: `MCPServer` has nothing of this name")
     return None
-
-
-def _is_assigned(editor: Editor, name: str) -> bool:
-    """Whether it is an attribute that the project itself hangs on the server."""
-    return any(
-        node.attr.value == name and file.is_target(node)
-        for file in editor.codebase.files
-        for node in file.all(cst.Attribute)
-    )
 
 
 def _route(editor: Editor, call: cst.Call, member: cst.Attribute, server: Referent) -> bool:
@@ -254,6 +254,8 @@ def _disable(editor: Editor, call: cst.Call, member: cst.Attribute, server: Refe
     words = [text_of(each.value) for each in arg.value.elements]
     if None in words or (name == "names" and "resource" in codebase.calls):  # named by URI here
         return False
+    if handlers.runs_late(editor, call):
+        calls.make_dynamic(editor, server, call)
     editor.put(call, f"{{}}.visible(lambda entry: {tests[name]})", member.value, arg.value)
     return True
 

@@ -12,6 +12,10 @@ from tercet.migration.table import SAME
 
 _BLOCKS = ("TextContent", "ImageContent", "AudioContent", "ResourceLink", "EmbeddedResource")
 _WITH_URI = ("TextResourceContents", "BlobResourceContents", "ResourceLink")
+_MERGED = {"ToolError", "ResourceError", "PromptError"}
+_OWN_ERROR = (
+    "your own subclass of `ToolError`, which `ResourceError` and `PromptError` now both are"
+)
 _RPC = "A tool that raises MCPError now sends a JSON-RPC error. ToolError is for the model to read."
 
 
@@ -73,7 +77,10 @@ def _error(editor: Editor, call: cst.Call, name: str) -> None:
 def _caught(editor: Editor, handler: cst.ExceptHandler) -> None:
     file = editor.file
     names = set(map(editor.peer_name, file.references(handler.type))) if handler.type else set()
-    if handler.type and names & {"McpError", "MCPError", "ToolError"} and client_imports(file):
+    raised = {"ToolError", *(name for name in _MERGED if name in editor.codebase.calls)}
+    if handler.type and names & _MERGED and not names >= raised:
+        editor.problem(handler.type, _OWN_ERROR)
+    elif handler.type and names & {"McpError", "MCPError", "ToolError"} and client_imports(file):
         editor.problem(handler.type, "the peer's own class too, if its client raises it here")
     elif handler.name and names & {"McpError", "MCPError"}:
         for use in file.uses(last_name(handler.name.name), handler.name):
