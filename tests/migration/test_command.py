@@ -194,6 +194,7 @@ ERRORS = "from fastmcp.exceptions import ResourceError, ToolError\n"
         (f"{HEAD}class Only:\n    def get_tool(s): ...\nclass S(Only, FastMCP): ...", 5, "visible"),
         (f"{HEAD}class Safe(FastMCP):\n    def _on_read_resource(self): ...", 4, "visible"),
         (f"{HEAD}mcp.add_tool = print", 3, "visible"),
+        (f"{HEAD}mcp.resource('/search/{{query}}')(print)", 3, "scheme"),
         (f"{ASKED}return hasattr(answer, 'data')", 6, ".action"),
         (f"{ASKED}return getattr(answer, 'data', 'no')", 6, ".action"),
         (f"{ASKED}try: answer.data\n    except AttributeError: return", 6, ".action"),
@@ -288,6 +289,12 @@ async def test_a_moved_verifier_reaches_its_base_and_scopes_match_exactly(tmp_pa
     names = loaded(tmp_path, SDK_AUTH)
     async with Client(names["mcp"], caller=await names["Mine"]().verify(scope)) as client:
         assert len(await client.list_tools()) == tools
+
+
+async def test_a_text_resource_keeps_its_default_type(tmp_path):
+    source = "mcp.add_resource(fastmcp.resources.TextResource(uri='a://b', name='b', text='c'))"
+    async with Client(loaded(tmp_path, f"import fastmcp\n{HEAD}{source}")["mcp"]) as client:
+        assert [each["mimeType"] for each in await client.list_resources()] == ["text/plain"]
 
 
 def test_a_verifiers_own_issuer_is_not_overwritten(tmp_path):

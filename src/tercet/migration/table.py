@@ -121,8 +121,11 @@ _OPTIONS = [
 # The peers take these on the server, on `run()` and on the functions that make an application.
 _SERVING = [
     Row("streamable_http_path", "path", "`path=` of `run()` or `asgi_app()`"),
-    Row("stateless_http stateless json_response json_cancel_on_disconnect session_idle_timeout "
-        "max_sessions", DROP, "nothing: any worker takes any request",
+    Row("stateless_http stateless", DROP, "nothing: any worker takes any request",
+        "A client from before 2026-07-28 now gets an Mcp-Session-Id, which every worker takes. "
+        "One that a gateway made up gets 404."),
+    Row("json_response json_cancel_on_disconnect session_idle_timeout max_sessions", DROP,
+        "nothing: a reply is JSON unless it streams, and a session holds no memory",
         "A reply is now JSON unless it needs a stream, and sessions need no settings."),
     Row("log_level", DROP, "`logging.basicConfig(level=...)`",
         "log_level= is gone, and nothing sets up logging for you. Call logging.basicConfig()."),

@@ -107,7 +107,8 @@ def _move_options(editor: Editor, found: dict[str, cst.Arg], kind: str, server: 
     for arg in filter(None, (found.get("name"), found.get("#0"), found.get("uri"))):
         text = text_of(arg.value) or ""
         if kind == "resource" and isinstance(arg.value, cst.SimpleString):
-            _template(editor, arg.value, server)
+            if arg is not found.get("name"):
+                _template(editor, arg.value, server)
         elif kind.endswith("tool") and not re.fullmatch(r"[\w-]*", text, re.ASCII):
             editor.problem(
                 arg, "a name of letters, digits, `_` and `-`, since hosts rewrite others"
@@ -142,6 +143,8 @@ def _template(editor: Editor, uri: cst.SimpleString, server: Referent) -> None:
         text = text_of(cst.SimpleString(written)) or ""
     else:
         text = text_of(uri) or ""
+    if not re.match(r"[A-Za-z][\w+.-]*:", text):
+        editor.problem(uri, "a URI with a scheme, such as `notes://today`")
     try:
         if "{" in text:
             UriTemplate(text, tuple(re.findall(r"(\w+)\*", text)))
@@ -180,6 +183,8 @@ def _unwrap(editor: Editor, call: cst.Call, member: cst.Attribute) -> bool:
         if not arg.keyword:
             editor.name_argument(arg, name)
     editor.drop(function)
+    if maker in ("TextResource", "BinaryResource") and "mime_type" not in options:
+        editor.add_argument(given, 'mime_type="text/plain"')  # the peers' default
     _move_options(editor, options, kind, server)
     editor.put(given.func, f"{editor.file.code(member.value)}.{kind}")
     editor.put(call, f"{{}}({template})", given, function.value)
