@@ -1,0 +1,1 @@
+"""How many of the peers' example servers run the same after `tercet migrate`."""
