@@ -99,6 +99,15 @@ class Codebase:
                 bases = (self.resolve(each.file, unsubscripted(b.value)) for b in each.node.bases)
                 found += [base for base in bases if base and base not in found]
 
+    def binds(self, kind: Referent, *names: str) -> bool:
+        """Whether a class, or a base of the project's, defines or assigns one of these members."""
+        return any(
+            base.file and (base.node, key) in base.file.bindings
+            for base in self.bases(kind.owner or kind)
+            for name in names
+            for key in (name, f"self.{name}")
+        )
+
     def instance(self, kind: Referent | None) -> Referent | None:
         if kind is None or kind.kind not in ("import", "definition"):
             return None

@@ -212,3 +212,8 @@ def present(**fields: Any) -> dict[str, Any]:
 def as_text(value: object) -> str:
     """For where the protocol carries only strings: a string as it is, and all else as JSON."""
     return value if isinstance(value, str) else encode(value).decode()
+
+
+def camel_case(name: str) -> str:
+    """The protocol's key for a Python name."""
+    return re.sub("_(.)", lambda match: match[1].upper(), name)

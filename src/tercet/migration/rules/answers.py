@@ -1,6 +1,5 @@
 """Questions and answers: `Resolve`, the classes of an answer, and what a client sends back."""
 
-import re
 from typing import Any
 
 import libcst as cst
@@ -10,6 +9,7 @@ from tercet.migration.editor import Editor
 from tercet.migration.imports import client_imports
 from tercet.migration.rules import calls
 from tercet.migration.source import PythonFile, last_name, parameters, text_of
+from tercet.protocol.wire import camel_case
 
 _ACTIONS = {
     "AcceptedElicitation": "accept",
@@ -220,7 +220,7 @@ def _reply(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
         editor.put(member, f"{{}}[{quote}content{quote}].get({quote}text{quote})", node)
         return None
     elif member and name in (*_FIELDS, *_OPTIONAL):
-        key = quote + re.sub("_(.)", lambda match: match[1].upper(), name) + quote
+        key = quote + camel_case(name) + quote
         editor.put(member, f"{{}}.get({key})" if name in _OPTIONAL else f"{{}}[{key}]", node)
         if name != "content":
             return None

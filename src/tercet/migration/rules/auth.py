@@ -64,7 +64,9 @@ def move_options(
     if (checks := options.get("validate_token_resource")) and is_constant(checks.value, "False"):
         del options["validate_token_resource"]
     # The issuer is about to be set on the verifier, which must have no use of its own for it.
-    is_known = made and _is_verifier(editor, made.owner) and not _binds(editor, made, "issuer")
+    is_known = (
+        made and _is_verifier(editor, made.owner) and not editor.codebase.binds(made, "issuer")
+    )
     if not (verifier and is_known and settings and assigned) or options.keys() - _SETTINGS:
         editor.unmoved(given, "import", "AuthSettings")
         return
@@ -104,21 +106,11 @@ def _class_of(editor: Editor, member: cst.Attribute) -> Referent | None:
     return found and (found.owner or found)
 
 
-def _binds(editor: Editor, kind: Referent, *names: str) -> bool:
-    """Whether a class, or a base of the project's, defines or assigns one of these members."""
-    return any(
-        base.file and (base.node, key) in base.file.bindings
-        for base in editor.codebase.bases(kind.owner or kind)
-        for name in names
-        for key in (name, f"self.{name}")
-    )
-
-
 def _is_verifier(editor: Editor, kind: Referent | None) -> bool:
     """Whether it is a class of the project's that can move."""
     if kind is None or not (kind.file and isinstance(kind.node, cst.ClassDef)):
         return False
-    if _binds(editor, kind, "verify"):  # which the renamed method would replace
+    if editor.codebase.binds(kind, "verify"):  # which the renamed method would replace
         return False
     bases = list(editor.codebase.bases(kind))
     peers = [base for base in bases if base.is_foreign]
@@ -137,7 +129,7 @@ def _is_verifier(editor: Editor, kind: Referent | None) -> bool:
             for call in base.file.inside(base.node, cst.Call)
             if last_name(call.func) == "__init__"
         ]
-    has_guards = _binds(editor, kind, *_GUARDS) or editor.codebase.assigns("required_scopes")
+    has_guards = editor.codebase.binds(kind, *_GUARDS) or editor.codebase.assigns("required_scopes")
     return peers[0].peer != "fastmcp" or not (has_guards or any(call.args for call in made))
 
 

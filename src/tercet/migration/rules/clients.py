@@ -3,7 +3,6 @@
 Tercet's client returns plain data. A file moves only if every use of that data is understood.
 """
 
-import re
 from typing import Literal
 
 import libcst as cst
@@ -11,6 +10,7 @@ import libcst as cst
 from tercet.migration.editor import Editor
 from tercet.migration.imports import client_imports
 from tercet.migration.source import arguments, last_name
+from tercet.protocol.wire import camel_case
 
 _Shape = Literal["client", "wrapped", "result", "data"]
 _Edits = list[tuple[cst.CSTNode, str, cst.CSTNode]]
@@ -121,7 +121,7 @@ def _member(editor: Editor, member: cst.Attribute, shape: _Shape, edits: _Edits)
     elif shape == "wrapped" and name in _LISTS:
         edits.append((member, "{}", member.value))
     elif shape == "data" and name in (*_NESTED, *_PLAIN.split()):
-        key = re.sub("_(.)", lambda match: match[1].upper(), name)
+        key = camel_case(name)
         quote = editor.file.free_quote(member)
         edits.append((member, f"{{}}.get({quote}{key}{quote})", member.value))
         if name not in _NESTED:

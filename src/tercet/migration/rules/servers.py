@@ -178,19 +178,13 @@ def _after(editor: Editor, call: cst.Call, found: dict[str, cst.Arg]) -> None:
 
 def _member(editor: Editor, member: cst.Attribute, server: Referent) -> None:
     name, call = member.attr.value, editor.file.call_of(member)
-    bases = editor.codebase.bases(server.owner) if server.owner else ()
-    is_own = any(
-        base.file and (base.node, key) in base.file.bindings
-        for base in bases
-        for key in (name, f"self.{name}")
-    )
     if editor.file.is_target(member) and name in HOOKS.split():
         return editor.unmoved(member, "member", name)
     if editor.file.is_target(member) and name in _RELAYS and server.is_foreign:
         return editor.problem(member, _NO_RELAY)
     if editor.file.is_target(member) and name == "name":
         return editor.unmoved(member, "member", "title")
-    if is_own or name.startswith("__"):
+    if (server.owner and editor.codebase.binds(server, name)) or name.startswith("__"):
         return None
     if name in ("session_manager", "settings"):
         return serving.move_member(editor, member, server)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
@@ -12,6 +11,7 @@ from msgspec import Struct
 
 from tercet.protocol.content import Message, to_block
 from tercet.protocol.errors import missing_capability
+from tercet.protocol.wire import camel_case
 from tercet.server.core.result import sendable
 from tercet.signatures.faults import ArgumentError
 
@@ -154,7 +154,7 @@ class Sample(Question[dict[str, Any]]):
         **params: Any,
     ) -> None:
         turns = [_turn(turn) for turn in ([messages] if isinstance(messages, str) else messages)]
-        named = {re.sub("_(.)", lambda m: m[1].upper(), k): v for k, v in params.items()}
+        named = {camel_case(k): v for k, v in params.items()}
         params = {"messages": turns, "maxTokens": max_tokens, **named}
         super().__init__("sampling/createMessage", params, key)
 
