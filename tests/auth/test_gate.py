@@ -125,6 +125,29 @@ async def test_a_verifier_of_ones_own_may_name_an_issuer_and_allow_caching(gate_
     assert json.loads(gate.metadata())["authorization_servers"] == [ISSUER]
 
 
+async def test_a_verifier_may_say_what_clients_should_ask_its_issuer_for(gate_for):
+    def qualified(needed):
+        return ["base", *(f"api/{scope}" for scope in needed)]
+
+    gate = gate_for(Custom(Caller, issuer=ISSUER, scopes_to_request=qualified), scopes={"a", "b"})
+    assert json.loads(gate.metadata())["scopes_supported"] == ["api/a", "api/b", "base"]
+    assert 'scope="api/a api/b base"' in await challenge(gate, None)
+    assert 'scope="api/b base"' in gate.challenge_for({"b"})
+
+
+async def test_a_required_scope_is_advertised_and_needed_with_no_scoped_tool(issuer, gate_for):
+    gate = gate_for(JWTAuth(issuer.url, required_scopes=["use"]))
+    assert json.loads(gate.metadata())["scopes_supported"] == ["use"]
+    assert 'scope="use"' in await challenge(gate, None)
+    assert await status(gate, issuer.token(URL, scope="use")) == 200
+    lacking = bearer(issuer.token(URL, scope="other"))
+    for _ in range(2):
+        with pytest.raises(Refusal, match="needs a token with scope use") as refused:
+            await gate.authenticate(lacking)
+        assert refused.value.status == 403
+        assert '"insufficient_scope", scope="use"' in refused.value.headers["www-authenticate"]
+
+
 @pytest.mark.parametrize("expires_at", [0, time.time() - 1, float("nan")], ids=["0", "past", "nan"])
 async def test_an_expired_caller_is_refused_whoever_vouches_for_it(gate_for, expires_at):
     assert await status(gate_for(Custom(lambda t: Caller(t, expires_at=expires_at))), "a") == 401

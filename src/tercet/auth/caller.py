@@ -1,13 +1,21 @@
 """Who is calling."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
+
+Upstream = Callable[[str | None, Sequence[str]], Awaitable[str]]
+"""Given an audience and scopes, gets a token with which to call another API as one caller."""
+
+
+def scope_set(scopes: Iterable[str]) -> frozenset[str]:
+    """Scopes given one by one, or as OAuth writes them: in one string, with spaces between."""
+    return frozenset(scopes.split() if isinstance(scopes, str) else scopes)
 
 
 class Caller:
     """A verified identity. Two callers are the same one if issuer and subject match."""
 
-    __slots__ = ("claims", "expires_at", "issuer", "owner", "scopes", "subject")
+    __slots__ = ("claims", "expires_at", "issuer", "owner", "scopes", "subject", "upstream")
 
     def __init__(
         self,
@@ -17,17 +25,20 @@ class Caller:
         *,
         issuer: str = "",
         expires_at: float | None = None,
+        upstream: Upstream | None = None,
     ) -> None:
         if not subject:
             raise ValueError("A Caller needs a subject: the id of the user or of the client.")
         self.subject = subject
-        self.scopes = frozenset(scopes.split() if isinstance(scopes, str) else scopes)
+        self.scopes = scope_set(scopes)
         self.claims: Mapping[str, Any] = claims or {}
         self.issuer = issuer
         self.expires_at = expires_at
         """When the credential stops being valid, in seconds since the epoch."""
         self.owner = f"{len(issuer)}:{issuer}:{subject}"
         """What this caller's state is filed under. The length keeps two pairs from colliding."""
+        self.upstream = upstream
+        """What `ctx.upstream_token` calls. It stays in this process, and is never stored."""
 
     @property
     def is_local(self) -> bool:

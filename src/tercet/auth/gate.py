@@ -30,6 +30,7 @@ class Gate:
 
     Beside `verify`, a verifier may have `issuer`, which the metadata then names, and
     `cache_for`, the seconds for which its yes may be reused. Without that it is always asked.
+    Its `scopes_to_request(needed)` turns the server's scopes into what clients ask the issuer for.
     """
 
     def __init__(
@@ -43,7 +44,9 @@ class Gate:
                 " object with `async def verify(self, token) -> Caller | None`."
             )
         metadata_url = urls.resource_metadata_url(public_url) if public_url else None
+        self._required: frozenset[str] = frozenset()
         if isinstance(verifier, OAuthVerifier):
+            self._required = verifier.required_scopes
             verifier = verifier.serving(public_url, on_withdrawal=self._forget)
         self._verifier = verifier
         self._issuer: str | None = getattr(verifier, "issuer", None)
@@ -51,6 +54,7 @@ class Gate:
         self._resource = urls.canonical(public_url or "")
         self._metadata_url = metadata_url if self._issuer else None
         self._scopes = scopes
+        self._to_request = getattr(verifier, "scopes_to_request", set)
         self._seen: OrderedDict[bytes | None, tuple[Caller, float]] = OrderedDict()
         self._seen_bytes = 0
         if self._issuer and not public_url:
@@ -86,6 +90,12 @@ class Gate:
                 " fails too, the server's log may say why.",
                 error="invalid_token",
             )
+        if not caller.holds(self._required):
+            raise Refusal(
+                403,
+                f"This server needs a token with scope {' '.join(sorted(self._required))}.",
+                headers={"www-authenticate": self.challenge_for(())},
+            )
         if self._cache_for > 0:
             self._remember(authorization, caller, min(expires_at, now + self._cache_for))
         return caller
@@ -103,7 +113,7 @@ class Gate:
             "authorization_servers": [self._issuer],
             "bearer_methods_supported": ["header"],
         }
-        if scopes := _advertised(self._scopes()):
+        if scopes := self._advertised(self._scopes()):
             document["scopes_supported"] = scopes
         return msgspec.json.encode(document)
 
@@ -151,12 +161,12 @@ class Gate:
     def _challenge(self, error: str | None, scopes: Collection[str]) -> str:
         fields = {
             "error": error,
-            "scope": " ".join(_advertised(scopes)),
+            "scope": " ".join(self._advertised(scopes)),
             "resource_metadata": self._metadata_url,
         }
         given = ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
         return "Bearer " + (given or 'realm="mcp"')
 
-
-def _advertised(scopes: Collection[str]) -> list[str]:
-    return sorted(filter(_SCOPE.fullmatch, set(scopes) - {"offline_access"}))
+    def _advertised(self, scopes: Collection[str]) -> list[str]:
+        needed = self._required.union(scopes) - {"offline_access"}
+        return sorted(filter(_SCOPE.fullmatch, self._to_request(needed)))

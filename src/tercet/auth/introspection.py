@@ -30,6 +30,7 @@ class IntrospectionAuth(OAuthVerifier):
         client_secret: This server's own secret at the issuer.
         introspection_url: Where to ask. By default the issuer's metadata says.
         audience: What `aud` must name. By default the server's `public_url`.
+        required_scopes: Scopes that every token must hold, and that clients are told to ask for.
         cache_for: Seconds for which a yes is reused, so also how long a revoked token lasts.
     """
 
@@ -41,9 +42,10 @@ class IntrospectionAuth(OAuthVerifier):
         introspection_url: str | None = None,
         *,
         audience: str | Iterable[str] | None = None,
+        required_scopes: Iterable[str] = (),
         cache_for: float = 30,
     ) -> None:
-        super().__init__(issuer, audience)
+        super().__init__(issuer, audience, required_scopes)
         urls.require_secure(introspection_url, "IntrospectionAuth: introspection_url")
         if not client_id or not client_secret:
             raise DefinitionError(

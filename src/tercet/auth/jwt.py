@@ -18,6 +18,7 @@ class JWTAuth(OAuthVerifier):
         issuer: The exact `iss` of the tokens.
         jwks_url: Where the issuer's keys are. By default its metadata says.
         audience: What `aud` must name. By default the server's `public_url`.
+        required_scopes: Scopes that every token must hold, and that clients are told to ask for.
         refresh: Seconds after which the keys are fetched again.
     """
 
@@ -27,9 +28,10 @@ class JWTAuth(OAuthVerifier):
         jwks_url: str | None = None,
         *,
         audience: str | Iterable[str] | None = None,
+        required_scopes: Iterable[str] = (),
         refresh: float = 300,
     ) -> None:
-        super().__init__(issuer, audience)
+        super().__init__(issuer, audience, required_scopes)
         urls.require_secure(jwks_url, "JWTAuth: jwks_url")
         self.jwks_url = jwks_url
         self.refresh = refresh

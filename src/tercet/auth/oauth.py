@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgspec
 
 from tercet.auth import urls
-from tercet.auth.caller import Caller
+from tercet.auth.caller import Caller, scope_set
 from tercet.protocol.errors import DefinitionError, Refusal, quoted
 
 logger = logging.getLogger("tercet.auth")
@@ -54,13 +54,16 @@ class OAuthVerifier:
     cache_for: float
     """Seconds for which a token that passed is not checked again."""
 
-    def __init__(self, issuer: str, audience: str | Iterable[str] | None) -> None:
+    def __init__(
+        self, issuer: str, audience: str | Iterable[str] | None, required_scopes: Iterable[str]
+    ) -> None:
         self._label = type(self).__name__
         urls.split(issuer, f"{self._label}: issuer")
         urls.require_secure(issuer, f"{self._label}: issuer")
         self.issuer = issuer
         names = [audience] if isinstance(audience, str) else audience or ()
         self._audiences = frozenset(urls.canonical(name) for name in names if name)
+        self.required_scopes = scope_set(required_scopes)
         self._explained: dict[str, set[str]] = {}
         self._on_withdrawal: list[Callable[[], None]] = []
 

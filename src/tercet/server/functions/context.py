@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 import msgspec
 from msgspec import Raw, Struct
 
-from tercet.auth.caller import Caller
+from tercet.auth.caller import Caller, scope_set
 from tercet.migration.mistakes import explains_keywords, missing_member, refuse_keyword
 from tercet.protocol import wire
-from tercet.protocol.errors import INVALID_PARAMS, MCPError, ResourceNotFoundError
+from tercet.protocol.errors import INVALID_PARAMS, MCPError, ResourceNotFoundError, ToolError
 from tercet.protocol.revisions import LOG_LEVELS
 from tercet.server.calls.asking import ask, ask_all
 from tercet.server.calls.questions import (
@@ -203,6 +203,15 @@ class Context(Generic[L]):
         """Read one of this server's resources as the caller, scopes and middleware included."""
         return on_loop(self._runtime.loop, _read_contents(self._request, str(uri)))
 
+    # Acting as the caller
+
+    def upstream_token(
+        self, audience: str | None = None, *, scopes: Sequence[str] = ()
+    ) -> Pending[str]:
+        """A token with which to call another API as the caller. Never the one the client sent."""
+        names = sorted(scope_set(scopes))
+        return on_loop(self._runtime.loop, _upstream_token(self._request, audience, names))
+
     # Asking. A question pauses the handler until the answer comes.
 
     def confirm(self, message: str, *, key: str | None = None) -> Pending[bool]:
@@ -332,6 +341,19 @@ async def _read_contents(request: Request, uri: str) -> list[Contents]:
         )
         for part in parts
     ]
+
+
+async def _upstream_token(request: Request, audience: str | None, scopes: Sequence[str]) -> str:
+    # The channel's caller, because the answer that woke a paused call may have a newer token.
+    caller = request.root.channel.caller
+    if caller.upstream is None:
+        cause = "nobody signs in on stdio or under --dev" if caller.is_local else "they have none"
+        raise ToolError(
+            f"This needs the caller's token for another API, but {cause}. The server's owner "
+            "must serve it over HTTP with auth=SignIn(...), or with a JWTAuth that has client_id= "
+            "and client_secret=. In a test, pass Caller(..., upstream=)."
+        )
+    return await caller.upstream(audience, scopes)
 
 
 def _finite(value: float | None) -> float | None:
