@@ -13,9 +13,12 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def scratch_environment(tmp_path_factory):
-    """Keep default stores out of the real state folder, and the developer's settings out."""
+    """Keep stores and logins out of the real state folder and keyring, and settings out."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        state = str(tmp_path_factory.mktemp("state"))
+        patch.setenv("XDG_STATE_HOME", state)
+        patch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", state)
+        patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
         for name in ("TERCET_STORE", "TERCET_SECRET", "TERCET_PUBLIC_URL"):
             patch.delenv(name, raising=False)
         # The tests start hundreds of interpreters, which are slow with no bytecode to reuse.

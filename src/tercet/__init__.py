@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tercet.auth.keys import APIKeys
     from tercet.client.client import Client
     from tercet.client.errors import ClientError
+    from tercet.client.oauth.auth import IdentityProvider, OAuth
     from tercet.extensions.schemas.extension import InputSchemas
     from tercet.extensions.tasks.extension import Tasks
     from tercet.hosts.connector import connector
@@ -100,6 +101,7 @@ __all__ = [
     "Handles",
     "Header",
     "Icon",
+    "IdentityProvider",
     "Image",
     "ImageContent",
     "InputSchemas",
@@ -111,6 +113,7 @@ __all__ = [
     "MCPServer",
     "Message",
     "NoAuth",
+    "OAuth",
     "PromptReference",
     "Request",
     "ResourceLink",
@@ -142,6 +145,7 @@ _HOMES = {
     "auth.keys": "APIKeys",
     "client.client": "Client",
     "client.errors": "ClientError",
+    "client.oauth.auth": "IdentityProvider OAuth",
     "hosts.connector": "connector",
     "protocol.content": (
         "Annotations AssistantMessage Audio AudioContent BlobResourceContents CallToolResult "

@@ -5,7 +5,9 @@ import json
 import os
 import sys
 
-from tercet import Client
+import httpx2
+
+from tercet import Client, IdentityProvider, OAuth
 
 SAMPLES = {"number": 2, "integer": 2, "boolean": True, "string": "text"}
 
@@ -32,8 +34,32 @@ async def use_everything(client):
             await client.get_prompt(prompt["name"])
 
 
+def auth_for(url, scenario, context):
+    """The suite's issuers agree at once, so following their redirect is all that a user does."""
+    options = {name: context.get(name) for name in ("client_id", "client_secret", "issuer")}
+    if context.get("client_id") and not options["issuer"]:
+        # Whoever is handed a secret is told its issuer too, but these scenarios leave that out.
+        metadata = httpx2.URL(url).join("/.well-known/oauth-protected-resource/mcp")
+        [options["issuer"]] = httpx2.get(metadata).json()["authorization_servers"]
+    if "idp_issuer" in context:
+        options["identity_provider"] = IdentityProvider(
+            context["idp_issuer"],
+            id_token=context["idp_id_token"],
+            client_id=context["idp_client_id"],
+        )
+    return OAuth(
+        private_key=context.get("private_key_pem"),
+        client_credentials=scenario.startswith("auth/client-credentials"),
+        client_metadata_url="https://conformance-test.local/client-metadata.json",
+        browser=lambda page: httpx2.get(page, follow_redirects=True),
+        save=False,
+        **options,
+    )
+
+
 async def main(url, scenario, context):
-    async with Client(url, on_question=answer) as client:
+    auth = auth_for(url, scenario, context) if scenario.startswith("auth/") else None
+    async with Client(url, auth=auth, on_question=answer) as client:
         if scenario == "json-schema-2020-12-preservation":
             schemas = {tool["name"]: tool["inputSchema"] for tool in await client.list_tools()}
             schema = schemas["json_schema_2020_12_tool"]
@@ -44,7 +70,7 @@ async def main(url, scenario, context):
             await client.list_tools()
             for call in context["toolCalls"]:
                 await client.call_tool(call["name"], call["arguments"])
-        elif "tools" in client.capabilities:
+        elif auth or "tools" in client.capabilities:
             await use_everything(client)
 
 

@@ -28,6 +28,23 @@ SCENARIOS = {
         "json-schema-2020-12-preservation",
     ],
 }
+AUTHORIZATION = """
+    metadata-default metadata-var1 metadata-var2 metadata-var3 basic-cimd pre-registration
+    scope-from-www-authenticate scope-from-scopes-supported scope-omitted-when-undefined
+    scope-step-up scope-retry-limit
+    token-endpoint-auth-basic token-endpoint-auth-post token-endpoint-auth-none
+"""
+NEWER_AUTHORIZATION = """
+    resource-mismatch offline-access-scope offline-access-not-supported
+    authorization-server-migration metadata-issuer-mismatch
+    iss-supported iss-not-advertised iss-supported-missing iss-wrong-issuer iss-unexpected
+    iss-normalized
+"""
+EXTENSIONS = "client-credentials-jwt client-credentials-basic enterprise-managed-authorization"
+SCENARIOS["2025-11-25"] += [f"auth/{name}" for name in AUTHORIZATION.split()]
+SCENARIOS["2026-07-28"] += [
+    f"auth/{name}" for name in (AUTHORIZATION + NEWER_AUTHORIZATION + EXTENSIONS).split()
+]
 SUITE = "@modelcontextprotocol/conformance"
 # The suite warns if a reconnection is 200 ms late, which a busy machine can cause.
 TIMED = "client-sse-retry-timing"
@@ -40,10 +57,12 @@ def test_the_client_passes(revision, scenario, tmp_path):
     client = [sys.executable, str(Path(__file__).with_name("client.py"))]
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     command = [program("node"), node_module(f"{SUITE}/dist/index.js"), "client"]
-    command += ["--command", join(client), "--scenario", scenario, "--spec-version", revision]
+    command += ["--command", join(client), "--scenario", scenario]
+    if scenario.removeprefix("auth/") not in EXTENSIONS.split():  # which belong to no revision
+        command += ["--spec-version", revision]
     command += ["--timeout", "120000", "--output-dir", tmp_path]
     run = subprocess.run(command, capture_output=True, encoding="utf-8")
-    [report] = tmp_path.glob("*/checks.json")
+    [report] = tmp_path.glob("**/checks.json")
     checks = json.loads(report.read_bytes())
     faults = [check for check in checks if check["status"] in ("FAILURE", "WARNING")]
     assert [f for f in faults if not (f["id"] == TIMED and not f["details"]["tooEarly"])] == []
@@ -52,8 +71,8 @@ def test_the_client_passes(revision, scenario, tmp_path):
 
 
 @pytest.mark.parametrize("revision", SCENARIOS)
-def test_every_required_scenario_but_authorization_is_run(revision):
+def test_every_required_scenario_is_run(revision):
     requirements = node_module(f"{SUITE}/requirements/{revision}.yaml").read_text("utf-8")
     listed = requirements.partition("\nclient:\n")[2].partition("\n\n")[0].split("  - ")[1:]
-    required = {name.strip() for name in listed if not name.startswith("auth/")}
+    required = {name.strip() for name in listed}
     assert required and required <= set(SCENARIOS[revision])

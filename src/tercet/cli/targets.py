@@ -18,6 +18,7 @@ import click
 from tercet.cli import terminal
 from tercet.client.client import Client, is_url, split_command
 from tercet.client.errors import ClientError, Disconnected
+from tercet.client.oauth.auth import OAuth
 from tercet.client.opening import ERAS
 from tercet.protocol.errors import MCPError, quoted
 
@@ -75,6 +76,12 @@ class Target:
         """The file, for a lock."""
         return Path(self.text)
 
+    @property
+    def auth(self) -> OAuth | None:
+        """For a URL with no credentials given: the saved login, or else advice on making one."""
+        is_given = (self.token or "").strip() or "authorization" in map(str.lower, self.headers)
+        return OAuth(browser=None) if self.kind == "url" and not is_given else None
+
     def run_by(self, child: str, notes: Path) -> Self:
         """This source, served by a module of ours that writes what it finds to `notes`."""
         return replace(self, command=[sys.executable, "-P", "-m", child, self.text, str(notes)])
@@ -88,7 +95,7 @@ class Target:
             )
         usual: dict[str, Any] = {"era": self.era, "timeout": self.timeout}
         if self.kind == "url":
-            usual |= {"token": self.token, "headers": self.headers}
+            usual |= {"token": self.token, "headers": self.headers, "auth": self.auth}
             return Client(self.text, **usual | options)
         if self.kind == "source" and self.era == "auto":
             usual["era"] = "modern"  # it is a Tercet server, so there is nothing to detect
@@ -137,7 +144,7 @@ def connection_options(function: F) -> F:
         ),
         click.option(
             "--token",
-            callback=_read_token,
+            callback=read_secret,
             metavar="TOKEN",
             help="A bearer token, for a URL. env:NAME reads it from the environment.",
         ),
@@ -215,7 +222,7 @@ def _require_text(ctx: click.Context, param: click.Parameter, value: str) -> str
     return value
 
 
-def _read_token(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+def read_secret(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
     if value is None or not value.startswith("env:"):
         return value
     if not (token := os.environ.get(value.removeprefix("env:"))):

@@ -5,18 +5,19 @@ import os
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from msgspec import Struct
 
 from tercet.client import listening
 from tercet.client.calls import Calls, OnQuestion
-from tercet.client.errors import ClientError, SessionEnded
+from tercet.client.errors import ClientError, SessionEnded, SignInNeeded
 from tercet.client.http import HttpLink
 from tercet.client.jsonrpc import CALLS, Json, JsonRpc, Notify, OnWire, logger
 from tercet.client.links import MemoryLink, ServerLink
+from tercet.client.oauth.challenge import Auth
 from tercet.client.opening import Opening
 from tercet.client.outputs import Outputs
 from tercet.client.paging import all_pages
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from tercet.app import MCPServer
     from tercet.auth.caller import Caller
 
+T = TypeVar("T")
 OnProgress = Callable[[float, float | None, str | None], object]
 
 REQUEST_SECONDS = 30.0
@@ -82,6 +84,7 @@ class Client:
         target: A server object, a URL, or a command as a list or a string.
         era: "auto", "modern", "legacy", or a revision such as "2025-06-18".
         token: A bearer token, for a URL.
+        auth: `OAuth(...)`, to sign in to a URL.
         caller: Who is calling, for a server object.
         headers: More HTTP headers, for a URL.
         env: Variables to add to this process's own, for a command.
@@ -106,6 +109,7 @@ class Client:
         *,
         era: str = "auto",
         token: str | None = None,
+        auth: Auth | None = None,
         caller: "Caller | None" = None,
         overrides: Mapping[Any, Callable[..., Any]] | None = None,
         headers: Mapping[str, str] | None = None,
@@ -122,7 +126,7 @@ class Client:
         link: ServerLink
         self._is_http = isinstance(target, str) and is_url(target)
         if isinstance(target, str) and self._is_http:
-            link = HttpLink(target, token=token, headers=headers)
+            link = HttpLink(target, token=token, headers=headers, auth=auth)
         elif isinstance(target, Sequence):
             command = split_command(target) if isinstance(target, str) else target
             env = {**(os.environ if inherit_env else {}), **(env or {})}
@@ -142,6 +146,8 @@ class Client:
                 raise TypeError("overrides= maps a dependency to a function. Write lambda: value.")
         if (token or headers) and not self._is_http:
             raise ValueError("token= and headers= are for a URL. For a server, pass caller=.")
+        if auth is not None and not (self._is_http and hasattr(auth, "renew")):
+            raise ValueError("auth= is for a URL, and takes OAuth(...). A token goes in token=.")
         if timeout is not None and not timeout > 0:
             raise ValueError("timeout must be more than 0 seconds, or math.inf for no limit.")
         if client_capabilities is None:
@@ -159,7 +165,7 @@ class Client:
     async def __aenter__(self) -> Self:
         await self._rpc.open()
         try:
-            greeting = await self._opening.greet()
+            greeting = await _signed_in(self._opening.greet)
         except BaseException:
             await self._rpc.close()
             raise
@@ -244,13 +250,18 @@ class Client:
         completion = shaped(result.get("completion"), Json, "completion")
         return shaped(completion.get("values") or [], list[str], "completion")
 
-    def listen(
+    @asynccontextmanager
+    async def listen(
         self, resources: Iterable[str] = (), lists: bool = False
-    ) -> AbstractAsyncContextManager[listening.Notifications]:
+    ) -> AsyncIterator[listening.Notifications]:
         """Hear of changes to these resources and, with `lists`, to what the server offers."""
         wanted: Json = dict.fromkeys(listening.LISTS, True) if lists else {}
         if uris := [resources] if isinstance(resources, str) else list(dict.fromkeys(resources)):
             wanted["resourceSubscriptions"] = uris
+        async with AsyncExitStack() as stack:
+            yield await _signed_in(lambda: stack.enter_async_context(self._listen(wanted)))
+
+    def _listen(self, wanted: Json) -> AbstractAsyncContextManager[listening.Notifications]:
         if self._rpc.meta:
             return listening.listen(self._rpc, wanted, self._patience)
         return listening.subscribe(
@@ -262,6 +273,9 @@ class Client:
         return await self._send(method, dict(params or {}))
 
     async def _send(self, method: str, params: Json, on_progress: Notify | None = None) -> Json:
+        return await _signed_in(self._attempt, method, params, on_progress)
+
+    async def _attempt(self, method: str, params: Json, on_progress: Notify | None) -> Json:
         patience = self._call_patience if method in CALLS else self._patience
         # In both of these cases the server has run nothing, so sending again is safe.
         renewals, mirrors = self._renewals, self._rpc.link.mirrors
@@ -293,6 +307,20 @@ class Client:
         method, key = kind.method, kind.result_field
         items = await all_pages(self._send, method, key, self._patience, self._rpc.note)
         return shaped(items, list[Json], f"list of {key}")
+
+
+async def _signed_in(work: Callable[..., Awaitable[T]], *arguments: object) -> T:
+    """Waits for the user between attempts, where no request's clock is running."""
+    tried: tuple[int, ...] = ()
+    while True:
+        try:
+            return await work(*arguments)
+        except SignInNeeded as need:
+            if need.status in tried:  # once to sign in, and once for more scopes
+                raise ClientError(f"{need} Signing in did not help.") from None
+            tried += (need.status,)
+            sign_in = need.sign_in
+        await sign_in()
 
 
 def _reporter(on_progress: OnProgress | None) -> Notify | None:

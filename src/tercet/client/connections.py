@@ -5,9 +5,14 @@ start. This one serves a single origin, and leaves parsing to httptools.
 """
 
 import asyncio
+import contextlib
+import enum
+import ipaddress
 import os
+import socket
 import time
 import zlib
+from collections.abc import AsyncIterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
@@ -28,6 +33,22 @@ _MAX_IDLE_SECONDS = 1.5
 _MAX_OVERHEAD = 2**20  # of headers, or anything else that is not body
 _MAX_REDIRECTS = 5
 _CHUNK = 2**18
+
+
+class Reach(enum.IntEnum):
+    """How far inside our own network an address lies. A server may not send us further in."""
+
+    PUBLIC = 0
+    PRIVATE = 1
+    LOCAL = 2
+
+    @classmethod
+    def of(cls, address: str) -> "Reach":
+        ip = ipaddress.ip_address(address)
+        ip = getattr(ip, "ipv4_mapped", None) or ip
+        if ip.is_loopback or ip.is_link_local or ip.is_unspecified:
+            return cls.LOCAL
+        return cls.PUBLIC if ip.is_global else cls.PRIVATE
 
 
 class Reply:
@@ -91,7 +112,9 @@ class Reply:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:
-            self.headers[name := name.lower()] = value
+            if (name := name.lower()) == b"www-authenticate" and name in self.headers:
+                value = self.headers[name] + b", " + value
+            self.headers[name] = value
             if name == b"set-cookie":
                 self.cookies.append(value)
             elif name == b"content-encoding" and value.lower() in (b"gzip", b"deflate"):
@@ -113,7 +136,7 @@ class Reply:
 class Endpoint:
     """Where a URL points. Failures to reach it are raised as `OSError`."""
 
-    def __init__(self, url: str, cookie: str = "") -> None:
+    def __init__(self, url: str, cookie: str = "", reach: Reach = Reach.LOCAL) -> None:
         try:
             parts = urlsplit(url)
             self._host = parts.hostname or ""
@@ -133,6 +156,9 @@ class Endpoint:
         self.origin = f"{parts.scheme}://{host}"
         """Fit to show: the rest of a URL can hold a secret."""
         self.is_loopback = is_loopback(self._host)
+        self._reach = reach
+        self.found_at = Reach.LOCAL if self.is_loopback else Reach.PUBLIC
+        """Where it was when last reached. Behind a proxy, it counts as public."""
         self._proxy = proxy = None if self.is_loopback else proxy_for(parts.scheme, host)
         self.detour = f" through {proxy.label}" if proxy else ""
         self._target = _target(parts)
@@ -157,6 +183,61 @@ class Endpoint:
             if not (target := self._within_origin(url, reply.header(b"location"))):
                 return reply
             self.release(reply)
+
+    @contextlib.asynccontextmanager
+    async def briefly(
+        self, method: str, headers: str, body: str, seconds: float
+    ) -> AsyncIterator[Reply]:
+        """One request, read within `seconds`, on a connection that is then closed."""
+        try:
+            async with asyncio.timeout(seconds):
+                reply = await self.request(method, headers, body.encode())
+                try:
+                    yield reply
+                finally:
+                    self.release(reply)
+        except TimeoutError:
+            problem = f"{self.origin}{self.detour} did not answer within {seconds:g} s."
+            raise Unavailable(problem) from None
+        except OSError as error:
+            raise self.explain(error) from None
+        finally:
+            await self.close()
+
+    async def check_reach(self) -> None:
+        """For a host that a proxy or a browser will look up, perhaps where we cannot."""
+        with contextlib.suppress(OSError):
+            await self._addresses()
+
+    async def _addresses(self) -> list[str]:
+        lookup = asyncio.get_running_loop().getaddrinfo
+        try:
+            found = await lookup(self._host, self._port, type=socket.SOCK_STREAM)
+        except UnicodeError:
+            raise ClientError(f"{self.origin} names no valid host.") from None
+        addresses = [str(each[4][0]) for each in found]
+        if max(map(Reach.of, addresses)) > self._reach:
+            raise ClientError(
+                f"{self.origin} is at a private address, and a server outside may not send this "
+                "client there. If it is your issuer, pass issuer=, or --issuer to `tercet login`."
+            )
+        return addresses
+
+    async def _open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        is_bounded = self._reach < Reach.LOCAL
+        if self._proxy:
+            if is_bounded:
+                await self.check_reach()
+            return await self._proxy.connect()
+        # The addresses that were checked are the ones used, since a name's answer can change.
+        *others, last = await self._addresses() if is_bounded else [self._host]
+        for address in others:
+            with contextlib.suppress(OSError):
+                return await asyncio.open_connection(address, self._port)
+        reader, writer = await asyncio.open_connection(last, self._port)
+        if not self.is_loopback and (peer := writer.get_extra_info("peername")):
+            self.found_at = min(Reach.of(peer[0]), Reach.PRIVATE)
+        return reader, writer
 
     def explain(self, error: OSError) -> Unavailable:
         cause = error.strerror or str(error)
@@ -213,8 +294,7 @@ class Endpoint:
 
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         proxy = self._proxy
-        opening = proxy.connect() if proxy else asyncio.open_connection(self._host, self._port)
-        reader, writer = await opening
+        reader, writer = await self._open()
         try:
             if self.is_secure:
                 if proxy:

@@ -1,5 +1,6 @@
 """How talking to a server fails, other than by a JSON-RPC error."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 
@@ -41,6 +42,14 @@ class HTTPError(Unavailable):
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after
+
+
+class SignInNeeded(HTTPError):
+    """The server did not run the request, and may once the user has been through `sign_in`."""
+
+    def __init__(self, status: int, message: str, sign_in: Callable[[], Awaitable[None]]) -> None:
+        super().__init__(status, message)
+        self.sign_in = sign_in
 
 
 class SessionEnded(HTTPError):

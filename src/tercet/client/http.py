@@ -5,7 +5,8 @@ import contextlib
 import io
 import math
 import re
-from collections.abc import Coroutine, Mapping
+from collections import deque
+from collections.abc import Awaitable, Coroutine, Mapping
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from msgspec import Raw, Struct, field
 from tercet.client.connections import Endpoint, Reply
 from tercet.client.errors import ClientError, HTTPError, SessionEnded, Unavailable
 from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lose, Receive, ServerLink
+from tercet.client.oauth.challenge import Auth, Challenge, bearer_params
 from tercet.client.slips import as_sent, lenient_json
 from tercet.client.sse import EventStream
 from tercet.protocol import wire
@@ -25,6 +27,7 @@ _POST = "content-type: application/json\r\naccept: application/json, text/event-
 _COURTESY_SECONDS = 1.0  # the longest wait for a step that a call can do without
 _MAX_BACKOFF_SECONDS = 30.0
 _QUIET_TRIES = 4  # to reopen a stream, before anyone is told that it is lost
+_RENEWALS = 2  # of the token, for one request
 _ADVICE = {
     401: "It needs a valid token.",
     403: "This caller is not allowed.",
@@ -77,25 +80,29 @@ class HttpLink(ServerLink):
     """Sends each message as a POST, with the headers that its body and the session call for.
 
     It learns the session, the revision and each tool's `x-mcp-header` from the replies that pass
-    through it. Credentials go to the origin of `url` and nowhere else.
+    through it. Credentials go to the origin of `url` and nowhere else. `auth`, in place of a fixed
+    `token`, is asked for a token each time, and to renew one that is refused.
     """
 
     def __init__(
-        self, url: str, *, token: str | None = None, headers: Mapping[str, str] | None = None
+        self,
+        url: str,
+        *,
+        token: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        auth: Auth | None = None,
     ) -> None:
         self.mirrors: dict[str, dict[str, tuple[str, ...]]] = {}
-        self._token = token = (token or "").strip()
+        self._url, self._auth = url, auth
+        self._tokens: deque[str] = deque(maxlen=8)  # the latest, to keep them out of errors
         given = {"user-agent": "tercet", "accept-encoding": "identity"}
         given |= {name.lower(): value for name, value in (headers or {}).items()}
         self._endpoint = Endpoint(url, given.get("cookie", ""))
         self.detour = self._endpoint.detour
-        if token:
-            if not self._endpoint.is_secure and not self._endpoint.is_loopback:
-                raise ClientError(
-                    f"A token would travel to {self._endpoint.origin} unencrypted. Use https, or, "
-                    "on a network that you trust, pass it as an Authorization header."
-                )
-            given["authorization"] = f"Bearer {token}"
+        if token := (token or "").strip():
+            given["authorization"] = self._bearer(token)
+        if auth and "authorization" in given:
+            raise ValueError("auth= takes the place of a token or an Authorization header.")
         for name, value in given.items():
             if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
                 raise ClientError("A header's name may hold only letters, digits and hyphens.")
@@ -115,6 +122,7 @@ class HttpLink(ServerLink):
         self._reopened = asyncio.Event()  # clear while the standing stream is being tried for
         self._reopened.set()
         self._has_session_ended = False
+        self._new_token: asyncio.Event | None = None  # what a refused standing stream waits for
 
     async def until_listening(self, patience: float) -> bool:
         try:
@@ -147,18 +155,70 @@ class HttpLink(ServerLink):
             if task:
                 task.cancel()
         try:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ClientError):
                 async with asyncio.timeout(_COURTESY_SECONDS):
                     # What is left is notifications, and a cancellation should still get there.
                     await asyncio.gather(*self._tasks, return_exceptions=True)
                     if self._session:
-                        self._endpoint.release(await self._endpoint.request("DELETE", self._usual))
+                        self._endpoint.release(await self._request("DELETE", self._usual))
         finally:
             await self._endpoint.close()
 
     @property
     def _usual(self) -> str:
         return self._headers + self._session + self._version
+
+    def _bearer(self, token: str) -> str:
+        if not self._endpoint.is_secure and not self._endpoint.is_loopback:
+            raise ClientError(
+                f"A token would travel to {self._endpoint.origin} unencrypted. Use https, or, "
+                "on a network that you trust, pass it as an Authorization header."
+            )
+        if token not in self._tokens:
+            if not (token.isascii() and token.isprintable()):
+                raise ClientError("A token may hold only printable ASCII characters.")
+            self._tokens.append(token)
+        return f"Bearer {token}"
+
+    def _request(self, method: str, headers: str, body: bytes = b"") -> Awaitable[Reply]:
+        if self._auth:
+            return self._authorized(self._auth, method, headers, body)
+        return self._endpoint.request(method, headers, body)
+
+    async def _authorized(self, auth: Auth, method: str, headers: str, body: bytes) -> Reply:
+        """Sends again only what was refused for its token, and so has not run."""
+        refusals: list[int] = []
+        while True:
+            token = await auth.token(self._url)
+            if self._new_token and token and token not in self._tokens:
+                self._new_token.set()
+            line = token and f"authorization: {self._bearer(token)}\r\n"
+            reply = await self._endpoint.request(method, headers + line, body)
+            if (status := reply.status) not in (401, 403):
+                return reply
+            params = bearer_params(
+                self._masked(reply.headers.get(b"www-authenticate", b"")).decode("latin-1")
+            )
+            if status == 403 and params.get("error") != "insufficient_scope":
+                return reply
+            error = _outline(self._masked(await self._read_body(reply))).error or {}
+            reason = error.get("message") or params.get("error_description") or params.get("error")
+            summary = self._answered(status) + (f": {quoted(str(reason))}." if reason else ".")
+            if len(refusals) == _RENEWALS:
+                raise HTTPError(status, f"{summary} It refuses new tokens too.")
+            challenge = Challenge(
+                status, params, self._endpoint.found_at, summary, status in refusals
+            )
+            refusals.append(status)
+            await auth.renew(self._url, token, challenge)
+
+    def _masked(self, text: bytes) -> bytes:
+        for token in self._tokens:
+            text = text.replace(token.encode(), b"[token]")
+        return text
+
+    def _answered(self, status: int) -> str:
+        return f"{self._endpoint.origin} answered HTTP {status}{self.detour}"
 
     def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -196,7 +256,7 @@ class HttpLink(ServerLink):
             self._lose(sent.id, error)
 
     async def _exchange(self, message: bytes, sent: _Outline) -> None:
-        reply = await self._endpoint.request("POST", self._headers_for(sent), message)
+        reply = await self._request("POST", self._headers_for(sent), message)
         if sent.method == "initialize" and reply.status < 300:
             session = reply.header(b"mcp-session-id")
             self._session = session and f"mcp-session-id: {session}\r\n"
@@ -230,8 +290,8 @@ class HttpLink(ServerLink):
 
     def _take_body(self, reply: Reply, body: bytes, sent: _Outline) -> None:
         status = reply.status
-        if status != 200 and self._token:
-            body = body.replace(self._token.encode(), b"[token]")
+        if status != 200:
+            body = self._masked(body)
         for message in _unbatched(body):
             received = _outline(message)
             lacks_method = received.error and received.error.get("code") == METHOD_NOT_FOUND
@@ -253,8 +313,8 @@ class HttpLink(ServerLink):
         else:
             start = quoted(body[:300].decode(errors="replace").strip())
             advice = _ADVICE.get(reply.status, f"That is no MCP reply: {start}.")
-        answer = f"{self._endpoint.origin} answered HTTP {reply.status}{self.detour}."
-        return HTTPError(reply.status, f"{answer} {advice}", reply.retry_after)
+        problem = f"{self._answered(reply.status)}. {advice}"
+        return HTTPError(reply.status, problem, reply.retry_after)
 
     async def _read_events(self, reply: Reply, events: EventStream, sent: _Outline) -> None:
         try:
@@ -299,20 +359,24 @@ class HttpLink(ServerLink):
         """
         if previous:
             previous.cancel()
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ClientError):
             await self._exchange(initialized, sent)
         asyncio.get_running_loop().call_later(_COURTESY_SECONDS, self._ready.set)
         events, has_gap = EventStream(), previous is not None
         while True:
             try:
                 reply = await self._reopen(events, _QUIET_TRIES)
-            except (OSError, HTTPError):
+            except (OSError, Unavailable):
                 self._report_gap()
                 reply = await self._reopen(events, math.inf)
             if has_gap or (events.last_id and not reply):
                 self._report_gap()  # after reconnecting, so a new listener misses nothing
             self._ready.set()
             self._reopened.set()
+            if not reply and self._new_token and not self._new_token.is_set():
+                await self._new_token.wait()
+                self._reopened.clear()
+                continue
             if not reply:
                 return
             try:
@@ -333,7 +397,7 @@ class HttpLink(ServerLink):
         while True:
             try:
                 return await self._get(events)
-            except (OSError, HTTPError) as error:
+            except (OSError, Unavailable) as error:
                 if (tries := tries - 1) <= 0:
                     raise
                 asked = getattr(error, "retry_after", 0)
@@ -343,7 +407,13 @@ class HttpLink(ServerLink):
     async def _get(self, events: EventStream) -> Reply | None:
         resume = events.last_id and f"last-event-id: {events.last_id}\r\n"
         headers = f"{self._usual}accept: text/event-stream\r\n{resume}"
-        reply = await self._endpoint.request("GET", headers)
+        try:
+            reply = await self._request("GET", headers)
+        except ClientError as error:
+            if type(error) is Unavailable:  # the issuer, which may come back
+                raise
+            self._new_token = asyncio.Event()
+            return None  # the next request will sign in, or say why it cannot
         self._has_session_ended = reply.status == 404 and bool(self._session)
         if _is_stream(reply):
             events.restart()

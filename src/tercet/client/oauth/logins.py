@@ -1,0 +1,173 @@
+"""Where a login is kept: in memory, or in a file that this user's processes share."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tercet.auth import urls
+from tercet.client.connections import Reach
+from tercet.client.errors import ClientError, Unavailable
+from tercet.client.oauth.discovery import IssuerMetadata, shown
+
+_LOCK_SECONDS = 25.0
+_SERVICE = "tercet"
+
+
+class Confidential(Struct):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class Registration(Confidential):
+    """Who this client is to one issuer."""
+
+    issuer: IssuerMetadata
+    reach: Reach
+    client_id: str
+    secret: str | None = None
+    """A shared secret or, for private_key_jwt, a private key."""
+    method: str = "none"
+    redirect_uri: str = ""
+    is_dynamic: bool = False
+
+
+class Login(Confidential):
+    client: Registration
+    resource: str
+    scopes: list[str]
+    """Those asked for. The issuer may have granted fewer."""
+    access_token: str = ""
+    refresh_token: str = ""
+    refresh_at: float | None = None
+    ended: str = ""
+    """Why the issuer refused to refresh it, if it has."""
+
+
+class MemoryLogin:
+    def __init__(self) -> None:
+        self._login: Login | None = None
+        self._lock = threading.Lock()
+
+    def locked(self) -> contextlib.AbstractContextManager[object]:
+        return self._lock
+
+    def read(self) -> Login | None:
+        return self._login
+
+    def write(self, login: Login) -> None:
+        self._login = login
+
+    def forget(self) -> None:
+        self._login = None
+
+
+class LoginFile:
+    """One server's login. Every method but `exists` may block, so call them in a thread.
+
+    The keyring holds a key to the file, and not the tokens: those can be longer than Windows
+    lets a credential be, and a file is replaced whole or not at all.
+    """
+
+    def __init__(self, url: str) -> None:
+        from platformdirs import user_state_path
+
+        server = urls.canonical(shown(url))
+        self._name = hashlib.sha256(server.encode(errors="replace")).hexdigest()[:32]
+        self._path = user_state_path("tercet", appauthor=False) / "logins" / self._name
+        self._key: str | None = None
+
+    def exists(self) -> bool:
+        return os.path.exists(self._path)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes out: an issuer that sees a refresh token twice ends the login."""
+        import sqlite3  # whose lock works on every system, and dies with its process
+
+        with self._explained():
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            try:
+                lock = sqlite3.connect(f"{self._path}.lock", timeout=_LOCK_SECONDS)
+                stack.callback(lock.close)
+                lock.execute("BEGIN EXCLUSIVE")
+            except sqlite3.Error as error:
+                raise Unavailable(f"Cannot lock the login in {self._path}: {error}.") from None
+            yield
+
+    def read(self) -> Login | None:
+        self._key = None
+        with self._explained():
+            try:
+                data = self._path.read_bytes()
+            except FileNotFoundError:
+                return None
+            if not data.startswith(b"{"):
+                from cryptography.fernet import Fernet, InvalidToken
+
+                if not (key := self._keyring("get_password")):
+                    raise ValueError("its key is in a keyring that this process cannot reach")
+                try:
+                    data, self._key = Fernet(key).decrypt(data), key
+                except InvalidToken:
+                    raise ValueError("the key in the keyring does not open it") from None
+            return msgspec.json.decode(data, type=Login)
+
+    def write(self, login: Login) -> None:
+        """Call it under the lock, after `read` or `forget`."""
+        data = msgspec.json.encode(login)
+        with self._explained():
+            if self._key or not self.exists():
+                from cryptography.fernet import Fernet
+
+                if not self._key:
+                    self._keyring("set_password", Fernet.generate_key().decode())
+                    self._key = self._keyring("get_password")
+                data = Fernet(self._key).encrypt(data) if self._key else data
+            descriptor, draft = tempfile.mkstemp(dir=self._path.parent)  # with mode 0600
+            try:
+                with open(descriptor, "wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(descriptor)
+                os.replace(draft, self._path)
+            finally:
+                Path(draft).unlink(missing_ok=True)
+
+    def forget(self) -> None:
+        self._key = None
+        if self.exists():
+            with self._explained():
+                self._path.unlink()
+            with contextlib.suppress(ValueError):  # a key with no file opens nothing
+                self._keyring("delete_password")
+
+    def _keyring(self, action: str, *values: str) -> Any:
+        import keyring
+        from keyring.errors import NoKeyringError
+
+        try:
+            return getattr(keyring, action)(_SERVICE, f"login-{self._name}", *values)
+        except NoKeyringError:
+            return None
+        except Exception as error:  # each backend has errors of its own
+            raise ValueError(
+                f"the keyring failed ({error!r}). Unlock it, or do without it by setting "
+                "PYTHON_KEYRING_BACKEND=keyring.backends.null.Keyring"
+            ) from None
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            problem = f"Cannot use the login in {self._path}: {error}."
+            raise ClientError(f"{problem} `tercet login` makes a new one.") from None
