@@ -13,6 +13,8 @@ COMMANDS = {
     "call": "Call a tool.",
     "read": "Read a resource.",
     "prompt": "Expand a prompt.",
+    "login": "Sign in to a server.",
+    "logout": "Forget a login, and revoke it.",
     "install": "Add a server to a host.",
     "uninstall": "Remove a server from a host.",
     "permissions": "Make Claude Code permission rules.",
