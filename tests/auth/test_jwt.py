@@ -186,6 +186,55 @@ async def test_a_short_rsa_key_is_not_used(issuer, gate):
     assert await status(gate, issuer.token(URL, algorithm="RS256", bits=1024)) == 401
 
 
+async def test_keys_and_headers_as_real_issuers_write_them_are_read(issuer, gate):
+    key = jwk("first", "RS256", x5t=None, x5c=["c" * 1500], issuer=issuer.url)
+    issuer.keys = [{**key, "n": key["n"] + "=="}]
+    headers = {"kid": "first", "x5c": ["c" * 1500], "nonce": "n", "typ": "at+jwt"}
+    assert await status(gate, issuer.token(URL, algorithm="RS256", headers=headers)) == 200
+
+
+@pytest.mark.parametrize("key", [{"kty": "RSA"}, {"kty": "RSA", "n": "", "e": 3}, {"kty": "oct"}])
+async def test_a_broken_key_does_not_hide_a_good_one(issuer, gate, key):
+    issuer.keys = [key, {**jwk("first", "RS256"), "e": "AA"}, jwk("first", "RS256")]
+    assert await status(gate, issuer.token(URL, algorithm="RS256")) == 200
+
+
+@pytest.mark.parametrize("headers", [{"crit": ["x"], "x": 1}, {"crit": ["typ"]}])
+async def test_a_critical_extension_gets_401(issuer, gate, headers):
+    assert await status(gate, issuer.token(URL, headers=headers)) == 401
+
+
+@pytest.mark.parametrize("header", [["alg"], "alg", 7, None, {"alg": "ES256", "b64": False}])
+async def test_a_header_of_another_shape_gets_401(issuer, gate, header):
+    _, rest = issuer.token(URL).split(".", 1)
+    assert await status(gate, f"{encoded(json.dumps(header).encode())}.{rest}") == 401
+
+
+@pytest.mark.parametrize(
+    ("audience", "claims", "expected"),
+    [
+        ("app-id", {}, 401),
+        ("app-id", {"azp": "app-id", "email": "a@example.com"}, 401),
+        ("app-id", {"azp": "the-android-app"}, 401),
+        ("app-id", {"client_id": "app-id", "at_hash": "h"}, 401),
+        ("app-id", {"events": {}, "headers": {"typ": "logout+jwt"}}, 401),
+        (URL, {"nonce": "n"}, 401),
+        (URL, {"c_hash": "h"}, 401),
+        ("app-id", {"scope": ""}, 200),
+        ("app-id", {"scp": "read", "nonce": "n"}, 200),
+        ("app-id", {"client_id": "claude"}, 200),
+        ("app-id", {"typ": "Bearer", "nonce": "n"}, 200),
+        ("app-id", {"gty": "client-credentials"}, 200),
+        ("app-id", {"headers": {"typ": "at+JWT"}}, 200),
+    ],
+    ids=str,
+)
+async def test_an_id_token_is_no_access_token(issuer, gate_for, caplog, audience, claims, expected):
+    gate = gate_for(JWTAuth(issuer.url, audience=[URL, "app-id"]))
+    assert await status(gate, issuer.token(audience, **claims)) == expected
+    assert ("ID token" in caplog.text) == (expected == 401)
+
+
 async def test_a_token_with_no_key_id_is_tried_against_each_key(issuer, gate):
     issuer.keys = [jwk("other"), jwk("first")]
     assert await status(gate, issuer.token(URL, headers={})) == 200
@@ -445,6 +494,6 @@ def test_making_a_verifier_loads_no_heavy_library():
     code = (
         "import sys; from tercet import IntrospectionAuth, JWTAuth;"
         "JWTAuth('https://a.example'); IntrospectionAuth('https://a.example', 'id', 'secret');"
-        "print(sorted({'jwt', 'httpx2', 'cryptography'} & set(sys.modules)))"
+        "print(sorted({'joserfc', 'authlib', 'httpx2', 'cryptography'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -1,17 +1,21 @@
 """An issuer's signing keys: fetched, cached, and tried against tokens."""
 
 import asyncio
+import copy
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import jwt
 import msgspec
+from joserfc import jwk, jws
+from joserfc.errors import JoseError
+from joserfc.util import base64_to_int
 
+from tercet.auth.claims import InvalidToken
 from tercet.auth.issuer import IssuerError, discover, exchange, fetch, http_client
-from tercet.auth.oauth import InvalidToken, logger, unavailable
+from tercet.auth.oauth import logger, unavailable
 
 # Public-key algorithms only: under HS256 the published key would be the signing secret.
 ALGORITHMS = (
@@ -28,7 +32,23 @@ OUTAGE = 24 * 3600.0
 PATIENCE = 1.0
 """How long a routine refresh may hold up requests, before they go on with the old keys."""
 
-_JWS = jwt.PyJWS(options={"verify_signature": True, "enforce_minimum_key_length": True})
+MIN_RSA_BITS = 2048
+
+_KEY_MATERIAL = ("kty", "crv", "n", "e", "x", "y")
+
+
+class _Registry(jws.JWSRegistry):
+    # joserfc's own limits leave no room for a certificate in the header, or for a long key.
+    max_header_length = max_signature_length = 16 << 10
+
+    def __init__(self) -> None:
+        super().__init__(algorithms=ALGORITHMS, strict_check_header=False)
+        self.algorithms = {name: copy.copy(self.algorithms[name]) for name in ALGORITHMS}
+        # RFC 9864 renames this one, which is for issuers to act on.
+        self.algorithms["EdDSA"].security_warning = None
+
+
+_JWS = _Registry()
 
 
 class SignedToken:
@@ -36,13 +56,17 @@ class SignedToken:
 
     def __init__(self, token: str) -> None:
         try:
-            parts = _JWS.decode_complete(token, options={"verify_signature": False})
-            self.claims = msgspec.json.decode(parts["payload"], type=dict[str, Any])
-        except (jwt.PyJWTError, ValueError, RecursionError):
+            self._signed = jws.extract_compact(token.encode(), registry=_JWS)
+            header = self._signed.headers()
+            _JWS.check_header(header)
+            self.claims = msgspec.json.decode(self._signed.payload, type=dict[str, Any])
+        except (JoseError, ValueError, TypeError, RecursionError):
             raise InvalidToken("it is not a JWT (opaque tokens need IntrospectionAuth)") from None
-        self._token = token
-        self._algorithm = parts["header"].get("alg")
-        self._key_id = parts["header"].get("kid")
+        self.type = header.get("typ")
+        self._algorithm = header["alg"]
+        self._key_id = header.get("kid")
+        if "crit" in header:  # RFC 7515, 4.1.11
+            raise InvalidToken('its header has "crit", and no extension is supported')
         if self._algorithm not in ALGORITHMS:
             raise InvalidToken(f'its "alg" is not one of {", ".join(ALGORITHMS)}')
 
@@ -58,11 +82,16 @@ class SignedToken:
             return False
         if key.get("alg", self._algorithm) != self._algorithm:
             return False
-        try:
-            _JWS.decode(self._token, jwt.PyJWK(key, self._algorithm), [self._algorithm])
-        except (jwt.PyJWTError, ValueError, TypeError):
+        if key.get("kty") != _JWS.get_alg(self._algorithm).key_type:
             return False
-        return True
+        # Some issuers pad their numbers, or publish null members, and joserfc refuses both.
+        material: Any = {name: str(key[name]).rstrip("=") for name in _KEY_MATERIAL if name in key}
+        try:
+            if key["kty"] == "RSA" and base64_to_int(material["n"]).bit_length() < MIN_RSA_BITS:
+                return False
+            return jws.validate_compact(self._signed, jwk.import_key(material), registry=_JWS)
+        except (JoseError, ValueError, TypeError, KeyError):
+            return False
 
 
 class KeySet:

@@ -1,0 +1,78 @@
+"""Asking an issuer as one of its registered clients."""
+
+import asyncio
+import re
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, quote_plus, urlencode
+
+from tercet.auth.issuer import IssuerError, IssuerRefusal, discover, exchange, fetch, http_client
+from tercet.protocol.errors import quoted
+
+if TYPE_CHECKING:
+    import httpx2
+
+MAX_QUESTIONS = 100
+"""Questions put to one endpoint at once. Any more fail at once."""
+
+_WORD = re.compile(r"[\w-]{12,}")
+
+
+class IssuerEndpoint:
+    """The URL that the issuer's metadata gives under `field`, unless `url` is given."""
+
+    def __init__(
+        self, issuer: str, field: str, url: str | None, credentials: tuple[str, str], method: str
+    ) -> None:
+        self._issuer = issuer
+        self._field = field
+        self._url = url
+        self._credentials = credentials
+        self._method = method
+        self._client: httpx2.AsyncClient | None = None
+        self._questions: dict[str, asyncio.Task[dict[str, Any]]] = {}
+
+    async def ask(self, form: dict[str, str], token: str) -> dict[str, Any]:
+        """Post a form that holds `token`. Those who ask the same at once share one request."""
+        body = urlencode([field for field in form.items() if field[1]])
+        if (question := self._questions.get(body)) is None:
+            if len(self._questions) >= MAX_QUESTIONS:
+                raise IssuerError(f"{self._issuer} has yet to answer {MAX_QUESTIONS} requests")
+            question = self._questions[body] = asyncio.create_task(self._post(body, token))
+            question.add_done_callback(lambda _: self._forget(body))
+        return await asyncio.shield(question)
+
+    async def close(self) -> None:
+        if cancelled := [question for question in self._questions.values() if question.cancel()]:
+            await asyncio.wait(cancelled)
+        client, self._client = self._client, None
+        if client:
+            await client.aclose()
+
+    def _forget(self, body: str) -> None:
+        if not (question := self._questions.pop(body)).cancelled():
+            question.exception()  # or asyncio would log a failure that nobody waits for any more
+
+    async def _post(self, body: str, token: str) -> dict[str, Any]:
+        # Not at the top: a stdio start of the same file never needs Authlib.
+        from authlib.oauth2 import ClientAuth
+
+        client = self._client = self._client or http_client(self._url or self._issuer)
+        form_type = {"content-type": "application/x-www-form-urlencoded"}
+        async with exchange(self._issuer):
+            self._url = self._url or await discover(client, self._issuer, self._field)
+            signer = ClientAuth(*self._credentials, self._method)
+            url, headers, body = signer.prepare("POST", self._url, form_type, body)
+            try:
+                return await fetch(client, "POST", url, headers=headers, content=body)
+            except IssuerRefusal as refusal:
+                secrets = (token, self._credentials[1], headers.get("Authorization", token))
+                reason = quoted(_without(secrets, f"{refusal.code} {refusal.description}".strip()))
+                raise IssuerRefusal(f"{refusal}, {reason}", refusal.code) from None
+
+
+def _without(secrets: tuple[str, ...], text: str) -> str:
+    """An issuer may repeat what it was sent: whole, escaped or cut short."""
+    for secret in secrets:
+        for spelling in (secret, quote(secret, safe=""), quote_plus(secret)):
+            text = text.replace(spelling, "***")
+    return _WORD.sub(lambda word: "***" if any(word[0] in s for s in secrets) else word[0], text)
