@@ -221,19 +221,39 @@ class MCPServer:
         self._catalogue.remove("prompt", name)
 
     @explains_keywords("mount")
-    def mount(self, other: MCPServer | Source, prefix: str | None = None) -> None:
-        """Serve another server's or a source's entries too. Names become `prefix_name`."""
+    def mount(
+        self,
+        other: MCPServer | Source,
+        prefix: str | None = None,
+        *,
+        include: Collection[str] | None = None,
+        exclude: Collection[str] | None = None,
+        override: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Serve another server's or a source's entries too. Names become `prefix_name`.
+
+        The patterns match its own names, URIs and tags. `override` gives the tools that each
+        matches a new name or description, fixed `arguments`, or options such as `confirm`.
+        """
         prefix = f"{prefix.rstrip('_')}_" if prefix else ""
+        has_rules = include is not None or exclude or override
+        rules = _mounts().Rules(include, exclude, override) if has_rules else None
         if isinstance(other, MCPServer):
-            whole = self._catalogue.roots()[-1].extensions() + other._catalogue.extensions()
+            child = other._catalogue
+            whole = self._catalogue.roots()[-1].extensions() + child.extensions()
             check_extensions(self.name, whole, METHODS)
-            return self._catalogue.mount(other._catalogue, prefix)
+            if rules:
+                ruled = MCPServer(other.name, auth=child.settings.auth)._catalogue
+                _mounts().Inlet(child, rules, ruled)
+                child = ruled
+            return self._catalogue.mount(child, prefix)
         if not all(callable(getattr(other, name, None)) for name in ("entries", "find")):
             raise DefinitionError(
                 f'Server "{self.name}": {other!r} is no MCPServer, and no source, which has the '
                 "async methods entries(kind, request) and find(kind, key, request)."
             )
-        return self._catalogue.add_source(self._source(other, prefix))
+        source = _mounts().RuledSource(other, _mounts().Coverage(rules)) if rules else other
+        return self._catalogue.add_source(self._source(source, prefix))
 
     def visible(self, rule: F) -> F:
         """Register a rule that says whether the caller may see an entry.
@@ -382,9 +402,9 @@ class MCPServer:
             super().__setattr__(name, value)
 
     def _source(self, source: Any, prefix: str) -> MountedSource:
-        from tercet.server.core.sources import MountedSource
-
-        return MountedSource(source, msgspec.structs.replace(self._catalogue.home, prefix=prefix))
+        home = msgspec.structs.replace(self._catalogue.home, prefix=prefix)
+        mounted: MountedSource = _mounts().MountedSource(source, home)
+        return mounted
 
     def _register(
         self,
@@ -417,6 +437,12 @@ def _apply_policies(catalogue: Catalogue, entry: CatalogueEntry) -> None:
                 )
             catalogue.own_extensions.append(Tasks())
     policies.apply(entry, catalogue.extensions(entry.home))
+
+
+def _mounts() -> Any:
+    from tercet.server.mounts import servers
+
+    return servers
 
 
 def _transport(name: str) -> Any:

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from tercet.protocol.errors import DefinitionError, quoted
+from tercet.server.core.patterns import matches, words_of
 
 
 class Filters(NamedTuple):
@@ -26,19 +26,18 @@ class Filters(NamedTuple):
             server.visible(self._allows)
 
     def _allows(self, entry: Any) -> bool:
-        if self.read_only and entry.kind == "tool":
-            hints = entry.definition.get("annotations", {})
-            if hints.get("readOnlyHint") is not True:
-                return False
+        if self.read_only and entry.kind == "tool" and not _is_read_only(entry):
+            return False
         is_included = not self.include or _matches(entry, self.include)
         return is_included and not _matches(entry, self.exclude)
 
 
+def _is_read_only(entry: Any) -> bool:
+    """Another server's hint is only a claim, until a lock pins it or an override gives it."""
+    is_trusted = getattr(getattr(entry, "entry", None), "is_trusted", True)
+    hints = entry.definition.get("annotations")
+    return is_trusted and isinstance(hints, dict) and hints.get("readOnlyHint") is True
+
+
 def _matches(entry: Any, patterns: Sequence[str]) -> bool:
-    words = (
-        entry.name,
-        entry.definition.get("name", ""),
-        *entry.tags,
-        *(f"tag:{tag}" for tag in entry.tags),
-    )
-    return any(word == each or fnmatchcase(word, each) for each in patterns for word in words)
+    return matches([*words_of(entry), entry.definition.get("name", "")], patterns)

@@ -8,10 +8,11 @@ from typing import Any
 
 from tercet.auth.caller import ANONYMOUS
 from tercet.protocol import wire
-from tercet.protocol.errors import DefinitionError, Refusal, ToolError
+from tercet.protocol.errors import Refusal, ToolError
 from tercet.protocol.portability import KEY_ARGUMENT
 from tercet.server.calls.outcomes import Outcome
 from tercet.server.calls.rounds import LIFETIME, AsksFirst, Confirmed, Declined, Rounds
+from tercet.server.calls.timeouts import rate_in
 from tercet.server.core.entry import Wrapper
 from tercet.server.core.errors import explain
 from tercet.server.core.request import Request
@@ -29,7 +30,6 @@ _ENDINGS = {
     "failed": "already ended in an error",
     "cancelled": "was cancelled",
 }
-_PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 _UUID = re.compile(r"[0-9a-f]{8}-?([0-9a-f]{4}-?){3}[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -172,13 +172,7 @@ class _RateLimited(Wrapper):
     def __init__(self, inner: Any) -> None:
         super().__init__(inner)
         self._limit = self.typed("rate_limit", str)
-        count, _, period = self._limit.replace(" ", "").partition("/")
-        if not count.isdecimal() or not int(count) or period not in _PERIODS:
-            raise DefinitionError(
-                f'{self.label}: rate_limit="{self._limit}" is not understood. '
-                'Write it like "10/minute", with second, minute, hour or day.'
-            )
-        self._allowed, self._period = int(count), _PERIODS[period]
+        self._allowed, self._period = rate_in(self._limit, self.label)
 
     async def serve(self, request: Request) -> Result:
         carried = (await Rounds.of(self.inner, request)).carried

@@ -1,4 +1,4 @@
-"""`timeout=`: a limit on the time that a call spends working, and not waiting for an answer."""
+"""Limits of time. `timeout=` counts the time spent working, and not waiting for an answer."""
 
 import asyncio
 from typing import Any
@@ -7,17 +7,33 @@ from tercet.protocol.errors import DefinitionError, ToolError
 from tercet.server.core.entry import Wrapper
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
-from tercet.server.core.settings import seconds
+from tercet.server.core.settings import Duration, seconds
 
 _RECHECK_SECONDS = 0.25
+_PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+
+
+def timeout_in(option: Duration, label: str) -> float:
+    if not seconds(option) > 0:
+        raise DefinitionError(f"{label}: timeout= is a number of seconds above zero.")
+    return seconds(option)
+
+
+def rate_in(option: str, label: str) -> tuple[int, int]:
+    """How many calls, and in how many seconds."""
+    count, _, period = option.replace(" ", "").partition("/")
+    if not count.isdecimal() or not int(count) or period not in _PERIODS:
+        raise DefinitionError(
+            f'{label}: rate_limit="{option}" is not understood. '
+            'Write it like "10/minute", with second, minute, hour or day.'
+        )
+    return int(count), _PERIODS[period]
 
 
 class Timed(Wrapper):
     def __init__(self, inner: Any) -> None:
         super().__init__(inner)
-        self._limit = seconds(self.options["timeout"])
-        if not self._limit > 0:
-            raise DefinitionError(f"{self.label}: timeout= is a number of seconds above zero.")
+        self._limit = timeout_in(self.options["timeout"], self.label)
 
     async def serve(self, request: Request) -> Result:
         self.admit(request)

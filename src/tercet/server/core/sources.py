@@ -32,20 +32,20 @@ _KEY_SCHEMA = {"type": "string", "minLength": 1, "maxLength": 255, "description"
 class MountedSource:
     def __init__(self, source: Source, home: Home) -> None:
         self.home = home
-        self._source = source
+        self.source = source
         self._seen: dict[tuple[str, str], SourceEntry] = {}
 
     def moved_to(self, home: Home) -> MountedSource:
-        return MountedSource(self._source, home)
+        return MountedSource(self.source, home)
 
     def entries(self, kind: Kind, request: Request) -> Awaitable[Sequence[Entry]]:
-        return self._source.entries(kind, request)
+        return self.source.entries(kind, request)
 
     async def find(self, kind: Kind, key: str, request: Request) -> CatalogueEntry | None:
         prefix = self.home.prefix if kind in _NAMED else ""
         if not key.startswith(prefix):
             return None
-        entry = await self._source.find(kind, key.removeprefix(prefix), request)
+        entry = await self.source.find(kind, key.removeprefix(prefix), request)
         return None if entry is None else self.adopt(entry)
 
     def adopt(self, entry: Entry) -> SourceEntry:
@@ -80,8 +80,9 @@ class SourceEntry(CatalogueEntry):
         listing[NAMES_OF[entry.kind].key] = key
         self._withheld = home.ignore_arguments
         if options.get("idempotency_key"):
-            self._withheld |= {KEY_ARGUMENT}
             schema = listing.setdefault("inputSchema", {"type": "object"})
+            if KEY_ARGUMENT not in schema.get("properties", ()):  # or the entry needs it too
+                self._withheld |= {KEY_ARGUMENT}
             schema["properties"] = {**schema.get("properties", {}), KEY_ARGUMENT: _KEY_SCHEMA}
             schema["required"] = list(dict.fromkeys([*schema.get("required", ()), KEY_ARGUMENT]))
             listing.setdefault("annotations", {})["idempotentHint"] = True
@@ -98,7 +99,7 @@ class SourceEntry(CatalogueEntry):
         fields = self.definition.get("inputSchema", {}).get("properties", {})
         names = [argument["name"] for argument in self.definition.get("arguments", ())]
         given = {k: v.get("default") if isinstance(v, dict) else None for k, v in fields.items()}
-        return dict.fromkeys(names) | given
+        return dict.fromkeys(names) | given | getattr(self.entry, "fixed_arguments", {})
 
     def decode(self, request: Request) -> dict[str, Any]:
         if self.kind == "template":
@@ -107,6 +108,8 @@ class SourceEntry(CatalogueEntry):
             except ValueError as error:  # a value that climbs out
                 raise MCPError(INVALID_PARAMS, f"{self.label}: {error}") from None
         arguments = self.meaning(request)
+        if check_names := getattr(self.entry, "check_names", None):  # from a mount's override
+            check_names(arguments)
         if self.options.get("idempotency_key"):
             key = arguments.get(KEY_ARGUMENT)
             if not isinstance(key, str) or not 0 < len(key) <= 255:

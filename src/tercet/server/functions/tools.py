@@ -20,7 +20,7 @@ from tercet.server.functions.results import Results
 from tercet.signatures.arguments import Arguments
 from tercet.signatures.function import Parameter
 
-_HINTS = {
+HINTS = {
     "read_only": "readOnlyHint",
     "destructive": "destructiveHint",
     "idempotent": "idempotentHint",
@@ -132,16 +132,25 @@ class Tool(FunctionEntry):
 
     def _annotations(self) -> dict[str, Any] | None:
         hints = {"idempotentHint": True} if self.keyed else {}
-        if (given := self.options.get("annotations")) is not None:
-            try:
-                checked = ToolAnnotations(**given) if isinstance(given, Mapping) else None
-            except (TypeError, ValueError) as error:
-                raise DefinitionError(f"{self.label}: annotations= is not valid. {error}") from None
-            hints |= msgspec.to_builtins(checked or self.typed("annotations", ToolAnnotations))
-        for option, hint in _HINTS.items():
-            if self.options.get(option) is not None:
-                hints[hint] = self.typed(option, bool)
-        return hints or None
+        return hints | hints_in(self.options, self.label) or None
+
+
+def hints_in(options: Mapping[str, Any], label: str) -> dict[str, Any]:
+    """A tool's annotations: `annotations=`, and over them the options that stand for one."""
+    given, hints = options.get("annotations"), {}
+    try:
+        if isinstance(given, Mapping):
+            given = ToolAnnotations(**given)
+        elif given is not None and not isinstance(given, ToolAnnotations):
+            given = msgspec.convert(given, ToolAnnotations, from_attributes=True)
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"{label}: annotations= is not valid. {error}") from None
+    for option, hint in HINTS.items():
+        if (value := options.get(option)) is not None:
+            if not isinstance(value, bool):
+                raise DefinitionError(f"{label}: {option}= is not valid. Give True or False.")
+            hints[hint] = value
+    return (msgspec.to_builtins(given) if given is not None else {}) | hints
 
 
 def _is_same(sent: Any, default: Any) -> bool:

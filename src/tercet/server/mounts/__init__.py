@@ -1,0 +1,1 @@
+"""What `mount` does with `include=`, `exclude=` and `override=`."""

@@ -1,0 +1,127 @@
+"""The rules of one mount: which entries are served, and with which options."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from tercet.auth.caller import Caller
+from tercet.protocol import portability, wire
+from tercet.protocol.errors import DefinitionError, nearest, quoted
+from tercet.server.calls.timeouts import rate_in, timeout_in
+from tercet.server.core.patterns import matches, words_of
+from tercet.server.functions.tools import HINTS, hints_in
+
+_TYPES: dict[str, Any] = {
+    "name": str,
+    "title": str,
+    "description": str,
+    "annotations": Any,
+    **dict.fromkeys(HINTS, bool),
+    "arguments": dict[str, Any],
+    "confirm": str | bool,
+    "idempotency_key": bool,
+    "scopes": frozenset[str],
+    "rate_limit": str,
+    "timeout": Any,
+}
+
+
+class Rule(msgspec.Struct, frozen=True, eq=False):
+    option: str
+    pattern: str
+    changes: Mapping[str, Any] = {}
+
+    def covers(self, kind: str, words: Sequence[str]) -> bool:
+        is_for_any_kind = self.changes.keys() <= {"scopes"}
+        return (kind == "tool" or is_for_any_kind) and matches(words, [self.pattern])
+
+    def unmatched(self, entries: Iterable[Any]) -> str:
+        meant = nearest(self.pattern, (word for entry in entries for word in words_of(entry)))
+        fix = f"Did you mean {quoted(meant)}?" if meant else "Use names without the mount's prefix."
+        wanted = "name, URI or tag" if self.changes.keys() <= {"scopes"} else "tool"
+        return f"mount: {quoted(self.pattern)} in {self.option}= matches no {wanted}. {fix}"
+
+
+class Rules:
+    def __init__(
+        self,
+        include: Collection[str] | None,
+        exclude: Collection[str] | None,
+        override: Mapping[str, Mapping[str, Any]] | None,
+    ) -> None:
+        self._include = None if include is None else _typed(include, frozenset[str], "include=")
+        self._exclude = _typed(exclude or (), frozenset[str], "exclude=")
+        self._overrides = [
+            Rule("override", pattern, _checked(changes, f"override={{{quoted(pattern)}: ...}}"))
+            for pattern, changes in _typed(override or {}, dict[str, Any], "override=").items()
+        ]
+        self.all = [
+            *(Rule("include", pattern) for pattern in sorted(self._include or ())),
+            *(Rule("exclude", pattern) for pattern in sorted(self._exclude)),
+            *self._overrides,
+        ]
+        self.renames = {rule.changes["name"]: rule for rule in self.all if "name" in rule.changes}
+
+    def changes(self, entry: Any) -> dict[str, Any] | None:
+        """The entry's overrides, a later one winning over an earlier. None if it is left out."""
+        words = words_of(entry)
+        is_included = self._include is None or matches(words, self._include)
+        if not is_included or matches(words, self._exclude):
+            return None
+        merged: dict[str, Any] = {}
+        for rule in self._overrides:
+            for option, value in rule.changes.items() if matches(words, [rule.pattern]) else ():
+                if option in ("scopes", "arguments", "annotations") and option in merged:
+                    merged[option] = merged[option] | value
+                elif entry.kind == "tool" or option == "scopes":
+                    merged[option] = value
+        # False takes back an earlier override, and never a safeguard of the tool's own.
+        return {option: value for option, value in merged.items() if value is not False}
+
+    def lets_read(self, uri: str, caller: Caller) -> bool:
+        """For a URI that a template serves, which would otherwise be a way round its rules."""
+        words = [uri, unquote(uri)]
+        needed = (r.changes.get("scopes") for r in self._overrides if matches(words, [r.pattern]))
+        return not matches(words, self._exclude) and all(map(caller.holds, filter(None, needed)))
+
+
+def with_changes(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """An entry's options under an override. Its own scopes and its own question stay."""
+    merged = {**options, **changes}
+    merged["scopes"] = frozenset([*(options.get("scopes") or ()), *changes.get("scopes", ())])
+    if changes.get("confirm") is True:
+        merged["confirm"] = options.get("confirm") or True
+    return merged
+
+
+def _checked(given: Any, where: str) -> dict[str, Any]:
+    changes = {}
+    for option, value in _typed(given, dict[str, Any], where).items():
+        if option not in _TYPES:
+            known = f"Use one of {', '.join(_TYPES)}."
+            raise DefinitionError(f"mount: {where} has no option {quoted(option)}. {known}")
+        changes[option] = _typed(value, _TYPES[option], f"{option} in {where}")
+    if hints := hints_in(changes, f"mount: {where}"):
+        changes = {k: v for k, v in changes.items() if k not in HINTS} | {"annotations": hints}
+    if "name" in changes and (problem := portability.name_problem("", changes["name"])):
+        raise DefinitionError(f"mount: {where}: {problem}")
+    if changes.get("confirm") == "":  # as from an unset variable
+        raise DefinitionError(f"mount: confirm in {where} is empty. Give the question, or True.")
+    if "rate_limit" in changes:
+        rate_in(changes["rate_limit"], f"mount: {where}")
+    if "timeout" in changes:
+        timeout_in(changes["timeout"], f"mount: {where}")
+    try:
+        wire.encode(changes.get("arguments"))
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"mount: arguments in {where} must be JSON. {error}") from None
+    return changes
+
+
+def _typed(value: Any, shape: Any, what: str) -> Any:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise DefinitionError(f"mount: {what} is not valid. {error}.") from None

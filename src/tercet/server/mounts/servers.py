@@ -1,0 +1,72 @@
+"""A mounted server under a mount's rules."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from tercet.protocol.errors import DefinitionError
+from tercet.protocol.kinds import Kind
+from tercet.server.core.catalogue import Catalogue
+from tercet.server.core.entry import CatalogueEntry, Home
+from tercet.server.core.patterns import words_of
+from tercet.server.core.request import Request
+from tercet.server.core.sources import MountedSource
+from tercet.server.mounts.entries import overridden
+from tercet.server.mounts.rules import Rules
+from tercet.server.mounts.sources import Coverage, RuledSource
+
+__all__ = ["Coverage", "Inlet", "MountedSource", "RuledSource", "Rules"]
+
+
+class Inlet(Catalogue):
+    """Takes in all of a server's entries, and passes to `ruled` what the rules leave of them."""
+
+    def __init__(self, server: Catalogue, rules: Rules, ruled: Catalogue) -> None:
+        super().__init__(ruled.settings, (), lambda catalogue, entry: None)
+        self._server, self._rules, self._ruled = server, rules, ruled
+        self._coverage = Coverage(rules)
+        self._passed: dict[CatalogueEntry, CatalogueEntry | None] = {}
+        self._is_checked = self._is_filled = False
+        ruled.mount(self, "")
+        ruled.add_rule(self._allows)
+        self.mount(server, "")
+        self._is_filled = True
+        self._changed("tool")
+        for rule in rules.all:
+            if any(rule.covers(entry.kind, words_of(entry)) for entry in server):
+                self._coverage.wanted.remove(rule)
+            elif not server.sources:
+                raise DefinitionError(rule.unmatched(server))
+
+    def _homes(self, home: Home) -> Iterator[tuple[Catalogue, Home]]:
+        yield self, home  # and no further
+
+    def _changed(self, kind: Kind) -> None:
+        if not self._is_filled:
+            return
+        present = dict.fromkeys(self)
+        for entry in self._passed.keys() - present.keys():
+            if gone := self._passed.pop(entry):
+                self._ruled.remove(gone.kind, gone.key)
+        for entry in [each for each in present if each not in self._passed]:
+            self._passed[entry] = None
+            if (changes := self._rules.changes(entry)) is not None:
+                self._ruled.add(passed := overridden(entry, changes) if changes else entry)
+                self._passed[entry] = passed
+        for mounted in self.sources[len(self._coverage.sources) :]:
+            source = RuledSource(mounted.source, self._coverage, mounted.home.prefix)
+            home = msgspec.structs.replace(mounted.home, prefix="")
+            self._ruled.add_source(MountedSource(source, home))
+
+    async def _allows(self, entry: CatalogueEntry, request: Request) -> bool:
+        if entry.kind == "template" and (uri := request.params.uri):
+            return self._rules.lets_read(uri, request.caller)
+        if not self._is_checked and entry.key in self._ruled.entries[entry.kind]:
+            await self._coverage.check(entry.kind, request, None)
+            self._is_checked = True
+        rule = self._rules.renames.get(entry.key) if entry.kind == "tool" else None
+        if rule is None or not self._server.has_rules:
+            return True
+        # The server's own rules know the tool by its old name.
+        listed = await self._server.listed("tool", request)
+        return any(rule.covers("tool", words_of(each)) for each in listed)

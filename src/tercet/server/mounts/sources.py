@@ -1,0 +1,182 @@
+"""A source under a mount's rules. What it lists may change, so the rules are checked as it does."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError, quoted
+from tercet.protocol.kinds import NAMES_OF, Kind
+from tercet.server.core.entry import Entry, Source, Wrapper
+from tercet.server.core.logs import logger
+from tercet.server.core.patterns import words_of
+from tercet.server.core.request import Request
+from tercet.server.mounts.entries import Overridden
+from tercet.server.mounts.rules import Rule, Rules
+
+_MOST_REMEMBERED = 20_000
+_NAMED = ("tool", "prompt")
+
+
+class Coverage:
+    """Whether each rule matches something in the sources of one mount."""
+
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.sources: list[RuledSource] = []
+        self.wanted = list(rules.all)
+        """The rules that only a source can satisfy."""
+        self._last_matched: dict[Rule, Kind] = {}
+        self._told: set[str] = set()
+
+    def sources_for(self, rule: Rule) -> "list[RuledSource]":
+        """Those whose prefix the pattern begins with, or else all."""
+        named = [each for each in self.sources if each.is_named_by(rule)]
+        return named or self.sources
+
+    async def check(self, kind: Kind, request: Request, asker: "RuledSource | None") -> None:
+        """Raises if a rule that may have been meant for an entry of this kind matches nothing."""
+        lists: dict[tuple[RuledSource, Kind], Sequence[Entry]] = {}
+        for rule in self.wanted:
+            sources = sorted(self.sources_for(rule), key=lambda each: each is not asker)
+            if sources[0] is not asker and sources[0].is_named_by(rule):
+                continue
+            last = self._last_matched.get(rule)
+            if last and (last != kind or rule.option == "include"):
+                continue
+            if await self._is_matched(rule, sources, request, lists):
+                continue
+            problem = rule.unmatched(entry for listed in lists.values() for entry in listed)
+            silent = [s for s in sources if not any(lists[s, each] for each in NAMES_OF)]
+            if not any(each is not asker and each.may_hold(rule.pattern) for each in silent):
+                self.tell(f"{problem} Entries that it may be meant for are withheld.")
+                raise MCPError(INTERNAL_ERROR, problem)
+            self.tell(f"{problem} It may be meant for a server that has listed nothing so far.")
+
+    async def _is_matched(
+        self,
+        rule: Rule,
+        sources: "list[RuledSource]",
+        request: Request,
+        lists: "dict[tuple[RuledSource, Kind], Sequence[Entry]]",
+    ) -> bool:
+        for source in sources:
+            for kind in NAMES_OF:
+                if (source, kind) not in lists:
+                    lists[source, kind] = ()
+                    with contextlib.suppress(Exception):  # it is down, as its own callers are told
+                        lists[source, kind] = await source.unruled(kind, request)
+                if any(rule.covers(kind, words_of(entry)) for entry in lists[source, kind]):
+                    self._last_matched[rule] = kind
+                    return True
+        return False
+
+    def tell(self, problem: str) -> None:
+        if problem not in self._told and len(self._told) < _MOST_REMEMBERED:
+            self._told.add(problem)
+            logger.error("%s", problem)
+
+
+class RuledSource(Wrapper):
+    """`prefix` is one that a mounted server gave its source, and so part of what rules match."""
+
+    def __init__(self, source: Source, coverage: Coverage, prefix: str = "") -> None:
+        super().__init__(source)
+        self.prefix = prefix
+        self._coverage, self._rules = coverage, coverage.rules
+        coverage.sources.append(self)
+        self._has_listed: set[Kind] = set()
+        """A fault in the first list fails it. A later one costs only the entries it touches."""
+        self._cleared: dict[tuple[str, ...], tuple[Entry, Entry | None] | None] = {}
+        """Each entry that was there while every rule matched, and what the rules made of it."""
+
+    def is_named_by(self, rule: Rule) -> bool:
+        return bool(self.prefix) and rule.pattern.startswith(self.prefix)
+
+    def may_hold(self, pattern: str) -> bool:
+        start = re.split(r"[*?[]", pattern)[0]
+        return ":" in pattern or start.startswith(self.prefix) or self.prefix.startswith(start)
+
+    async def unruled(self, kind: Kind, request: Request) -> Sequence[Entry]:
+        return [self._prefixed(entry) for entry in await self.inner.entries(kind, request)]
+
+    async def entries(self, kind: Kind, request: Request) -> Sequence[Entry]:
+        listed = await self.unruled(kind, request)
+        try:
+            await self._clear(kind, listed, request)
+        except MCPError:
+            if kind not in self._has_listed:
+                raise
+        ruled = []
+        for entry in listed:
+            try:
+                ruled.append(self._ruled(entry) if _identity(entry) in self._cleared else None)
+            except DefinitionError as error:
+                self._coverage.tell(f"An entry is left out of the list. {error}")
+                if kind not in self._has_listed:
+                    raise MCPError(INTERNAL_ERROR, str(error)) from None
+        served = [entry for entry in ruled if entry is not None]
+        for name in self._rules.renames if kind == "tool" else ():
+            if sum(entry.key == name for entry in served) > 1:
+                raise MCPError(INTERNAL_ERROR, _shared(name))
+        if listed:
+            self._has_listed.add(kind)
+        return served
+
+    async def find(self, kind: Kind, key: str, request: Request) -> Entry | None:
+        rule = self._rules.renames.get(key) if kind == "tool" else None
+        if rule and self in (sources := self._coverage.sources_for(rule)):
+            # Among several, one that is down must not keep the call from the right one.
+            with contextlib.suppress(*([Exception] if len(sources) > 1 else [])):
+                for each in await self.entries(kind, request):
+                    if each.key == key:
+                        return each
+        prefix = self.prefix if kind in _NAMED else ""
+        if not key.startswith(prefix):
+            return None
+        if (found := await self.inner.find(kind, key.removeprefix(prefix), request)) is None:
+            return None
+        entry = self._prefixed(found)
+        if entry.kind != kind and not self._rules.lets_read(key, request.caller):
+            return None
+        await self._clear(entry.kind, [entry], request)
+        try:
+            ruled = self._ruled(entry)
+        except DefinitionError as error:
+            raise MCPError(INTERNAL_ERROR, str(error)) from None
+        return ruled if ruled is not None and (kind != "tool" or ruled.key == key) else None
+
+    async def _clear(self, kind: Kind, entries: Sequence[Entry], request: Request) -> None:
+        """A new name may be that of a tool which a rule was written for, before it was renamed."""
+        if new := [each for each in map(_identity, entries) if each not in self._cleared]:
+            await self._coverage.check(kind, request, self)
+            if kind == "resource" and len(self._cleared) > _MOST_REMEMBERED:
+                self._cleared = {k: v for k, v in self._cleared.items() if k[0] != kind}
+                new = list(map(_identity, entries))
+            self._cleared |= dict.fromkeys(new)
+
+    def _prefixed(self, entry: Entry) -> Any:
+        return _Prefixed(entry, self.prefix) if self.prefix and entry.kind in _NAMED else entry
+
+    def _ruled(self, entry: Any) -> Entry | None:
+        identity, plain = _identity(entry), entry.inner if type(entry) is _Prefixed else entry
+        known = self._cleared.get(identity)
+        if known is None or known[0] is not plain:
+            changes = self._rules.changes(entry)
+            ruled = None if changes is None else Overridden(entry, changes) if changes else entry
+            known = self._cleared[identity] = (plain, ruled)
+        return known[1]
+
+
+class _Prefixed(Wrapper):
+    def __init__(self, inner: Entry, prefix: str) -> None:
+        super().__init__(inner)
+        self.key = prefix + inner.key
+
+
+def _identity(entry: Entry) -> tuple[str, ...]:
+    return (entry.kind, *words_of(entry))
+
+
+def _shared(name: str) -> str:
+    return f"mount: override= would give two tools the name {quoted(name)}. Give each its own."
