@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import functools
 import math
 import time
 from collections import deque
@@ -51,6 +52,13 @@ class _Registry(jws.JWSRegistry):
 _JWS = _Registry()
 
 
+@functools.lru_cache(maxsize=64)  # reading a key costs more than checking a signature with it
+def _public_key(**material: Any) -> jwk.Key:
+    if material["kty"] == "RSA" and base64_to_int(material["n"]).bit_length() < MIN_RSA_BITS:
+        raise ValueError("The key is too short.")
+    return jwk.import_key(material)
+
+
 class SignedToken:
     """A JWT taken apart. Nothing in it is to be believed until a key has verified it."""
 
@@ -85,11 +93,9 @@ class SignedToken:
         if key.get("kty") != _JWS.get_alg(self._algorithm).key_type:
             return False
         # Some issuers pad their numbers, or publish null members, and joserfc refuses both.
-        material: Any = {name: str(key[name]).rstrip("=") for name in _KEY_MATERIAL if name in key}
+        material = {name: str(key[name]).rstrip("=") for name in _KEY_MATERIAL if name in key}
         try:
-            if key["kty"] == "RSA" and base64_to_int(material["n"]).bit_length() < MIN_RSA_BITS:
-                return False
-            return jws.validate_compact(self._signed, jwk.import_key(material), registry=_JWS)
+            return jws.validate_compact(self._signed, _public_key(**material), registry=_JWS)
         except (JoseError, ValueError, TypeError, KeyError):
             return False
 
