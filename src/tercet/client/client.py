@@ -14,7 +14,7 @@ from msgspec import Struct
 from tercet.client import listening
 from tercet.client.calls import Calls, OnQuestion
 from tercet.client.errors import ClientError, SessionEnded, SignInNeeded
-from tercet.client.http import HttpLink
+from tercet.client.http import HttpLink, Transport
 from tercet.client.jsonrpc import CALLS, Json, JsonRpc, Notify, OnWire, logger
 from tercet.client.links import MemoryLink, ServerLink
 from tercet.client.oauth.challenge import Auth
@@ -87,6 +87,7 @@ class Client:
         auth: `OAuth(...)`, to sign in to a URL.
         caller: Who is calling, for a server object.
         headers: More HTTP headers, for a URL.
+        transport: "sse" for a URL that is known to speak only the deprecated HTTP+SSE.
         env: Variables to add to this process's own, for a command.
         inherit_env: False makes `env` the command's whole environment.
         cwd: The working directory, for a command.
@@ -113,6 +114,7 @@ class Client:
         caller: "Caller | None" = None,
         overrides: Mapping[Any, Callable[..., Any]] | None = None,
         headers: Mapping[str, str] | None = None,
+        transport: Transport = "auto",
         env: Mapping[str, str] | None = None,
         inherit_env: bool = True,
         cwd: str | os.PathLike[str] | None = None,
@@ -126,7 +128,7 @@ class Client:
         link: ServerLink
         self._is_http = isinstance(target, str) and is_url(target)
         if isinstance(target, str) and self._is_http:
-            link = HttpLink(target, token=token, headers=headers, auth=auth)
+            link = HttpLink(target, token=token, headers=headers, auth=auth, transport=transport)
         elif isinstance(target, Sequence):
             command = split_command(target) if isinstance(target, str) else target
             env = {**(os.environ if inherit_env else {}), **(env or {})}
@@ -146,6 +148,8 @@ class Client:
                 raise TypeError("overrides= maps a dependency to a function. Write lambda: value.")
         if (token or headers) and not self._is_http:
             raise ValueError("token= and headers= are for a URL. For a server, pass caller=.")
+        if transport != "auto" and not self._is_http:
+            raise ValueError("transport= is for a URL.")
         if auth is not None and not (self._is_http and hasattr(auth, "renew")):
             raise ValueError("auth= is for a URL, and takes OAuth(...). A token goes in token=.")
         if timeout is not None and not timeout > 0:

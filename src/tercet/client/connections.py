@@ -168,9 +168,9 @@ class Endpoint:
             self._prefix, self._head = self.origin, self._head + proxy.credentials
         self._idle: list[tuple[float, asyncio.StreamReader, asyncio.StreamWriter]] = []
 
-    async def request(self, method: str, headers: str, body: bytes = b"") -> Reply:
+    async def request(self, method: str, headers: str, body: bytes = b"", path: str = "") -> Reply:
         """Send a request and read the reply's headers. The caller must `release` the reply."""
-        target, redirects = self._target, 0
+        target, redirects = path or self._target, 0
         while True:
             url = self.origin + target
             head = f"{method} {self._prefix}{target}{self._head}{headers}{self._cookies.line(url)}"
@@ -180,7 +180,7 @@ class Endpoint:
             # Other redirects would turn a POST into a GET, and lose its message.
             if reply.status not in (307, 308) or (redirects := redirects + 1) > _MAX_REDIRECTS:
                 return reply
-            if not (target := self._within_origin(url, reply.header(b"location"))):
+            if not (target := self.within_origin(url, reply.header(b"location"))):
                 return reply
             self.release(reply)
 
@@ -247,7 +247,7 @@ class Endpoint:
             return Unavailable(cause)
         return Unavailable(f"The connection to {self.origin}{self.detour} failed: {cause}.")
 
-    def _within_origin(self, url: str, location: str) -> str:
+    def within_origin(self, url: str, location: str) -> str:
         """A redirect's target, or nothing if following it would take credentials elsewhere."""
         try:
             old, new = urlsplit(url), urlsplit(urljoin(url, location))

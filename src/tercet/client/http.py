@@ -1,430 +1,160 @@
-"""A link to a server over Streamable HTTP, in either era."""
+"""A link to a URL: Streamable HTTP, or else the deprecated HTTP+SSE transport."""
 
 import asyncio
 import contextlib
-import io
-import math
-import re
-from collections import deque
-from collections.abc import Awaitable, Coroutine, Mapping
-from typing import Any
+from typing import Any, Literal
 
-import msgspec
-from msgspec import Raw, Struct, field
-
-from tercet.client.connections import Endpoint, Reply
+from tercet.client.connections import Reply
 from tercet.client.errors import ClientError, HTTPError, SessionEnded, Unavailable
-from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lose, Receive, ServerLink
-from tercet.client.oauth.challenge import Auth, Challenge, bearer_params
-from tercet.client.slips import as_sent, lenient_json
+from tercet.client.links import Lose, Receive
 from tercet.client.sse import EventStream
-from tercet.protocol import wire
-from tercet.protocol.errors import METHOD_NOT_FOUND, quoted
-from tercet.protocol.headers import ANNOTATION, NAME_FIELD, encode_value, mirrored, value_at
-from tercet.protocol.wire import RequestId
+from tercet.client.streamable import Outline, StreamableLink, is_stream, outline, unbatched
+from tercet.protocol import errors
+from tercet.protocol.errors import quoted
 
-_POST = "content-type: application/json\r\naccept: application/json, text/event-stream\r\n"
-_COURTESY_SECONDS = 1.0  # the longest wait for a step that a call can do without
-_MAX_BACKOFF_SECONDS = 30.0
-_QUIET_TRIES = 4  # to reopen a stream, before anyone is told that it is lost
-_RENEWALS = 2  # of the token, for one request
-_ADVICE = {
-    401: "It needs a valid token.",
-    403: "This caller is not allowed.",
-    404: "Check the URL's path, which usually ends in /mcp.",
-    405: "Check the URL's path. The deprecated HTTP+SSE transport is not supported.",
-}
+Transport = Literal["auto", "sse"]
+
+_NOT_STREAMABLE = (400, 404, 405)
+_MODERN_ERRORS = (errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, errors.UNSUPPORTED_VERSION)
+_GUESS_SECONDS = 5.0  # for the `endpoint` event of a server that may have none
 
 
-class _HeaderParams(Struct, gc=False):
-    """What the headers repeat, under the names that it has on the wire."""
+class HttpLink(StreamableLink):
+    """Turns to HTTP+SSE if the handshake is refused as the specification describes.
 
-    meta: wire.Meta | None = field(default=None, name="_meta")
-    name: Any = None
-    uri: Any = None
-    taskId: Any = None
-    requestId: RequestId | None = None
-    arguments: Raw = wire.EMPTY_OBJECT
-
-
-class _Outline(Struct, gc=False):
-    jsonrpc: str | None = None
-    id: RequestId | None = None
-    method: str | None = None
-    params: _HeaderParams | None = None
-    result: Raw = wire.ABSENT
-    error: dict[str, Any] | None = None
-
-
-_decode_outline = msgspec.json.Decoder(_Outline).decode
-
-
-def _outline(message: bytes) -> _Outline:
-    try:
-        return _decode_outline(message)
-    except (ValueError, RecursionError):
-        with contextlib.suppress(ValueError, RecursionError):
-            mended = wire.encode(lenient_json(message))
-            return msgspec.json.decode(mended, type=_Outline, strict=False)
-    return _Outline()
-
-
-def _unbatched(body: bytes) -> list[bytes]:
-    if body.startswith(b"["):
-        with contextlib.suppress(ValueError, RecursionError):
-            return list(map(bytes, msgspec.json.decode(body, type=list[Raw])))
-    return [body]
-
-
-class HttpLink(ServerLink):
-    """Sends each message as a POST, with the headers that its body and the session call for.
-
-    It learns the session, the revision and each tool's `x-mcp-header` from the replies that pass
-    through it. Credentials go to the origin of `url` and nowhere else. `auth`, in place of a fixed
-    `token`, is asked for a token each time, and to renew one that is refused.
+    There the session is one stream, which names the path to POST to and brings every reply.
     """
 
-    def __init__(
-        self,
-        url: str,
-        *,
-        token: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        auth: Auth | None = None,
-    ) -> None:
-        self.mirrors: dict[str, dict[str, tuple[str, ...]]] = {}
-        self._url, self._auth = url, auth
-        self._tokens: deque[str] = deque(maxlen=8)  # the latest, to keep them out of errors
-        given = {"user-agent": "tercet", "accept-encoding": "identity"}
-        given |= {name.lower(): value for name, value in (headers or {}).items()}
-        self._endpoint = Endpoint(url, given.get("cookie", ""))
-        self.detour = self._endpoint.detour
-        if token := (token or "").strip():
-            given["authorization"] = self._bearer(token)
-        if auth and "authorization" in given:
-            raise ValueError("auth= takes the place of a token or an Authorization header.")
-        for name, value in given.items():
-            if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
-                raise ClientError("A header's name may hold only letters, digits and hyphens.")
-            if not (value.isascii() and value.isprintable()):
-                raise ClientError(f"The {name} header may hold only printable ASCII characters.")
-        given.pop("cookie", None)
-        self._headers = "".join(f"{name}: {value}\r\n" for name, value in given.items())
+    def __init__(self, url: str, *, transport: Transport = "auto", **credentials: Any) -> None:
+        if transport not in ("auto", "sse"):
+            raise ValueError(f'transport must be "auto" or "sse", not {transport!r}.')
+        super().__init__(url, **credentials)
+        self._is_sse = transport == "sse"
 
     async def open(self, receive: Receive, lose: Lose) -> None:
-        self._receive, self._lose = receive, lose
-        self._session = self._version = ""  # as header lines
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._requests: dict[RequestId | None, asyncio.Task[None]] = {}
-        self._standing: asyncio.Task[None] | None = None
-        self._ready = asyncio.Event()
-        self._ready.set()
-        self._reopened = asyncio.Event()  # clear while the standing stream is being tried for
-        self._reopened.set()
-        self._has_session_ended = False
-        self._new_token: asyncio.Event | None = None  # what a refused standing stream waits for
-
-    async def until_listening(self, patience: float) -> bool:
-        try:
-            async with asyncio.timeout(patience):
-                await self._reopened.wait()
-        except TimeoutError:
-            problem = f"The server did not open its stream of events within {patience:g} s."
-            raise Unavailable(f"{problem} Listen again later.") from None
-        return not self._has_session_ended
+        await super().open(receive, lose)
+        self._path = ""
+        self._stream: asyncio.Task[None] | None = None
+        self._accepted: dict[Any, Outline] = {}
 
     def send(self, message: bytes) -> None:
-        sent = _outline(message)
-        if sent.method == "notifications/cancelled" and sent.params:
-            id = sent.params.requestId
-            if id is not None and (request := self._requests.pop(id, None)):
-                request.cancel()
-            if not self._version:
-                return  # with no handshake, hanging up is how a request is cancelled
-        if sent.method == "notifications/initialized":
-            self._ready.clear()
-            self._reopened.clear()
-            self._standing = self._spawn(self._stand_by(message, sent, self._standing))
-        else:
-            task = self._spawn(self._post(message, sent))
-            if sent.method and sent.id is not None:
-                self._requests[sent.id] = task
+        super().send(message)
+        if len(self._accepted) > 2 * len(self._requests):  # most have been cancelled
+            self._accepted = {k: v for k, v in self._accepted.items() if k in self._requests}
 
     async def close(self) -> None:
-        for task in (self._standing, *self._requests.values()):
-            if task:
-                task.cancel()
         try:
-            with contextlib.suppress(OSError, ClientError):
-                async with asyncio.timeout(_COURTESY_SECONDS):
-                    # What is left is notifications, and a cancellation should still get there.
-                    await asyncio.gather(*self._tasks, return_exceptions=True)
-                    if self._session:
-                        self._endpoint.release(await self._request("DELETE", self._usual))
+            await super().close()  # first, since a cancellation on its way needs the session
         finally:
-            await self._endpoint.close()
+            await self._end_stream()
 
-    @property
-    def _usual(self) -> str:
-        return self._headers + self._session + self._version
+    async def _end_stream(self) -> None:
+        if self._stream:
+            self._stream.cancel()
+            await asyncio.wait([self._stream])
 
-    def _bearer(self, token: str) -> str:
-        if not self._endpoint.is_secure and not self._endpoint.is_loopback:
-            raise ClientError(
-                f"A token would travel to {self._endpoint.origin} unencrypted. Use https, or, "
-                "on a network that you trust, pass it as an Authorization header."
-            )
-        if token not in self._tokens:
-            if not (token.isascii() and token.isprintable()):
-                raise ClientError("A token may hold only printable ASCII characters.")
-            self._tokens.append(token)
-        return f"Bearer {token}"
+    async def _exchange(self, message: bytes, sent: Outline) -> None:
+        if sent.method == "initialize":
+            if not self._is_sse and await self._shakes_hands(message, sent):
+                return
+            if not self._path:
+                await self._connect()
+        elif not self._is_sse:
+            await super()._exchange(message, sent)
+            return
+        if not self._path:  # as a probe for the newer era finds, too
+            raise SessionEnded(404, "The server has no stream of events open.")
+        await self._send_on(message, sent)
 
-    def _request(self, method: str, headers: str, body: bytes = b"") -> Awaitable[Reply]:
-        if self._auth:
-            return self._authorized(self._auth, method, headers, body)
-        return self._endpoint.request(method, headers, body)
-
-    async def _authorized(self, auth: Auth, method: str, headers: str, body: bytes) -> Reply:
-        """Sends again only what was refused for its token, and so has not run."""
-        refusals: list[int] = []
-        while True:
-            token = await auth.token(self._url)
-            if self._new_token and token and token not in self._tokens:
-                self._new_token.set()
-            line = token and f"authorization: {self._bearer(token)}\r\n"
-            reply = await self._endpoint.request(method, headers + line, body)
-            if (status := reply.status) not in (401, 403):
-                return reply
-            params = bearer_params(
-                self._masked(reply.headers.get(b"www-authenticate", b"")).decode("latin-1")
-            )
-            if status == 403 and params.get("error") != "insufficient_scope":
-                return reply
-            error = _outline(self._masked(await self._read_body(reply))).error or {}
-            reason = error.get("message") or params.get("error_description") or params.get("error")
-            summary = self._answered(status) + (f": {quoted(str(reason))}." if reason else ".")
-            if len(refusals) == _RENEWALS:
-                raise HTTPError(status, f"{summary} It refuses new tokens too.")
-            challenge = Challenge(
-                status, params, self._endpoint.found_at, summary, status in refusals
-            )
-            refusals.append(status)
-            await auth.renew(self._url, token, challenge)
-
-    def _masked(self, text: bytes) -> bytes:
-        for token in self._tokens:
-            text = text.replace(token.encode(), b"[token]")
-        return text
-
-    def _answered(self, status: int) -> str:
-        return f"{self._endpoint.origin} answered HTTP {status}{self.detour}"
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    def _headers_for(self, sent: _Outline) -> str:
-        params = sent.params
-        if not (sent.method and params and params.meta and params.meta.version):
-            return (self._headers if sent.method == "initialize" else self._usual) + _POST
-        values = {"mcp-protocol-version": params.meta.version, "mcp-method": sent.method}
-        if sent.method in NAME_FIELD:
-            values["mcp-name"] = getattr(params, NAME_FIELD[sent.method])
-        if sent.method == "tools/call" and (mirrors := self.mirrors.get(str(params.name))):
-            arguments = msgspec.json.decode(params.arguments)
-            values |= {f"mcp-param-{n}": value_at(arguments, path) for n, path in mirrors.items()}
-        lines = [f"{n}: {encode_value(v)}\r\n" for n, v in values.items() if v is not None]
-        return self._headers + _POST + "".join(lines)
-
-    async def _post(self, message: bytes, sent: _Outline) -> None:
-        if not self._ready.is_set():
-            await self._ready.wait()
-        try:
-            await self._exchange(message, sent)
-        except OSError as error:
-            self._give_up(sent, self._endpoint.explain(error))
-        except ClientError as error:
-            self._give_up(sent, error)
-        except ValueError as error:
-            self._give_up(sent, ClientError(f"The request cannot be sent over HTTP: {error}."))
-
-    def _give_up(self, sent: _Outline, error: ClientError) -> None:
-        if sent.method and sent.id is not None and self._requests.pop(sent.id, None):
-            self._lose(sent.id, error)
-
-    async def _exchange(self, message: bytes, sent: _Outline) -> None:
+    async def _shakes_hands(self, message: bytes, sent: Outline) -> bool:
+        """Whether Streamable HTTP has answered. If not, the older transport's stream is open."""
         reply = await self._request("POST", self._headers_for(sent), message)
-        if sent.method == "initialize" and reply.status < 300:
-            session = reply.header(b"mcp-session-id")
-            self._session = session and f"mcp-session-id: {session}\r\n"
-        if not sent.method or sent.id is None:
-            self._endpoint.release(reply)
-        elif not _is_stream(reply):
-            self._take_body(reply, await self._read_body(reply), sent)
-        else:
-            events = EventStream()
-            await self._read_events(reply, events, sent)
-            # A handshake-era server may hang up on purpose, to be polled for the rest.
-            while sent.id in self._requests and self._version and events.last_id:
-                await asyncio.sleep(events.retry_seconds)
-                if not (resumed := await self._reopen(events, _QUIET_TRIES)):
-                    break
-                await self._read_events(resumed, events, sent)
-            if sent.id in self._requests:
-                raise Unavailable(f"The server ended its reply to {sent.method} with no result.")
+        if reply.status not in _NOT_STREAMABLE:
+            try:
+                await self._take(reply, sent)
+            except HTTPError as error:
+                if not is_stream(reply) or error.status != 405:
+                    raise
+                return False  # it answers any method with its stream
+            return True
+        body = await self._read_body(reply)
+        if (outline(body).error or {}).get("code") not in _MODERN_ERRORS:
+            with contextlib.suppress(OSError, _NoStream):
+                async with asyncio.timeout(_GUESS_SECONDS):
+                    await self._connect()
+                return False
+        self._take_body(reply, body, sent)
+        return True
 
-    async def _read_body(self, reply: Reply) -> bytes:
-        body = io.BytesIO()
+    async def _connect(self) -> None:
+        reply = await self._request("GET", f"{self._headers}accept: text/event-stream\r\n")
+        events = EventStream()
+        try:
+            if reply.status in errors.REFUSAL_CODES:
+                raise self._failure(reply, b"")
+            while events.endpoint is None:
+                if not is_stream(reply) or not (chunk := await reply.read()):
+                    problem = f"{self._answered(reply.status)}, with no `endpoint` event."
+                    raise _NoStream(f"{problem} Check the URL's path, which usually ends in /sse.")
+                events.feed(chunk)
+            if not (path := self._endpoint.within_origin(self._url, events.endpoint)):
+                raise ClientError(
+                    f"The server asks for messages at {quoted(events.endpoint.partition('?')[0])}, "
+                    f"and they go only to {self._endpoint.origin}. Use the URL that it names."
+                )
+        except BaseException:
+            self._endpoint.release(reply)
+            raise
+        self._is_sse, self._path, self._has_session_ended = True, path, False
+        self._stream = asyncio.create_task(self._read_stream(reply, events))
+        await asyncio.sleep(0)  # so that it has begun, and will release the reply if cancelled
+
+    async def _send_on(self, message: bytes, sent: Outline) -> None:
+        is_request, path = bool(sent.method) and sent.id is not None, self._path
+        if is_request:  # first, since the answer may overtake the receipt
+            self._accepted[sent.id] = sent
+        headers = f"{self._usual}content-type: application/json\r\n"
+        reply = await self._request("POST", headers, message, path)
+        body = await self._read_body(reply)
+        if reply.status < 300 or not is_request:
+            return None
+        self._accepted.pop(sent.id, None)
+        if reply.status != 404:
+            return self._take_body(reply, body, sent)
+        if path == self._path:
+            await self._end_stream()
+        raise SessionEnded(404, "The server has ended this session.")
+
+    async def _read_stream(self, reply: Reply, events: EventStream) -> None:
+        failure: ClientError = Unavailable("The server closed its stream before it answered.")
         try:
             while chunk := await reply.read():
-                body.write(chunk)
-                if body.tell() > MAX_MESSAGE:
-                    raise ClientError(TOO_LARGE)
+                for message in (each for data in events.feed(chunk) for each in unbatched(data)):
+                    received = outline(message)
+                    sent = None if received.method else self._accepted.pop(received.id, None)
+                    self._deliver(message, received, sent or Outline())
+        except OSError as error:
+            failure = self._endpoint.explain(error)
+        except ClientError as error:
+            failure = error
         finally:
             self._endpoint.release(reply)
-        # JSON has line breaks only between values, and a pipe cannot carry them.
-        return body.getvalue().replace(b"\n", b" ").replace(b"\r", b" ")
-
-    def _take_body(self, reply: Reply, body: bytes, sent: _Outline) -> None:
-        status = reply.status
-        if status != 200:
-            body = self._masked(body)
-        for message in _unbatched(body):
-            received = _outline(message)
-            lacks_method = received.error and received.error.get("code") == METHOD_NOT_FOUND
-            if status == 404 and self._session and sent.method != "initialize" and not lacks_method:
-                raise SessionEnded(status, "The server has ended this session.")
-            if received.error and received.id != sent.id:  # turned away before its id was read
-                message = wire.encode({"jsonrpc": "2.0", "id": sent.id, "error": received.error})
-                received.id = sent.id
-            is_good = status < 300 and (received.result or received.id is None)
-            if received.jsonrpc and (received.error or is_good):
-                self._deliver(message, received, sent)
-        if sent.id in self._requests:
-            raise self._failure(reply, body)
-
-    def _failure(self, reply: Reply, body: bytes) -> HTTPError:
-        if 300 <= reply.status < 400:
-            place = quoted(reply.header(b"location").partition("?")[0])
-            advice = f"This redirect is not followed. If you trust {place}, connect to that."
-        else:
-            start = quoted(body[:300].decode(errors="replace").strip())
-            advice = _ADVICE.get(reply.status, f"That is no MCP reply: {start}.")
-        problem = f"{self._answered(reply.status)}. {advice}"
-        return HTTPError(reply.status, problem, reply.retry_after)
-
-    async def _read_events(self, reply: Reply, events: EventStream, sent: _Outline) -> None:
-        try:
-            while chunk := await reply.read():
-                for message in events.feed(chunk):
-                    self._deliver(message, _outline(message), sent)
-                if sent.id is not None and sent.id not in self._requests:
-                    async with asyncio.timeout(_COURTESY_SECONDS):
-                        await reply.read()  # read to the end, so the connection can be reused
-                    break
-        except OSError:
-            if not (self._version and events.last_id):
-                raise
-        finally:
-            self._endpoint.release(reply)
-
-    def _deliver(self, message: bytes, received: _Outline, sent: _Outline) -> None:
-        if received.id is not None and received.method is None:
-            is_ours = sent.id is not None and as_sent(received.id) == sent.id
-            self._requests.pop(sent.id if is_ours else received.id, None)
-            if received.result and sent.method in ("initialize", "tools/list"):
-                self._learn(sent.method, bytes(received.result))
-        self._receive(message)
-
-    def _learn(self, method: str, result: bytes) -> None:
-        # A result of the wrong shape is for the receiver to report.
-        with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-            if method == "initialize":
-                version = lenient_json(result)["protocolVersion"]
-                self._version = f"mcp-protocol-version: {encode_value(version)}\r\n"
-            elif self.mirrors or ANNOTATION.encode() in result:
-                for tool in lenient_json(result)["tools"]:
-                    with contextlib.suppress(ValueError):
-                        self.mirrors[tool["name"]] = mirrored(tool["inputSchema"])
+            self._path, self._has_session_ended = "", True
+            while self._accepted:  # these may have run, so they are not sent again
+                self._give_up(self._accepted.popitem()[1], failure)
+            self._report_gap()
 
     async def _stand_by(
-        self, initialized: bytes, sent: _Outline, previous: asyncio.Task[None] | None
+        self, initialized: bytes, sent: Outline, previous: asyncio.Task[None] | None
     ) -> None:
-        """Ends the handshake, then keeps open the stream on which the server speaks unasked.
-
-        Later messages wait for that stream, or what they cause the server to say could be lost.
-        """
-        if previous:
-            previous.cancel()
+        if not self._is_sse:
+            await super()._stand_by(initialized, sent, previous)
+            return
         with contextlib.suppress(OSError, ClientError):
             await self._exchange(initialized, sent)
-        asyncio.get_running_loop().call_later(_COURTESY_SECONDS, self._ready.set)
-        events, has_gap = EventStream(), previous is not None
-        while True:
-            try:
-                reply = await self._reopen(events, _QUIET_TRIES)
-            except (OSError, Unavailable):
-                self._report_gap()
-                reply = await self._reopen(events, math.inf)
-            if has_gap or (events.last_id and not reply):
-                self._report_gap()  # after reconnecting, so a new listener misses nothing
-            self._ready.set()
-            self._reopened.set()
-            if not reply and self._new_token and not self._new_token.is_set():
-                await self._new_token.wait()
-                self._reopened.clear()
-                continue
-            if not reply:
-                return
-            try:
-                await self._read_events(reply, events, _Outline())
-            except (OSError, ClientError):
-                self._report_gap()
-            self._reopened.clear()
-            has_gap = not events.last_id
-            await asyncio.sleep(events.retry_seconds)
-
-    def _report_gap(self) -> None:
-        if self.on_gap:
-            self.on_gap()
-
-    async def _reopen(self, events: EventStream, tries: float) -> Reply | None:
-        """A stream by GET, or None if the server has none. Backs off while it is unavailable."""
-        wait = min(events.retry_seconds, 0.25)
-        while True:
-            try:
-                return await self._get(events)
-            except (OSError, Unavailable) as error:
-                if (tries := tries - 1) <= 0:
-                    raise
-                asked = getattr(error, "retry_after", 0)
-            await asyncio.sleep(min(max(wait, asked), _MAX_BACKOFF_SECONDS))
-            wait *= 2
-
-    async def _get(self, events: EventStream) -> Reply | None:
-        resume = events.last_id and f"last-event-id: {events.last_id}\r\n"
-        headers = f"{self._usual}accept: text/event-stream\r\n{resume}"
-        try:
-            reply = await self._request("GET", headers)
-        except ClientError as error:
-            if type(error) is Unavailable:  # the issuer, which may come back
-                raise
-            self._new_token = asyncio.Event()
-            return None  # the next request will sign in, or say why it cannot
-        self._has_session_ended = reply.status == 404 and bool(self._session)
-        if _is_stream(reply):
-            events.restart()
-            return reply
-        self._endpoint.release(reply)
-        # 409: the server has yet to notice that the last stream has gone. 501: it has no GET.
-        if reply.status in (408, 409, 429) or (reply.status >= 500 and reply.status != 501):
-            raise self._failure(reply, b"")
-        return None
+        self._ready.set()
+        self._reopened.set()
 
 
-def _is_stream(reply: Reply) -> bool:
-    kind = reply.headers.get(b"content-type", b"").lower()
-    return reply.status == 200 and kind.startswith(b"text/event-stream")
+class _NoStream(ClientError):
+    """What the URL gives to a GET is not the start of the HTTP+SSE transport."""

@@ -12,13 +12,15 @@ class EventStream:
     def __init__(self) -> None:
         self.last_id = ""
         self.retry_seconds = 1.0
+        self.endpoint: str | None = None
+        """Where to send messages, as a server on the HTTP+SSE transport says in its first event."""
         self.restart()
 
     def restart(self) -> None:
         self._lines = Lines(MAX_MESSAGE)
         self._data = bytearray()
         self._id = self.last_id
-        self._after_return = self._is_foreign = False
+        self._after_return, self._name = False, b""
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes, on one line."""
@@ -36,12 +38,14 @@ class EventStream:
             if not line:
                 self.last_id = self._id
                 data = bytes(self._data).strip()
-                if data and (not self._is_foreign or b'"jsonrpc"' in data):
+                if data and (self._name in (b"message", b"") or b'"jsonrpc"' in data):
                     events.append(data)
+                elif self._name == b"endpoint" and self.endpoint is None:
+                    self.endpoint = data.decode(errors="replace")
                 self._data.clear()
-                self._is_foreign = False
+                self._name = b""
             elif field == b"event":  # such as a gateway's own "ping"
-                self._is_foreign = value.strip() not in (b"message", b"")
+                self._name = value.strip()
             elif field == b"data":
                 self._data += value
             elif field == b"id" and b"\0" not in value:
