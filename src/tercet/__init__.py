@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from tercet.server.functions.middleware import CallNext
     from tercet.server.functions.sync_context import SyncContext
     from tercet.signatures.markers import Ask, Depends, Header
+    from tercet.sources.remote.source import Remote
     from tercet.state.handles import Handles
 
 __all__ = [
@@ -115,6 +116,7 @@ __all__ = [
     "NoAuth",
     "OAuth",
     "PromptReference",
+    "Remote",
     "Request",
     "ResourceLink",
     "ResourceNotFoundError",
@@ -170,6 +172,7 @@ _HOMES = {
     "server.core.settings": "Cache Limits",
     "server.functions.middleware": "CallNext",
     "server.functions.sync_context": "SyncContext",
+    "sources.remote.source": "Remote",
     "state.handles": "Handles",
     "signatures.markers": "Ask Depends Header",
 }

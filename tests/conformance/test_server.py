@@ -23,14 +23,15 @@ SKIPPED_BY_THE_SUITE = {
 @pytest.mark.parametrize(
     ("revision", "required", "unscored"), [("2026-07-28", 37, 13), ("2025-11-25", 30, 2)]
 )
-def test_every_required_and_unscored_scenario_passes(revision, required, unscored, tmp_path):
+@pytest.mark.parametrize("file", ["server.py", "gateway.py"])
+def test_every_required_and_unscored_scenario_passes(revision, required, unscored, file, tmp_path):
     suite = node_module("@modelcontextprotocol/conformance")
     listed = yaml.safe_load((suite / "requirements" / f"{revision}.yaml").read_text())
     extras = {each["scenario"] for each in listed["not_scored"] if each["leg"] == "server"}
     assert (len(listed["server"]), len(extras - LEFT_OUT)) == (required, unscored)
 
     command = [program("node"), suite / "dist/index.js", "server", "--requirements", revision]
-    with serving(Path(__file__).with_name("server.py")) as server:
+    with serving(Path(__file__).with_name(file)) as server:
         command += ["--url", server.url, "--output-dir", tmp_path]
         done = subprocess.run(command, capture_output=True, text=True)
         log = server.log

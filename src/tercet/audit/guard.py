@@ -25,7 +25,7 @@ from tercet.audit.envelopes import (
     parse,
     usable_id,
 )
-from tercet.audit.pins import Pins
+from tercet.audit.pins import TRUST_SECONDS, Pins, trusted_until
 from tercet.client.client import REQUEST_SECONDS
 from tercet.client.errors import ClientError
 from tercet.client.listening import LISTS
@@ -34,9 +34,6 @@ from tercet.client.slips import as_sent, as_unicode
 from tercet.protocol import revisions
 from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, PARSE_ERROR, MCPError, quoted
 from tercet.protocol.kinds import KINDS, PROMPT, RESOURCE, TEMPLATE, TOOL, KindNames
-
-TRUST_SECONDS = 1.0
-"""How long a list is relied on. A server need not announce a change, so it is asked again."""
 
 _LISTS = {kind.method: kind for kind in KINDS}
 _GREETINGS = ("initialize", "server/discover")
@@ -258,9 +255,7 @@ class Guard:
             if self._announced_at[kind] < started:
                 break
         self._pins.screen(kind, definitions, whole=True)
-        # A list that is slow to fetch is trusted for longer, or fetching it would swamp the calls.
-        now = time.monotonic()
-        self._trusted_until[kind] = now + min(max(TRUST_SECONDS, 10 * (now - started)), 60)
+        self._trusted_until[kind] = trusted_until(started, time.monotonic())
 
     async def _ask(self, identity: Json, method: str, params: Json) -> Json:
         id = secrets.token_hex(8)

@@ -23,11 +23,27 @@ _SINCE = {
 # Only 2025-11-25 has this field, so a lock may lack it. Its values hold no free text.
 _EXECUTIONS = [{"taskSupport": value} for value in ("forbidden", "optional", "required")]
 
+TRUST_SECONDS = 1.0
+"""How long a list is relied on. A server need not announce a change, so it is asked again."""
+
 _MAX_LINKS = 100_000
 _MAX_TEMPLATE = 2_000  # compiling one is quadratic in its variables
 
 _NEW = "is not in the lock"
 _CHANGED = "has changed since it was locked"
+
+
+def trusted_until(asked_at: float, now: float) -> float:
+    """A list that is slow to fetch is trusted for longer, or fetching it would swamp the calls."""
+    return now + min(max(TRUST_SECONDS, 10 * (now - asked_at)), 60)
+
+
+def with_links(linked: dict[int, None], content: list[Any]) -> dict[int, None]:
+    """Adds the hashes of the URIs that `content` links to, and forgets the oldest of too many."""
+    for block in content:
+        if text_at(block, "type") == "resource_link":
+            linked[hash(text_at(block, "uri"))] = None
+    return dict.fromkeys(list(linked)[-_MAX_LINKS // 2 :]) if len(linked) > _MAX_LINKS else linked
 
 
 class Pins:
@@ -42,11 +58,7 @@ class Pins:
 
     def note_links(self, content: list[Any]) -> None:
         """A server may list what a call has just made, which no lock could have held."""
-        for block in content:
-            if text_at(block, "type") == "resource_link":
-                self._linked[hash(text_at(block, "uri"))] = None
-        if len(self._linked) > _MAX_LINKS:
-            self._linked = dict.fromkeys(list(self._linked)[-_MAX_LINKS // 2 :])
+        self._linked = with_links(self._linked, content)
 
     def screen_greeting(self, result: Json) -> None:
         if result.get("instructions") not in (None, self._instructions):
@@ -105,7 +117,7 @@ class Pins:
         listed = self._listed[RESOURCE]
         if uri in listed and listed[uri] != _NEW:
             return listed[uri]
-        faults = [fault for text, fault in self._listed[TEMPLATE].items() if _covers(text, uri)]
+        faults = [fault for text, fault in self._listed[TEMPLATE].items() if covers(text, uri)]
         if fault := next(filter(None, faults), None):
             return f"comes from a template that {fault}"
         # A URI that no list mentions has no definition to withhold.
@@ -140,7 +152,7 @@ class Pins:
         return self.revision < _SINCE.get(field, "")
 
 
-def _covers(template: str, uri: str) -> bool:
+def covers(template: str, uri: str) -> bool:
     if not uri.startswith(template.partition("{")[0]):
         return False
     if len(template) > _MAX_TEMPLATE:

@@ -23,7 +23,7 @@ from tercet.server.core.errors import report
 from tercet.server.core.request import Method, Request
 from tercet.server.core.result import Result
 from tercet.server.functions.results import tool_error
-from tercet.server.listing import capabilities
+from tercet.server.listing import describe
 
 if TYPE_CHECKING:
     from tercet.legacy.relay import Relay
@@ -132,19 +132,20 @@ class Adapter:
 
     async def _initialize(self, session: Session, request: Request) -> Result:
         settings, revision = self._runtime.settings, session.revision
-        offered = trimmed(capabilities(self._catalogue), revision)
+        offered, instructions = await describe(self._catalogue, request)
+        offered = trimmed(offered, revision)
         extensions = offered.pop("extensions", {})
         extensions.pop(TASKS_EXTENSION, None)  # these revisions' own tasks are another protocol
         identity = trimmed(settings.identity, revision)
         if "description of a server" in revision.lacks:
             identity.pop("description", None)
-        if session.pipe is not None and settings.dynamic:
+        if session.pipe is not None and self._catalogue.may_change:
             await self._subscriptions.on_pipe(session)
         members = wire.present(
             protocolVersion=revision.name,
             capabilities=offered | wire.present(extensions=extensions or None),
             serverInfo=identity,
-            instructions=settings.instructions,
+            instructions=instructions,
         )
         return Result.of(members)
 

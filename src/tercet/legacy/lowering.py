@@ -59,6 +59,8 @@ def _tool(tool: _Object, revision: Revision) -> _Object:
     tool = trimmed(tool, revision)
     if "tool annotations" in revision.lacks:
         tool.pop("annotations", None)
+    if tool.get("outputSchema", {}).get("type") != "object":  # as another server's may be
+        tool.pop("outputSchema", None)
     for schema in (tool["inputSchema"], tool.get("outputSchema", {})):
         properties = schema.get("properties", {})
         for name, value in properties.items():
@@ -99,7 +101,7 @@ def lower_question(params: Raw, revision: Revision, id: str) -> _Object:
     if question.get("mode") == "url":
         question["elicitationId"] = id
     elif "requestedSchema" in question and "rich forms" in revision.lacks:
-        del question["mode"]
+        question.pop("mode", None)
         for name, field in question["requestedSchema"]["properties"].items():
             _lower_field(name, field, revision)
     elif "messages" in question:

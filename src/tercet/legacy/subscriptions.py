@@ -15,16 +15,25 @@ from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.channel import Channel
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
-from tercet.server.subscriptions import LISTS, MAX_URIS, Subscriber, check_may_follow, granted
+from tercet.server.subscriptions import (
+    LISTS,
+    MAX_URIS,
+    Subscriber,
+    check_may_follow,
+    granted,
+    watch,
+)
 
 _CATCH_UP_SECONDS = 0.5
+_HAND_OVER_SECONDS = 10
+"""How long a new subscription to another server is kept for the stream to take over."""
 
 
 class Subscriptions:
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
         self._runtime = catalogue.runtime
-        self._lists = LISTS if catalogue.settings.dynamic else ()
+        self._lists = LISTS if catalogue.may_change else ()
 
     async def change(self, session: Session, request: Request) -> Result:
         uri, wanted = request.params.uri, request.method == "resources/subscribe"
@@ -36,8 +45,13 @@ class Subscriptions:
         if session.pipe is not None:
             subscriber = await self.on_pipe(session)
             _check_room(len(subscriber) + wanted)
+            if wanted:
+                subscriber.hold(uri, await watch(self._catalogue, request, uri))
             subscriber.follow(uri) if wanted else subscriber.unfollow(uri)
         else:
+            if wanted and self._catalogue.foreign_servers():
+                release = await watch(self._catalogue, request, uri)
+                self._runtime.loop.call_later(_HAND_OVER_SECONDS, release)
             await _store_change(session, request, uri, wanted)
             topic = session.topic("session", request.channel)
             await self._runtime.events.publish(topic, [wanted, uri, *scopes])
@@ -48,7 +62,7 @@ class Subscriptions:
         assert session.pipe is not None
         await self._runtime.events.join()
         if session.subscriber is None:
-            subscriber = session.exits.enter_context(Subscriber(self._runtime, session.pipe, {}))
+            subscriber = session.exits.enter_context(Subscriber(self._catalogue, session.pipe, {}))
             subscriber.follow_lists(self._lists)
             session.exits.callback(asyncio.create_task(_keep_up(subscriber, session.pipe)).cancel)
             session.subscriber = subscriber
@@ -69,23 +83,37 @@ class Subscriptions:
         def leave_mark() -> asyncio.Task[None]:
             return runtime.spawn(state.put(*has_streamed, b"yes", SESSION_SECONDS))
 
+        watching: dict[str, asyncio.Task[None]] = {}
+
+        async def take_over(uri: str) -> None:
+            subscriber.hold(uri, await watch(self._catalogue, request, uri))
+
         def hear(news: Any) -> None:
             match news:
                 # The stream's token may hold fewer scopes than the one that subscribed.
                 case [True, uri, *scopes] if request.caller.holds(frozenset(scopes)):
                     subscriber.follow(uri)
                     leave_mark()
+                    if self._catalogue.foreign_servers() and uri not in watching:
+                        watching[uri] = runtime.spawn(take_over(uri))
                 case [False, uri]:
+                    if task := watching.pop(uri, None):
+                        task.cancel()
                     subscriber.unfollow(uri)
                 case str() if news != own_id:  # only the newest stream may deliver
                     subscriber.end()
 
         events.deliver(topic, own_id)
-        with Subscriber(runtime, channel, {}) as subscriber, events.listening(topic, hear):
+        with (
+            Subscriber(self._catalogue, channel, {}) as subscriber,
+            events.listening(topic, hear),
+            contextlib.ExitStack() as exits,
+        ):
+            exits.callback(lambda: [task.cancel() for task in watching.values()])
             subscriber.follow_lists(self._lists)
             is_reconnecting = await state.get(*has_streamed)
             stored, uris = await _stored(session, request)
-            for uri in await granted(self._catalogue, request, uris):
+            for uri in await granted(self._catalogue, request, uris, subscriber):
                 subscriber.follow(uri)
             if stored is not None:
                 await state.swap(*_address(session, request), stored, stored, SESSION_SECONDS)

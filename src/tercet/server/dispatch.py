@@ -13,6 +13,7 @@ from tercet.protocol.revisions import CAPABILITIES_KEY, LISTEN, LOG_LEVELS, MODE
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.entry import CatalogueEntry
 from tercet.server.core.errors import InsufficientScope, as_sendable, explain
+from tercet.server.core.foreign import SourceUnavailable
 from tercet.server.core.request import Method, Request
 from tercet.server.core.result import Result
 from tercet.server.core.runtime import CURRENT
@@ -77,6 +78,9 @@ def _route(catalogue: Catalogue, request: Request) -> Awaitable[Result]:
         return method(catalogue, request)
     if added := _added(catalogue)[0].get(request.method):
         return _checked(added, request)
+    for server in catalogue.foreign_servers():
+        if served := server.serve_unknown(request):
+            return served
     raise MCPError(errors.METHOD_NOT_FOUND, f"Method not found: {quoted(request.method)}.")
 
 
@@ -113,7 +117,13 @@ def _call(kind: Kind, catalogue: Catalogue, request: Request) -> Awaitable[Resul
 
 
 async def _find_and_serve(kind: Kind, key: str, catalogue: Catalogue, request: Request) -> Result:
-    if entry := await catalogue.find(kind, key, request):
+    try:
+        entry = await catalogue.find(kind, key, request)
+    except SourceUnavailable as error:
+        if kind != "tool":
+            raise
+        return tool_error(error)
+    if entry:
         return await _serve(entry, request)
     if kind == "resource":
         raise not_found(key)
@@ -140,7 +150,7 @@ def _serve(entry: CatalogueEntry, request: Request) -> Awaitable[Result]:
         params.arguments = msgspec.Raw(wire.encode(request.arguments))  # null is as good as none
     if entry.check_headers and (headers := request.channel.headers) and request.parent is None:
         entry.check_headers(headers, request.arguments, required=request.protocol_version == MODERN)
-    request.target, request.home = entry.key, entry.owner
+    request.entry, request.target, request.home = entry, entry.key, entry.owner
     if entry.scopes:
         if not request.caller.holds(entry.scopes):
             raise InsufficientScope(entry.label, entry.scopes)

@@ -1,5 +1,6 @@
 """Discovery and the four lists. A page that is the same for many callers is encoded once."""
 
+import asyncio
 import binascii
 from typing import Any
 
@@ -10,6 +11,7 @@ from tercet.protocol.errors import INVALID_PARAMS, MCPError
 from tercet.protocol.kinds import KindNames
 from tercet.protocol.revisions import MODERN
 from tercet.server.core.catalogue import Catalogue
+from tercet.server.core.foreign import Description, ForeignServer, SourceUnavailable
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 
@@ -18,7 +20,7 @@ _MAX_VIEWS = 256
 
 
 def capabilities(catalogue: Catalogue) -> dict[str, Any]:
-    entries, is_dynamic = catalogue.entries, catalogue.settings.dynamic
+    entries, is_dynamic = catalogue.entries, catalogue.may_change
     may_have_any = is_dynamic or bool(catalogue.sources)
     # Hosts hold a stream open for any server that says its lists may change.
     changing = {"listChanged": True} if is_dynamic else {}
@@ -40,14 +42,37 @@ def capabilities(catalogue: Catalogue) -> dict[str, Any]:
     return found
 
 
+async def describe(catalogue: Catalogue, request: Request) -> tuple[dict[str, Any], str | None]:
+    """The capabilities and the instructions, with those of the servers behind this one."""
+    offered, own = capabilities(catalogue), catalogue.settings.instructions
+    if not (servers := catalogue.foreign_servers()):
+        return offered, own
+    texts, is_alone = [own] if own else [], len(servers) == 1 and not own
+    for found in await asyncio.gather(*(_description(each, request) for each in servers)):
+        if text := found.instructions:
+            texts.append(text if is_alone else f"## {found.name}\n\n{text}")
+        for group in ("extensions", "experimental"):
+            if (theirs := found.capabilities.get(group)) and isinstance(theirs, dict):
+                offered[group] = theirs | offered.get(group, {})
+    return offered, "\n\n".join(texts) or None
+
+
+async def _description(server: ForeignServer, request: Request) -> Description:
+    try:
+        return await server.describe(request)
+    except SourceUnavailable:
+        return Description(server.name)
+
+
 async def discover(catalogue: Catalogue, request: Request) -> Result:
-    derived, settings = catalogue.derived, catalogue.settings
-    if "discovery" not in derived:
+    derived, varies = catalogue.derived, bool(catalogue.foreign_servers())
+    if varies or "discovery" not in derived:
+        offered, instructions = await describe(catalogue, request)
         members = wire.present(
-            **settings.cache.hints(varies=False),
+            **catalogue.settings.cache.hints(varies=varies),
             supportedVersions=[MODERN],
-            capabilities=capabilities(catalogue),
-            instructions=settings.instructions,
+            capabilities=offered,
+            instructions=instructions,
         )
         derived["discovery"] = Result.of(members)
     result: Result = derived["discovery"]

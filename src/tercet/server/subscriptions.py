@@ -14,9 +14,9 @@ from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.channel import BACKLOG_LIMIT, Channel
 from tercet.server.core.errors import InsufficientScope
 from tercet.server.core.events import GAP, OnEvent
+from tercet.server.core.foreign import Release, foreign, personal
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
-from tercet.server.core.runtime import Runtime
 from tercet.server.functions.context import read_parts
 from tercet.server.functions.resources import not_found
 
@@ -44,16 +44,15 @@ async def listen(catalogue: Catalogue, request: Request) -> Result:
         request.require_extension(TASKS_EXTENSION)  # they go unacknowledged, so the client polls
     if not channel.can_stream:
         raise Refusal(406, "Listening needs an Accept header that admits text/event-stream.")
-    lists = [k for k in LISTS if runtime.settings.dynamic and getattr(wanted, f"{k}_list_changed")]
-    uris = await granted(catalogue, request, wanted.resource_subscriptions or [])
+    lists = [k for k in LISTS if catalogue.may_change and getattr(wanted, f"{k}_list_changed")]
     honoured: dict[str, Any] = {f"{kind}ListChanged": True for kind in lists}
-    if uris:
-        honoured["resourceSubscriptions"] = uris
-    if honoured:
-        await runtime.events.join()
-
     tag = {SUBSCRIPTION_KEY: request.id}
-    with Subscriber(runtime, channel, {"_meta": tag}) as subscriber:
+    with Subscriber(catalogue, channel, {"_meta": tag}) as subscriber:
+        asked = wanted.resource_subscriptions or []
+        if uris := await granted(catalogue, request, asked, subscriber):
+            honoured["resourceSubscriptions"] = uris
+        if honoured:
+            await runtime.events.join()
         subscriber.tell("notifications/subscriptions/acknowledged", notifications=honoured)
         subscriber.follow_lists(lists)
         for uri in uris:
@@ -80,7 +79,15 @@ async def check_may_follow(catalogue: Catalogue, request: Request, uri: str) -> 
     return entry.scopes
 
 
-async def granted(catalogue: Catalogue, request: Request, uris: Iterable[str]) -> list[str]:
+async def watch(catalogue: Catalogue, request: Request, uri: str) -> Release:
+    """If the resource is another server's, have it report updates until this is released."""
+    entry = foreign(await catalogue.find("resource", uri, request)) if catalogue.sources else None
+    return await entry.follow(request, uri) if entry else lambda: None
+
+
+async def granted(
+    catalogue: Catalogue, request: Request, uris: Iterable[str], subscriber: "Subscriber"
+) -> list[str]:
     wanted, allowed = dict.fromkeys(uris), []
     if len(wanted) > MAX_URIS:
         message = f"One stream can follow {MAX_URIS} resources. Open more streams for the rest."
@@ -89,6 +96,7 @@ async def granted(catalogue: Catalogue, request: Request, uris: Iterable[str]) -
         for uri in wanted:
             try:
                 await check_may_follow(catalogue, request, uri)
+                subscriber.hold(uri, await watch(catalogue, request, uri))
                 allowed.append(uri)
             except (MCPError, ToolError) as error:
                 if isinstance(error, Refusal) and "retry-after" in error.headers:
@@ -99,9 +107,12 @@ async def granted(catalogue: Catalogue, request: Request, uris: Iterable[str]) -
 class Subscriber:
     """Ends when the server stops, the token expires, events may be lost, or the client lags."""
 
-    def __init__(self, runtime: Runtime, channel: Channel, tag: Mapping[str, Any]) -> None:
-        self._runtime = runtime
-        self._events = runtime.events
+    def __init__(self, catalogue: Catalogue, channel: Channel, tag: Mapping[str, Any]) -> None:
+        self._runtime = catalogue.runtime
+        self._events = catalogue.runtime.events
+        # A caller's own child or session announces its changes to that caller alone.
+        self._owner = channel.caller.owner if catalogue.foreign_servers() else None
+        self._held: dict[str, Release] = {}
         self._channel = channel
         self._tag = tag
         self._topics: dict[str, OnEvent] = {}
@@ -119,8 +130,10 @@ class Subscriber:
     def __exit__(self, *failure: object) -> None:
         self._runtime.on_stop.discard(self.end)
         self._events.off(GAP, self._miss)
-        for topic, listener in self._topics.items():
-            self._events.off(topic, listener)
+        for topic in list(self._topics):
+            self._drop(topic)
+        while self._held:
+            self._held.popitem()[1]()
 
     def __len__(self) -> int:
         return len(self._topics)
@@ -132,8 +145,14 @@ class Subscriber:
         self._relay(f"updated {uri}", "notifications/resources/updated", uri=uri)
 
     def unfollow(self, uri: str) -> None:
-        if listener := self._topics.pop(f"updated {uri}", None):
-            self._events.off(f"updated {uri}", listener)
+        self._drop(f"updated {uri}")
+        if release := self._held.pop(uri, None):
+            release()
+
+    def hold(self, uri: str, release: Release) -> None:
+        """Keep what `watch` gave, for as long as the resource is followed."""
+        if self._held.setdefault(uri, release) is not release:
+            release()
 
     def follow_lists(self, kinds: Iterable[str]) -> None:
         for kind in kinds:
@@ -164,7 +183,16 @@ class Subscriber:
         if topic not in self._topics:
             message = wire.notification(method, {**self._tag, **params})
             self._topics[topic] = listener = lambda _: self._send(message)
-            self._events.on(topic, listener)
+            for each in self._forms(topic):
+                self._events.on(each, listener)
+
+    def _drop(self, topic: str) -> None:
+        if listener := self._topics.pop(topic, None):
+            for each in self._forms(topic):
+                self._events.off(each, listener)
+
+    def _forms(self, topic: str) -> list[str]:
+        return [topic] if self._owner is None else [topic, personal(topic, self._owner)]
 
     def _send(self, message: bytes) -> None:
         if self._ended.is_set():

@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw, Struct
 
 from tercet.auth.caller import LOCAL_USER, Caller
 from tercet.protocol import wire
-from tercet.protocol.errors import INTERNAL_ERROR, MCPError
+from tercet.protocol.errors import INTERNAL_ERROR, MCPError, Refusal
 from tercet.protocol.lines import Overlong
-from tercet.protocol.revisions import LISTEN, SUBSCRIPTION_KEY
+from tercet.protocol.revisions import EXPOSED_KEY, LISTEN, SUBSCRIPTION_KEY
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.channel import Channel
 from tercet.server.core.request import Request
@@ -191,6 +191,9 @@ class Pipe:
             self._finish(request)
 
     def _session_for(self, message: wire.Message, line: bytes) -> "Session | None":
+        if self._catalogue.local_only and _is_exposed(message, line):
+            problem = "This server is local_only, so no gateway may serve it over HTTP."
+            raise Refusal(403, f"{problem} Serve the gateway over stdio.")
         if names_stateless_revision(message):
             return None
         if message.method == "ping" and self._session is None:  # allowed ahead of the handshake
@@ -206,6 +209,21 @@ class Pipe:
         from tercet.legacy.adapter import Adapter
 
         return Adapter(self._catalogue, self._handle)
+
+
+class _Capabilities(Struct):
+    experimental: dict[str, Any] | None = None
+
+
+def _is_exposed(message: wire.Message, line: bytes) -> bool:
+    if EXPOSED_KEY.encode() not in line:
+        return False
+    if message.method == "initialize":
+        declared = wire.read_params(line, dict[str, Raw]).get("capabilities")
+    else:
+        declared = message.params and message.params.meta and message.params.meta.capabilities
+    found = wire.read(declared or wire.EMPTY_OBJECT, _Capabilities, "client capabilities")
+    return EXPOSED_KEY in (found.experimental or ())
 
 
 class _Callback:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from functools import partial
 from typing import Any
 
 from msgspec import Raw
@@ -68,6 +69,7 @@ class Job:
                 await self._runtime.events.join()
                 record = await self._task.create(self._request.scopes_used)
                 self._request.asker, self._request.on_progress = self._ask, self._describe
+                self._request.on_status = partial(setattr, self, "_message")
                 self._accepted.set_result(self._task.describe(record, resultType="task"))
                 self._runtime.spawn(self._supervise())
 

@@ -86,11 +86,7 @@ async def ask(request: Request, question: Question[Any]) -> Any:
 
 
 async def ask_all(request: Request, questions: Sequence[Question[Any]]) -> list[Any]:
-    root = request.root
-    root.has_asked = request.has_asked = True
-    talk = root.notes.get(_Conversation) or root.notes.setdefault(
-        _Conversation, _Conversation(root)
-    )
+    talk = _conversation(request)
     waiting = {talk.keys.unused(question.key or "question"): question for question in questions}
     answers = dict.fromkeys(waiting)
     responses = {
@@ -115,12 +111,27 @@ async def ask_all(request: Request, questions: Sequence[Question[Any]]) -> list[
             raise ToolError(
                 interrupted(f"The client gave no usable answer in {MAX_ATTEMPTS} tries.")
             )
-        if root.method in (LISTEN, "resources/subscribe"):
-            problem = "This resource asks before it is read, so it cannot be subscribed to."
-            raise MCPError(INVALID_PARAMS, problem)
-        check_capabilities(asked, root.client_capabilities)
         waiting = {key: waiting[key] for key in asked}
-        responses = await _wait(root, talk.turn, asked)
+        responses = await pass_on(request, asked)
+
+
+async def pass_on(request: Request, asked: dict[str, Any]) -> dict[str, Raw]:
+    """Put `inputRequests` to the client as they are, and return whatever it responds."""
+    root, talk = request.root, _conversation(request)
+    if root.method in (LISTEN, "resources/subscribe"):
+        problem = "This resource asks before it is read, so it cannot be subscribed to."
+        raise MCPError(INVALID_PARAMS, problem)
+    check_capabilities(asked, root.client_capabilities)
+    return await _wait(root, talk.turn, asked)
+
+
+def _conversation(request: Request) -> _Conversation:
+    root = request.root
+    root.has_asked = request.has_asked = True
+    if _Conversation not in root.notes:
+        root.notes[_Conversation] = _Conversation(root)
+    talk: _Conversation = root.notes[_Conversation]
+    return talk
 
 
 async def _wait(request: Request, turn: asyncio.Lock, asked: dict[str, Any]) -> dict[str, Raw]:

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from tercet.protocol import portability
 from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError
 from tercet.protocol.kinds import NAMES_OF, Kind
+from tercet.server.core import lookup
 from tercet.server.core.entry import CatalogueEntry, Home
 from tercet.server.core.extension import Extension
-from tercet.server.core.logs import logger
+from tercet.server.core.foreign import ForeignServer, foreign_server
 from tercet.server.core.request import Request
 from tercet.server.core.runtime import Runtime
 from tercet.server.core.settings import Lifespan, Settings
@@ -37,6 +38,8 @@ class Catalogue:
         self.sources: list[MountedSource] = []
         self.has_rules = False
         """Whether this server, or one mounted in it, has a visibility rule."""
+        self.local_only = settings.local_only
+        """Whether this server, or one mounted in it, is never to be served over HTTP."""
         self.declares_handles = False
         self._handle_kinds: list[str] = []
         self.is_on_http = False
@@ -76,21 +79,19 @@ class Catalogue:
     async def find(self, kind: Kind, key: str, request: Request) -> CatalogueEntry | None:
         """The entry under a key, unless it is hidden. Its scopes are still to be checked."""
         entry = self.own(kind, key, request)
-        for source in self.sources:
-            entry = entry or self._ready(await source.find(kind, key, request))
+        if entry is None and self.sources:
+            entry = self._ready(await lookup.find(self.sources, kind, key, request))
         return entry if entry and await self.is_visible(entry, request) else None
 
     async def listed(self, kind: Kind, request: Request) -> list[CatalogueEntry]:
-        """All of one kind that the caller may use. The first under each key hides the rest."""
+        """All of one kind that the caller may use. Its own hide those of a source."""
         entries = dict(self.entries[kind])
-        for source in self.sources:
-            for entry in await source.entries(kind, request):
-                try:
-                    ready = self._ready(source.adopt(entry))
-                    entries.setdefault(ready.key, ready)
-                except DefinitionError as error:
-                    logger.error("An entry is left out of the list. %s", error)
-        held = [entry for entry in entries.values() if request.caller.holds(entry.scopes)]
+        if self.sources:
+            is_alone = self.is_one_source
+            await lookup.add_listed(entries, self.sources, kind, request, self._ready, is_alone)
+        held = [e for e in entries.values() if not e.scopes or request.caller.holds(e.scopes)]
+        if not self.has_rules:
+            return held
         return [entry for entry in held if await self.is_visible(entry, request)]
 
     async def is_visible(self, entry: CatalogueEntry, request: Request) -> bool:
@@ -151,6 +152,8 @@ class Catalogue:
         self._check_may_change()
         for catalogue, home in self._homes(source.home):
             catalogue.sources.append(source.moved_to(home))
+            if server := foreign_server(source):
+                server.mounted_in(catalogue, home.prefix)
         self._changed_everywhere()
 
     def mount(self, child: Catalogue, prefix: str) -> None:
@@ -229,6 +232,7 @@ class Catalogue:
     def _changed_everywhere(self) -> None:
         for root in self.roots():
             root.has_rules = any(member.settings.rules for member in root.family())
+            root.local_only = any(member.settings.local_only for member in root.family())
             for kind in ("tool", "resource", "prompt"):
                 root._changed(kind)
 
@@ -248,9 +252,22 @@ class Catalogue:
         members = (m for m in self.family() if servers is None or m.settings in servers)
         return list({id(each): each for m in members for each in m.own_extensions}.values())
 
+    def foreign_servers(self) -> list[ForeignServer]:
+        if "foreign" not in self.derived:
+            self.derived["foreign"] = [
+                *dict.fromkeys(filter(None, map(foreign_server, self.sources)))
+            ]
+        found: list[ForeignServer] = self.derived["foreign"]
+        return found
+
     @property
-    def local_only(self) -> bool:
-        return any(member.settings.local_only for member in self.family())
+    def is_one_source(self) -> bool:
+        return len(self.sources) == 1 and not any(self.entries.values())
+
+    @property
+    def may_change(self) -> bool:
+        """Whether clients are told that the lists may change."""
+        return self.settings.dynamic or bool(self.foreign_servers())
 
     def add_handles(self, kind: str) -> Callable[[Runtime], str]:
         """Returns what tells this set of handles from the others of its kind, in every worker."""

@@ -28,6 +28,8 @@ class Request:
     """The revision that the client speaks."""
     target: str | None = None
     """The key of the entry that the request turned out to be for."""
+    entry: Any = None
+    """That entry, as the catalogue holds it."""
     home: Settings | None = None
     """The server that declared that entry."""
     parent: Request | None = None
@@ -59,6 +61,8 @@ class Request:
     on_answered: Callable[[], Awaitable[None]] | None = None
     """Awaited between the questions that come before the body and the body."""
     on_progress: Callable[[float, float | None, str | None], None] | None = None
+    on_status: Callable[[str], None] | None = None
+    """Sets a task's status message."""
 
     # Set for handshake-era clients.
     is_admitted = False

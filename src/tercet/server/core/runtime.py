@@ -74,6 +74,8 @@ class Runtime:
         self.is_abandoning = False
         self.stop_by = 0.0
         self.on_stop: set[Callable[[], None]] = set()
+        self.on_release: list[Callable[[], Awaitable[None]]] = []
+        """Awaited together, once the work has ended and before the store closes."""
         self.failure: Exception | None = None
         self.on_failure: set[Callable[[], None]] = set()
         self.background: set[asyncio.Task[Any]] = set()
@@ -195,6 +197,9 @@ class Runtime:
     async def _release(self) -> None:
         self.is_running = False
         self.lifespans.clear()
+        while self.on_release:
+            closers, self.on_release = self.on_release, []
+            await asyncio.gather(*(close() for close in closers), return_exceptions=True)
         self.notes.clear()
         self.threads.close()
         vars(self).pop("events", None)

@@ -1,6 +1,7 @@
 """Suggestions for a prompt's or a template's argument."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from tercet.protocol.content import Completion
 from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError, quoted
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.entry import CatalogueEntry
+from tercet.server.core.foreign import foreign
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.server.functions.entry import FunctionEntry
@@ -73,10 +75,13 @@ def _as_completion(request: Request, found: Any) -> Any:
 async def complete(catalogue: Catalogue, request: Request) -> Result:
     params: _Params = request.read(_Params)
     entry = await _find(catalogue, request, params.ref)
-    if not request.caller.holds(entry.scopes) or not isinstance(entry, FunctionEntry):
+    suggest = other.complete if (other := foreign(entry)) else None
+    if isinstance(entry, FunctionEntry):
+        suggest = partial(_suggest, entry=entry, params=params)
+    if suggest is None or not request.caller.holds(entry.scopes):
         return Result.of({"completion": Completion([])})
     request.target, request.home = entry.key, entry.home.owner
-    return await chain(entry.middleware, lambda request: _suggest(request, entry, params))(request)
+    return await chain(entry.middleware, suggest)(request)
 
 
 async def _find(catalogue: Catalogue, request: Request, ref: dict[str, Any]) -> CatalogueEntry:
@@ -86,6 +91,8 @@ async def _find(catalogue: Catalogue, request: Request, ref: dict[str, Any]) -> 
         case {"type": "ref/resource", "uri": str(key)}:
             is_fixed = key in catalogue.entries["resource"]
             entry = await catalogue.find("resource" if is_fixed else "template", key, request)
+            if entry is None and not is_fixed and "{" not in key and catalogue.sources:
+                entry = await catalogue.find("resource", key, request)
         case _:
             raise MCPError(INVALID_PARAMS, '"ref" must name a prompt or a resource template.')
     if entry is None:

@@ -1,0 +1,132 @@
+"""Asks a catalogue's sources. One that is down is passed over, and clashes are settled here.
+
+A name goes to the source with the longest prefix, and then to the first. A URI has no prefix, and
+a link to it does not say whose it is, so one that two other servers claim is refused.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
+from typing import Protocol, TypeVar
+
+from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError, quoted
+from tercet.protocol.kinds import Kind
+from tercet.server.core.entry import CatalogueEntry, Entry, Home
+from tercet.server.core.foreign import SourceUnavailable, foreign, foreign_server
+from tercet.server.core.logs import logger
+from tercet.server.core.request import Request
+
+T = TypeVar("T")
+
+_NAMED = ("tool", "prompt")
+_log_once = lru_cache(maxsize=10_000)(logger.error)
+
+
+class Mount(Protocol):
+    home: Home
+
+    def entries(self, kind: Kind, request: Request) -> Awaitable[Sequence[Entry]]: ...
+
+    async def find(self, kind: Kind, key: str, request: Request) -> CatalogueEntry | None: ...
+
+    def adopt(self, entry: Entry) -> CatalogueEntry: ...
+
+
+async def find(
+    sources: Sequence[Mount], kind: Kind, key: str, request: Request
+) -> CatalogueEntry | None:
+    if kind in _NAMED and len(sources) > 1:
+        sources = [each for each in sources if key.startswith(each.home.prefix)]
+        sources.sort(key=lambda each: -len(each.home.prefix))
+    failure = None
+    for is_retry in (False, True):
+        found: list[CatalogueEntry] = []
+        for source in sources:
+            try:
+                entry = await source.find(kind, key, request)
+            except SourceUnavailable as error:
+                failure = failure or error
+                continue
+            if entry is not None:
+                if kind in _NAMED or not (found or foreign(entry)):
+                    return entry
+                found += [entry] if foreign(entry) else []
+        if found:
+            return _only_claim(found, key)
+        # Another server's entries are remembered, and it may have added this one unannounced.
+        remembering = [each for each in sources if foreign_server(each) and not is_retry]
+        if not remembering:
+            break
+        kinds: list[Kind] = [kind, "template"] if kind == "resource" else [kind]
+        await _all([each.entries(one, request) for each in remembering for one in kinds])
+    if failure is not None:
+        raise failure
+    return None
+
+
+async def add_listed(
+    entries: dict[str, CatalogueEntry],
+    sources: Sequence[Mount],
+    kind: Kind,
+    request: Request,
+    ready: Callable[[CatalogueEntry], CatalogueEntry],
+    is_alone: bool,
+) -> None:
+    own, ambiguous = set(entries), set()
+    lists = await _all([source.entries(kind, request) for source in sources])
+    for source, listed in zip(sources, lists, strict=True):
+        if isinstance(listed, SourceUnavailable):
+            if is_alone:
+                raise listed
+            continue
+        for each in listed:
+            try:
+                entry = ready(source.adopt(each))
+            except DefinitionError as error:
+                logger.error("An entry is left out of the list. %s", error)
+                continue
+            first = entries.setdefault(entry.key, entry)
+            if first is entry:
+                continue
+            if kind in _NAMED and entry.key not in own:
+                entries[entry.key] = max(first, entry, key=lambda each: len(each.home.prefix))
+            elif foreign(first) and foreign(entry):
+                ambiguous.add(entry.key)
+            if foreign(first) or foreign(entry):
+                _log_once("%s", _clash(first, entry, entry.key))
+    for key in ambiguous:
+        del entries[key]
+
+
+async def _all(lists: list[Awaitable[T]]) -> list[T | SourceUnavailable]:
+    """Together, so that the slow ones are waited for once."""
+
+    async def tolerated(work: Awaitable[T]) -> T | SourceUnavailable:
+        try:
+            return await work
+        except SourceUnavailable as error:
+            return error
+
+    if len(lists) == 1:
+        return [await tolerated(lists[0])]
+    return await asyncio.gather(*map(tolerated, lists))
+
+
+def _only_claim(found: list[CatalogueEntry], uri: str) -> CatalogueEntry:
+    first, *others = [each for each in found if each.kind == "resource"] or found
+    if others:
+        raise MCPError(INTERNAL_ERROR, _clash(first, others[0], uri))
+    return first
+
+
+def _clash(first: CatalogueEntry, second: CatalogueEntry, key: str) -> str:
+    owners = [
+        f'upstream "{other.server_name}"' if (other := foreign(each)) else "this server"
+        for each in (first, second)
+    ]
+    fix = "Give one mount an exclude= for it."
+    if first.kind in _NAMED:
+        fix = "Only one is served. Give each mount its own prefix=, or rename one with override=."
+    return f"{quoted(key)} is offered by both {owners[0]} and {owners[1]}. {fix}"

@@ -1,0 +1,1 @@
+"""Sources that stand for something outside the server."""

@@ -1,0 +1,1 @@
+"""`Remote`: another MCP server, mounted as a source."""

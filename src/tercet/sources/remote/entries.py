@@ -1,0 +1,67 @@
+"""An upstream's tool, resource, template or prompt."""
+
+from collections.abc import Awaitable
+from typing import Protocol
+
+from tercet.audit.catalogue import Json, object_of
+from tercet.protocol import wire
+from tercet.protocol.kinds import RESOURCE, KindNames
+from tercet.server.calls.running import resume
+from tercet.server.core.foreign import ForeignEntry, Release
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+from tercet.sources.remote.forwarding import Subject, params_of
+
+
+class Forwarder(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    async def forward(self, request: Request, params: Json, subject: Subject | None) -> Result: ...
+
+    async def follow(self, request: Request, uri: str) -> Release: ...
+
+
+class RemoteEntry(ForeignEntry):
+    scopes: frozenset[str] = frozenset()
+
+    def __init__(self, remote: Forwarder, kind: KindNames, definition: Json, is_pinned: bool):
+        self.kind = kind.name
+        self.key: str = definition[kind.key]
+        self.has_trusted_hints = is_pinned
+        """Whether its hints, such as that it is read-only, are ones that somebody has reviewed."""
+        self._remote = remote
+        needs_older_task = False
+        if "execution" in definition:  # the gateway runs these tasks, so no client is told to
+            definition = dict(definition)
+            needs_older_task = (
+                object_of(definition.pop("execution")).get("taskSupport") == "required"
+            )
+        self._subject = Subject(kind, self.key, needs_older_task)
+        self.listing = wire.encode(definition)
+
+    @property
+    def server_name(self) -> str:
+        return self._remote.name
+
+    def serve(self, request: Request) -> Awaitable[Result]:
+        given = request.params
+        if given.request_state is not None:
+            request.has_asked = True
+            return resume(request.entry, request)
+        params, subject = params_of(request), self._subject
+        if given.input_responses:
+            params["inputResponses"] = given.input_responses
+        if subject.kind.capability == "resources":
+            params["uri"], subject = given.uri, Subject(RESOURCE, given.uri or "")
+        else:
+            params["name"], params["arguments"] = self.key, given.arguments
+        return self._remote.forward(request, params, subject)
+
+    def complete(self, request: Request) -> Awaitable[Result]:
+        kind, field = ("ref/prompt", "name") if self.kind == "prompt" else ("ref/resource", "uri")
+        params = params_of(request) | {"ref": {"type": kind, field: self.key}}
+        return self._remote.forward(request, params, self._subject)
+
+    def follow(self, request: Request, uri: str) -> Awaitable[Release]:
+        return self._remote.follow(request, uri)

@@ -1,0 +1,335 @@
+"""One request on its way to an upstream and back, with its questions and its task.
+
+A call that asks a question pauses in this worker, as a handler would, and one that becomes a task
+upstream becomes one here. So the answer or the poll finds it from any worker, and only from its
+own caller, whatever era the upstream speaks.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from tercet.audit.catalogue import Json, list_of, object_of, text_at
+from tercet.audit.envelopes import lookalikes
+from tercet.client.errors import ClientError, SessionEnded
+from tercet.client.opening import CLIENT_INFO
+from tercet.client.slips import shaped
+from tercet.client.tasks import InputRequest, TaskFollower
+from tercet.extensions.tasks.running import Job
+from tercet.protocol import errors, revisions, wire
+from tercet.protocol.errors import MCPError, ResourceNotFoundError, quoted
+from tercet.protocol.kinds import KindNames
+from tercet.protocol.revisions import LOG_LEVELS, MODERN, TASKS_EXTENSION
+from tercet.server.calls.asking import ask, pace_empty_rounds, pass_on
+from tercet.server.calls.questions import Question
+from tercet.server.calls.running import Call
+from tercet.server.core.entry import Wrapper
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+from tercet.sources.remote.chains import looped_at
+from tercet.sources.remote.lists import Lists
+from tercet.sources.remote.rpc import Aside, Forwarded, UpstreamRpc
+
+_USUAL = frozenset({"_meta", "name", "uri", "arguments", "ref", "argument", "context"})
+_PER_HOP = frozenset({"inputResponses", "requestState", "task"})
+_CLIENT_INFO = Raw(wire.encode(CLIENT_INFO))
+_NOT_RESENT = " The call may have run, so it was not sent again."
+_MAX_ROUNDS = 1_000
+
+
+class Subject(Struct, frozen=True):
+    """The entry that a request uses, which the lock must allow."""
+
+    kind: KindNames
+    key: str
+    needs_older_task: bool = False
+    """Whether it is a tool that runs only as a task of revision 2025-11-25."""
+
+
+class _Sent(Struct, gc=False):
+    params: dict[str, Raw] | None = None
+
+
+class _Round(Struct, rename="camel"):
+    input_requests: dict[str, InputRequest] = {}
+    request_state: str | None = None
+
+
+class _MustPause(Exception):
+    """The call has a question, so it goes on in a task that can outlive its request."""
+
+
+_decode_sent = msgspec.json.Decoder(_Sent).decode
+
+
+def params_of(request: Request) -> Json:
+    """What the client sent, less what is meant for the gateway alone."""
+    params: Json = (_decode_sent(request.message).params or {}) if request.parent is None else {}
+    if not params.keys() <= _USUAL:
+        # An upstream that ignores case would take "Arguments" in place of those that were checked.
+        for key in (*_PER_HOP, *lookalikes(params, _USUAL | _PER_HOP)):
+            params.pop(key, None)
+    sent = params.get("_meta", wire.ABSENT)
+    params["_meta"] = wire.members(sent) if wire.is_object(sent) else {}
+    return params
+
+
+class Forwarding:
+    _sent: Forwarded | None = None
+    _result: Result | None = None
+    _older_task: Json | None = None
+    _has_own_pause = False
+    _rounds = _empty_rounds = 0
+    _rpc: UpstreamRpc
+
+    def __init__(
+        self,
+        lists: Lists[Any],
+        request: Request,
+        params: Json,
+        declared: Raw,
+        subject: Subject | None,
+        patience: float,
+    ) -> None:
+        self._lists = lists
+        self._upstream = lists.upstream
+        self._request = request
+        self._params = params
+        self._declared = declared
+        self._subject = subject
+        self._patience = patience
+
+    async def run(self) -> Result:
+        try:
+            return await self._in_use(self._converse)
+        except _MustPause:
+            self._has_own_pause, request = True, self._request
+        return await Call(request.entry, request).run(partial(self._in_use, self._converse))
+
+    async def _in_use(self, step: Callable[[], Awaitable[Result]]) -> Result:
+        upstream = self._upstream
+        upstream.calls += 1
+        try:
+            return await step()
+        except _MustPause:
+            raise
+        except BaseException as error:
+            raise self._ended_by(error) from None
+        finally:
+            upstream.calls -= 1
+            upstream.used_at = self._request.runtime.loop.time()
+
+    async def _converse(self) -> Result:
+        while True:
+            result = self._result = self._result or await self._exchange()
+            if result.kind == "complete":
+                return result
+            if result.kind == "task" and self._request.method == "tools/call":
+                return await self._as_task(partial(self._follow_task, result))
+            if result.kind != "input_required":
+                return result
+            await self._answer_round(result)
+            self._result = None
+
+    async def _exchange(self) -> Result:
+        for may_resend in (True, False):
+            if self._sent is None:
+                rpc = self._upstream.rpc
+                if not rpc or rpc.failure or not self._is_cleared(rpc):
+                    if self._subject:
+                        await self._lists.clear(
+                            self._subject.kind, self._subject.key, self._declared
+                        )
+                    rpc = await self._upstream.connected()
+                self._rpc = rpc
+                if self._subject and self._subject.needs_older_task and not rpc.meta:
+                    self._params["task"] = {}
+                self._send(self._request.method, self._params)
+            try:
+                members = await self._reply()
+                break
+            except SessionEnded as error:  # the upstream says that it ran nothing
+                self._upstream.doubt(self._rpc, error)
+                if not may_resend or self._rpc.failure is not error:
+                    raise
+                self._rpc.abandon(self._sent) if self._sent else None
+                self._sent = None
+        if "task" in self._params and "task" in members and not self._older_task:
+            self._older_task = {"taskId": text_at(_decoded(members["task"]), "taskId")}
+            self._send("tasks/result", self._older_task | {"_meta": {}})
+            return await self._as_task(self._exchange)
+        return self._as_result(members)
+
+    def _is_cleared(self, rpc: UpstreamRpc) -> bool:
+        subject = self._subject
+        return not subject or self._lists.is_cleared(subject.kind, subject.key, rpc)
+
+    def _send(self, method: str, params: Json) -> None:
+        rpc, root = self._rpc, self._request.root
+        meta, own = params["_meta"], root.meta
+        if own.progress_token is not None or root.on_progress is not None:
+            meta["progressToken"] = 0
+        if rpc.meta:
+            meta[revisions.VERSION_KEY] = MODERN
+            meta[revisions.CAPABILITIES_KEY] = self._declared
+            meta[revisions.CLIENT_INFO_KEY] = own.client_info or _CLIENT_INFO
+            # An older client's level is in the store, which is read only if something is logged.
+            if level := own.log_level or (root.find_log_level and "debug"):
+                meta[revisions.LOG_LEVEL_KEY] = level
+        else:
+            for key in revisions.PER_REQUEST_KEYS:
+                meta.pop(key, None)
+            params = params if meta else {k: v for k, v in params.items() if k != "_meta"}
+        self._sent = rpc.forward(self._request, method, params, self._patience)
+
+    async def _reply(self) -> Json:
+        sent = self._sent
+        assert sent is not None
+        while True:
+            while sent.asides:
+                await self._hear(sent.asides[0])
+                del sent.asides[0]
+            if (members := await sent.reply) is not None:
+                self._rpc.finish(sent)
+                self._sent = None
+                return members
+
+    def _as_result(self, members: Json) -> Result:
+        kind, meta = members.pop("resultType", None), members.pop("_meta", None)
+        try:
+            kind, meta = _decoded(kind), _decoded(meta)
+        except (ValueError, RecursionError) as error:
+            raise ClientError(f"The server sent an invalid result: {error}.") from None
+        if meta := object_of(meta):
+            meta.pop(revisions.SERVER_INFO_KEY, None)
+        if self._request.protocol_version != MODERN and "structuredContent" in members:
+            value = members["structuredContent"]
+            if not (wire.is_object(value) if type(value) is Raw else type(value) is dict):
+                del members["structuredContent"]  # older revisions allow only an object
+        is_error = _decoded(members.get("isError")) is True
+        result = Result(str(kind or "complete"), wire.encode(members), meta or None, is_error)
+        if b'"resource_link"' in result.body:
+            self._lists.note_links(list_of(_decoded(members.get("content"))))
+        return result
+
+    def _ended_by(self, error: BaseException) -> BaseException:
+        """Let the upstream know that the call is over, and return what the client is to get."""
+        upstream, request, was_sent = self._upstream, self._request, self._sent is not None
+        if self._sent is not None:
+            self._rpc.abandon(self._sent)
+            if self._older_task:
+                upstream.spawn(_quietly(self._rpc.ask("tasks/cancel", self._older_task)))
+        if isinstance(error, ClientError):
+            if was_sent:
+                upstream.doubt(self._rpc, error)
+            return upstream.explain(error, request, _NOT_RESENT if was_sent else "")
+        if not (was_sent and isinstance(error, MCPError)):
+            return error
+        if error.code in errors.REFUSAL_CODES:  # the client would take it to be about its own token
+            refusal = ClientError(f"It refused the call: {quoted(error.message)} ({error.code}).")
+            return upstream.explain(refusal, request)
+        if looped_at(error) or (not self._rpc.meta and error.code in _SESSION_FAULTS):
+            upstream.doubt(self._rpc, error)
+        is_missing = error.code == errors.LEGACY_RESOURCE_NOT_FOUND or (
+            error.code == errors.INVALID_PARAMS and "uri" in object_of(error.data)
+        )
+        if is_missing and request.method == "resources/read":
+            missing = ResourceNotFoundError(error.message)
+            missing.data = error.data
+            return missing
+        return error
+
+    # Questions and log messages
+
+    async def _hear(self, aside: Aside) -> None:
+        params, request = aside.params, self._request
+        if aside.answer is None:
+            if params.get("level") in LOG_LEVELS:
+                await request.log(params["level"], params.get("data"), params.get("logger"))
+        elif not aside.answer.done():
+            self._before_asking([params])
+            try:
+                answer = await ask(request, Question[Json](aside.method, params, None))
+            except MCPError as error:  # the upstream may know a way to do without
+                if not aside.answer.done():
+                    aside.answer.set_exception(MCPError(errors.INVALID_REQUEST, error.message))
+            else:
+                if not aside.answer.done():
+                    aside.answer.set_result(answer)
+
+    async def _answer_round(self, result: Result) -> None:
+        asked = shaped(msgspec.json.decode(result.body), _Round, "request for input")
+        responses = await self._answers(asked.input_requests) if asked.input_requests else {}
+        self._empty_rounds = await pace_empty_rounds(self._empty_rounds, asked.input_requests)
+        self._rounds += 1
+        if self._rounds > _MAX_ROUNDS:
+            raise ClientError(f"It has asked {_MAX_ROUNDS:,} rounds of questions in one call.")
+        kept = {key: value for key, value in self._params.items() if key not in _PER_HOP}
+        self._params = kept | wire.present(
+            inputResponses=responses or None, requestState=asked.request_state
+        )
+
+    async def _answers(self, questions: dict[str, InputRequest]) -> Json:
+        self._before_asking([each.params for each in questions.values()])
+        return await pass_on(self._request, msgspec.to_builtins(questions))
+
+    def _before_asking(self, questions: list[Json]) -> None:
+        request = self._request
+        if request.asker is None and request.parent is None and request.entry is not None:
+            raise _MustPause
+        for params in questions if self._lists.pins else ():
+            self._lists.pins.screen_sampling(params)  # type: ignore[union-attr]
+
+    # Tasks
+
+    async def _as_task(self, follow: Callable[[], Awaitable[Result]]) -> Result:
+        request = self._request
+        # Under a policy, such as a timeout or a key, the call lasts as long as the work does.
+        is_free = request.parent is None and (request.asker is None or self._has_own_pause)
+        if is_free and request.has_extension(TASKS_EXTENSION):
+            job: Any = _Following(request.entry, partial(self._in_use, follow))
+            return await Job(job, request).run()
+        if request.start_task is not None:
+            await request.start_task()
+        return await follow()
+
+    async def _follow_task(self, created: Result) -> Result:
+        async def send(method: str, params: Json) -> Json:
+            rpc = await self._upstream.connected()
+            return await rpc.ask(method, params | {"_meta": {revisions.CAPABILITIES_KEY: declared}})
+
+        def report(state: Json) -> None:
+            if self._request.on_status and (message := text_at(state, "statusMessage")):
+                self._request.on_status(message)
+
+        declared, state = self._declared, _decoded(Raw(created.body)) | {"resultType": "task"}
+        return self._as_result(await TaskFollower(send, self._answers, None, state).result(report))
+
+
+# How servers of the handshake era answer a session that they have forgotten, if not with 404.
+_SESSION_FAULTS = (-32000, -32001, errors.INVALID_REQUEST)
+
+
+class _Following(Wrapper):
+    """The tool as a `Job` needs it: one whose work is to wait for the upstream's task."""
+
+    def __init__(self, entry: Any, follow: Callable[[], Awaitable[Result]]) -> None:
+        super().__init__(entry)
+        self.options, self._follow = {"task": True}, follow
+
+    def serve(self, request: Request) -> Awaitable[Result]:
+        return self._follow()
+
+
+def _decoded(value: Any) -> Any:
+    return msgspec.json.decode(value) if type(value) is Raw else value
+
+
+async def _quietly(request: Awaitable[object]) -> None:
+    with contextlib.suppress(ClientError, MCPError, asyncio.TimeoutError):
+        await request

@@ -1,0 +1,206 @@
+"""One connection to an upstream. The results of forwarded requests stay bytes."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from contextvars import ContextVar
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from tercet.client import listening
+from tercet.client.errors import ClientError
+from tercet.client.jsonrpc import Json, JsonRpc, SentRequest
+from tercet.client.links import ServerLink
+from tercet.client.opening import Greeting, Opening
+from tercet.client.slips import as_unicode
+from tercet.protocol import wire
+from tercet.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, quoted
+from tercet.server.core.request import Request
+
+_QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
+_MAX_WAITING = 1_000
+_FLOOD_MESSAGES, _FLOOD_SECONDS = 20_000, 10
+_UNWIND_SECONDS = 60
+
+# An HTTP link reads a reply in a task that inherits this, so there it names the call that speaks.
+_SPEAKER: ContextVar[int | None] = ContextVar("tercet.speaker", default=None)
+
+
+class Aside(Struct):
+    """A log message, or a question with the place for its answer."""
+
+    method: str
+    params: Json
+    answer: asyncio.Future[Json] | None = None
+
+
+class Forwarded(SentRequest, kw_only=True):
+    """`reply` gives the result's members, or None when there are `asides` to deal with first."""
+
+    request: Request
+    asides: list[Aside]
+    is_asking: bool = False
+
+    def interrupt(self, aside: Aside) -> None:
+        self.asides.append(aside)
+        woken: asyncio.Future[Any] = self.reply
+        self.reply = woken.get_loop().create_future()
+        woken.set_result(None)
+
+
+class _Reply(Struct, gc=False):
+    id: int | str | None = None
+    method: str | None = None
+    result: dict[str, Raw] | None = None
+
+
+_decode_reply = msgspec.json.Decoder(_Reply).decode
+
+
+class UpstreamRpc(JsonRpc):
+    greeting: Greeting
+
+    def __init__(self, link: ServerLink, patience: float) -> None:
+        super().__init__(link, self._pass_on_question, None)
+        self.patience = patience
+        self.listed: set[str] = set()
+        """The kinds that have been listed on this connection."""
+        self.lost = asyncio.Event()
+        self.watchers[self._pass_on_log] = lambda _: None
+        self._subscribed: Counter[str] = Counter()
+        self._abandoned: dict[str, float] = {}
+        self._unasked, self._unasked_since = 0, 0.0
+
+    async def begin(self, capabilities: Json) -> None:
+        await self.open()
+        self.greeting = await Opening(self, "auto", capabilities, False, self.patience).greet()
+        self.lost.clear()  # some children exit at the probe, and have been started again
+        if self._failure:
+            raise self._failure
+        if not self.meta and "logging" in self.greeting.capabilities:
+            with contextlib.suppress(MCPError):  # each client's own level is applied here
+                await self.ask("logging/setLevel", {"level": "debug"})
+
+    @property
+    def failure(self) -> ClientError | None:
+        return self._failure
+
+    @property
+    def calls(self) -> list[Forwarded]:
+        return [each for each in self._pending.values() if isinstance(each, Forwarded)]
+
+    def fail(self, error: ClientError) -> None:
+        self._lose(None, error)
+
+    async def ask(self, method: str, params: Json, on_progress: Any = None) -> Json:
+        return await self.request(method, params, self.patience)
+
+    def listen(
+        self, wanted: Json
+    ) -> contextlib.AbstractAsyncContextManager[listening.Notifications]:
+        if self.meta:
+            return listening.listen(self, wanted, self.patience)
+        offered = self.greeting.capabilities
+        return listening.subscribe(self, self.ask, wanted, offered, self._subscribed, self.patience)
+
+    def forward(self, request: Request, method: str, params: Json, patience: float) -> Forwarded:
+        """Send a request. A `progressToken` in its `_meta` is replaced with one of our own."""
+        if self._failure:
+            raise self._failure.with_traceback(None)
+        id, loop, notify = next(self._ids), self._loop, None
+        if "progressToken" in params.get("_meta", ()):
+            params["_meta"]["progressToken"] = id
+
+            def notify(_: str, sent: Json) -> None:
+                with contextlib.suppress(msgspec.ValidationError):
+                    report = [sent.get(name) for name in ("progress", "total", "message")]
+                    request.report_progress(*msgspec.convert(report, _Report))
+
+        reply, deadline = loop.create_future(), loop.time() + patience
+        sent = Forwarded(id, method, reply, patience, deadline, notify, request=request, asides=[])
+        _SPEAKER.set(id)
+        self.dispatch(sent, wire.request(id, method, params))
+        return sent
+
+    def abandon(self, sent: Forwarded) -> None:
+        """Stop waiting. The upstream may go on with the call, and speak for it, for a while."""
+        if sent.id in self._pending:
+            now = self._loop.time()
+            self._abandoned = {who: at for who, at in self._abandoned.items() if at > now}
+            self._abandoned[sent.request.caller.owner] = now + _UNWIND_SECONDS
+        for aside in sent.asides:
+            if aside.answer and not aside.answer.done():
+                aside.answer.set_exception(MCPError(INTERNAL_ERROR, "No answer will come."))
+        self.finish(sent)
+        if not sent.reply.cancel() and not sent.reply.cancelled():
+            sent.reply.exception()  # asyncio logs an exception that nobody has read
+
+    def _receive(self, data: bytes) -> None:
+        if self._failure:
+            return None
+        if not data.isascii():
+            data = as_unicode(data)
+        if b"\r" in data:  # it would end a line of the client's event stream
+            data = data.replace(b"\r", b" ")
+        if data.lstrip()[:1] != b"{":
+            return self._skip(data)
+        try:
+            reply = _decode_reply(data)
+        except (ValueError, RecursionError):
+            return super()._receive(data)
+        sent = self._pending.get(reply.id)
+        if reply.result is None or reply.method is not None or type(sent) is not Forwarded:
+            if sent is None and not self.calls:
+                self._count_unasked()
+            return super()._receive(data)
+        del self._pending[sent.id]
+        if not sent.reply.done():
+            sent.reply.set_result(reply.result)
+        return None
+
+    def _count_unasked(self) -> None:
+        if (now := self._loop.time()) > self._unasked_since + _FLOOD_SECONDS:
+            self._unasked, self._unasked_since = 0, now
+        self._unasked += 1
+        if self._unasked > _FLOOD_MESSAGES:
+            self.fail(ClientError("It floods the gateway with messages that nobody asked for."))
+
+    def _lose(self, id: wire.RequestId | None, error: ClientError) -> None:
+        super()._lose(id, error)
+        if id is None:
+            self.lost.set()
+
+    def _speaker(self) -> Forwarded | None:
+        """The call that a message belongs to. On a pipe that is a guess, among one caller's."""
+        calls = [each for each in self.calls if not each.reply.done()]
+        if (id := _SPEAKER.get()) is not None:
+            calls = [each for each in calls if each.id == id]
+        else:
+            owners = {who for who, at in self._abandoned.items() if at > self._loop.time()}
+            if len(owners | {each.request.caller.owner for each in self.calls}) > 1:
+                return None
+        found = max(calls, key=lambda each: (not each.is_asking, each.id), default=None)
+        return found if found and len(found.asides) < _MAX_WAITING else None
+
+    def _pass_on_log(self, method: str, params: Json) -> None:
+        if method == "notifications/message" and (call := self._speaker()):
+            call.interrupt(Aside(method, params))
+
+    async def _pass_on_question(self, method: str, params: Json) -> Json:
+        if method not in _QUESTIONS:
+            raise MCPError(METHOD_NOT_FOUND, f"Method not found: {quoted(method)}.")
+        if (call := self._speaker()) is None:
+            problem = "The gateway cannot tell whom to ask: no call, or several callers', is open."
+            raise MCPError(INTERNAL_ERROR, problem)
+        answer: asyncio.Future[Json] = self._loop.create_future()
+        call.is_asking = True
+        call.interrupt(Aside(method, params, answer))
+        try:
+            return await answer
+        finally:
+            call.is_asking = False
+
+
+_Report = tuple[int | float, int | float | None, str | None]

@@ -1,0 +1,248 @@
+"""`Remote`: a command or a URL, served as part of this server."""
+
+import asyncio
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
+
+from msgspec import Raw, Struct
+
+from tercet.audit import lock as locks
+from tercet.audit.catalogue import AuditError, Json
+from tercet.audit.pins import Pins, covers
+from tercet.client.client import CALL_SECONDS, REQUEST_SECONDS
+from tercet.client.errors import ClientError
+from tercet.client.oauth.challenge import Auth
+from tercet.extensions.tasks.extension import Tasks
+from tercet.protocol import wire
+from tercet.protocol.errors import DefinitionError, MCPError
+from tercet.protocol.kinds import NAMES_OF, RESOURCE, TEMPLATE, Kind, KindNames
+from tercet.server.core.catalogue import Catalogue
+from tercet.server.core.foreign import Description, ForeignServer, Release, SourceUnavailable
+from tercet.server.core.logs import logger
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+from tercet.server.core.settings import Duration, seconds
+from tercet.server.functions.context import Context
+from tercet.sources.remote.callers import Callers, Sharing
+from tercet.sources.remote.entries import RemoteEntry
+from tercet.sources.remote.forwarding import Forwarding, Subject, params_of
+from tercet.sources.remote.lists import START_SECONDS, Lists, sound
+from tercet.sources.remote.target import Target
+from tercet.sources.remote.upstream import Upstream
+
+T = TypeVar("T")
+PerCaller: TypeAlias = T | Callable[[Context[Any]], T | Awaitable[T]]
+
+_CORE_METHOD = re.compile(r"(tools|resources|prompts|tasks|logging|notifications)/|initialize|ping")
+
+
+class Health(Struct, frozen=True):
+    """How an upstream stands in this process."""
+
+    state: Literal["idle", "starting", "up", "down"]
+    error: str | None
+    restarts: int
+    sessions: int
+
+
+class Remote(ForeignServer):
+    """Another server, for `mcp.mount`.
+
+    Args:
+        target: A URL, or a command as a list or a string.
+        name: What errors and logs call it. By default, the mount's prefix.
+        lock: A file from `tercet lock`. Definitions that differ from it are withheld.
+        shared: Whether all callers use one child or session.
+        env: Variables for a command, besides the basic ones such as PATH and HOME.
+        cwd: The working directory, for a command.
+        token: A bearer token, for a URL.
+        headers: More HTTP headers, for a URL.
+        auth: An `OAuth` with which the gateway itself signs in, for a URL.
+        timeout: Seconds of silence to bear. By default 300 for a call and 30 for the rest.
+        max_callers: How many callers may have a child (50) or a session (1,000) in each worker.
+        idle: How long a caller's child or session is kept after its last use.
+
+    `env`, `token` and `headers` may each be a function of the context, sync or async.
+    """
+
+    def __init__(
+        self,
+        target: str | Sequence[str | os.PathLike[str]],
+        *,
+        name: str | None = None,
+        lock: str | os.PathLike[str] | None = None,
+        shared: bool = False,
+        env: PerCaller[Mapping[str, str]] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        token: PerCaller[str] | None = None,
+        headers: PerCaller[Mapping[str, str]] | None = None,
+        auth: Auth | None = None,
+        timeout: Duration | None = None,
+        max_callers: int | None = None,
+        idle: Duration = 600,
+    ) -> None:
+        options = wire.present(env=env, cwd=cwd, token=token, headers=headers, auth=auth)
+        limit = None if timeout is None else seconds(timeout)
+        try:
+            self._target = Target(target, name, options)
+            self._lock = None if lock is None else locks.read(Path(lock))
+            if not all(each is None or each > 0 for each in (limit, max_callers, seconds(idle))):
+                raise ValueError("timeout=, max_callers= and idle= must be above zero.")
+            for option in self._target.functions if shared else ():
+                raise ValueError(
+                    f"{option}= is a function of the caller, and shared=True would let the others "
+                    "use what it gives. Remove one of the two."
+                )
+        except (AuditError, ClientError, TypeError, ValueError) as error:
+            raise DefinitionError(f"Remote{f' {name!r}' if name else ''}: {error}") from None
+        most = max_callers or (1_000 if self._target.url else 50)
+        patience, self._call_patience = limit or REQUEST_SECONDS, limit or CALL_SECONDS
+        self._sharing = Sharing(os.urandom(12).hex(), shared, most, seconds(idle), patience)
+        self._is_named = bool(name)
+        self._catalogues: set[Catalogue] = set()
+        self._interned: WeakValueDictionary[tuple[str, bytes], RemoteEntry] = WeakValueDictionary()
+        self._locked: dict[str, dict[str, RemoteEntry]] = {}
+
+    @property
+    def name(self) -> str:
+        return self._target.name
+
+    def health(self) -> Health:
+        pools = filter(None, (each.runtime.notes.get(self) for each in self._catalogues))
+        every = [each.upstream for pool in pools for each in pool.by_key.values()]
+        started = [each for each in every if each.is_started]
+        failure = next((str(each.failure) for each in started if each.failure), None)
+        state: Any = "down" if failure else "starting" if started else "idle"
+        state = "up" if any(each.rpc for each in started) else state
+        return Health(state, failure, sum(each.restarts for each in started), len(started))
+
+    # As a source
+
+    async def entries(self, kind: Kind, request: Request) -> Sequence[RemoteEntry]:
+        lists, _ = await self._reach(request)
+        # The later pages of a list come from what its first page did.
+        known = lists.at_hand(NAMES_OF[kind]) if request.params.cursor else None
+        if known is None:
+            known = await self._current(NAMES_OF[kind], request)
+        return list(known.values())
+
+    async def find(self, kind: Kind, key: str, request: Request) -> RemoteEntry | None:
+        (lists, _), names = await self._reach(request), NAMES_OF[kind]
+        if (known := lists.at_hand(names)) is None:
+            known = await self._current(names, request)
+        # One that the lock holds is found even if it is withheld, so that its caller is told why.
+        found = known.get(key) or self._entries_in_lock(names).get(key)
+        if found or names is not RESOURCE:
+            return found
+        if (templates := lists.at_hand(TEMPLATE)) is None:
+            templates = await self._current(TEMPLATE, request)
+        templates = self._entries_in_lock(TEMPLATE) or templates
+        if covering := [text for text in templates if covers(text, key)]:
+            return templates[max(covering, key=lambda text: len(re.sub(r"{.*?}", "", text)))]
+        if self._is_whole_server(request) or lists.has_mentioned(key):
+            return RemoteEntry(self, RESOURCE, {"uri": key, "name": key}, is_pinned=False)
+        return None
+
+    # As another server
+
+    def mounted_in(self, catalogue: Catalogue, prefix: str) -> None:
+        if prefix and not self._is_named:
+            self._target.name, self._is_named = prefix.rstrip("_"), True
+        self._catalogues.add(catalogue)
+        if not any(isinstance(each, Tasks) for each in catalogue.extensions()):
+            catalogue.add_extension(Tasks())
+
+    async def describe(self, request: Request) -> Description:
+        if self._lock:
+            return Description(self.name, self._lock.instructions)
+        upstream, now = (await self._reach(request))[0].upstream, request.runtime.loop.time()
+        left = START_SECONDS - (now - upstream.started_at if upstream.is_started else 0)
+        try:
+            async with asyncio.timeout(None if self._callers(request).root.is_one_source else left):
+                greeting = (await upstream.connected()).greeting
+        except (TimeoutError, ClientError, MCPError):
+            await self._reach(request)  # which refuses a loop that has just been found
+            return Description(self.name)
+        return Description(self.name, greeting.instructions, greeting.capabilities)
+
+    def serve_unknown(self, request: Request) -> Awaitable[Result] | None:
+        if self._lock or _CORE_METHOD.match(request.method) or not self._is_whole_server(request):
+            return None
+        return self.forward(request, params_of(request), None)
+
+    # For its entries
+
+    async def forward(self, request: Request, params: Json, subject: Subject | None) -> Result:
+        (lists, declared), runtime = await self._reach(request), request.runtime
+        if runtime.calls.total > (share := (runtime.settings.limits.calls + 1) // 2):
+            self._check_share(self._callers(request), share)
+        if lists.upstream.owner is not None or self._target.functions:
+            request.is_personal = True
+        return await Forwarding(
+            lists, request, params, declared, subject, self._call_patience
+        ).run()
+
+    async def follow(self, request: Request, uri: str) -> Release:
+        lists, declared = await self._reach(request)
+        try:
+            await lists.clear(RESOURCE, uri, declared)
+            return await lists.upstream.follow(uri)
+        except ClientError as error:
+            raise lists.upstream.explain(error, request) from None
+
+    def _check_share(self, callers: Callers, share: int) -> None:
+        """One slow upstream must not fill all of the gateway's room for calls."""
+        connections = filter(None, (each.upstream.rpc for each in callers.by_key.values()))
+        if not callers.root.is_one_source and sum(len(rpc.calls) for rpc in connections) >= share:
+            problem = f'Upstream "{self.name}" has {share:,} calls in flight, its whole share.'
+            raise SourceUnavailable(f"{problem} This one was not sent. Try again shortly.")
+
+    def _is_whole_server(self, request: Request) -> bool:
+        """Whether it is all that is served, with no rule that an unlisted name could get round."""
+        root = self._callers(request).root
+        return root.is_one_source and not root.has_rules and root.sources[0].source is self
+
+    def _callers(self, request: Request) -> Callers:
+        runtime = request.runtime
+        callers: Callers | None = runtime.notes.get(self)
+        if callers is None:
+            root = next(each for each in self._catalogues if each.runtime is runtime)
+            callers = runtime.notes[self] = Callers(root, self._target, self._sharing, self._lists)
+        return callers
+
+    async def _reach(self, request: Request) -> tuple[Lists[RemoteEntry], Raw]:
+        credentials = await self._target.credentials(request) if self._target.functions else None
+        return self._callers(request).reach(request, credentials)
+
+    async def _current(self, kind: KindNames, request: Request) -> dict[str, RemoteEntry]:
+        lists, declared = await self._reach(request)
+        try:
+            return await lists.current(kind, declared, self._callers(request).root.is_one_source)
+        except (ClientError, MCPError) as error:
+            raise lists.upstream.explain(error, request) from None
+        finally:
+            if lists.upstream.loop_error:
+                await self._reach(request)
+
+    def _lists(self, upstream: Upstream) -> Lists[RemoteEntry]:
+        warn = partial(logger.warning, 'Upstream "%s": %s', self.name)
+        pins = Pins(self._lock, warn) if self._lock else None
+        return Lists(upstream, self._entry, pins, self._entries_in_lock)
+
+    def _entry(self, kind: KindNames, definition: Json) -> RemoteEntry:
+        """Callers whose upstreams list the same thing share one entry."""
+        entry = RemoteEntry(self, kind, definition, is_pinned=False)
+        return self._interned.setdefault((kind.name, wire.encode(definition)), entry)
+
+    def _entries_in_lock(self, kind: KindNames) -> dict[str, RemoteEntry]:
+        if kind.name not in self._locked:
+            kept = sound(self.name, kind, self._lock.of(kind) if self._lock else [])
+            self._locked[kind.name] = {
+                key: RemoteEntry(self, kind, each, is_pinned=True) for key, each in kept.items()
+            }
+        return self._locked[kind.name]
