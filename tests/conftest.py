@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.client.signing_in import FRESH, Official
 from tests.state.support import redis_service
 
 settings.register_profile(
@@ -40,3 +41,24 @@ def store_url(request, tmp_path):
     if request.param == "redis":
         return request.getfixturevalue("redis_server").url
     return f"sqlite:///{tmp_path / 'store.db'}"
+
+
+@pytest.fixture(scope="session")
+def official_process():
+    with Official() as server:
+        yield server
+
+
+@pytest.fixture
+def official(official_process, logins):
+    """The official SDK's server, which is its own issuer."""
+    official_process.control(**FRESH)
+    return official_process
+
+
+@pytest.fixture
+def logins(tmp_path, monkeypatch):
+    """A folder of this test's own for saved logins."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(tmp_path))
+    return tmp_path / "tercet" / "logins"

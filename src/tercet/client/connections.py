@@ -236,7 +236,7 @@ class Endpoint:
                 return await asyncio.open_connection(address, self._port)
         reader, writer = await asyncio.open_connection(last, self._port)
         if not self.is_loopback and (peer := writer.get_extra_info("peername")):
-            self.found_at = min(Reach.of(peer[0]), Reach.PRIVATE)
+            self.found_at = Reach.of(peer[0])
         return reader, writer
 
     def explain(self, error: OSError) -> Unavailable:

@@ -36,6 +36,8 @@ def test(subject: Subject, era: str, ask: Invocation, item: Item, last: Run | No
     """It expects what the last run gave, if that had the same arguments."""
     last = last if last and last.values == ask.values else None
     options = [f"era={era!r}"] * (era != "auto")
+    has_login = subject.has_login
+    options += ["auth=OAuth(browser=None)"] * has_login
     if subject.kind == "url":
         modules, fixture, lines = ["os"] * bool(subject.token), "", [f"target = {subject.text!r}"]
         options += ["token=os.environ['TERCET_TOKEN']"] * bool(subject.token)
@@ -66,7 +68,7 @@ def test(subject: Subject, era: str, ask: Invocation, item: Item, last: Run | No
     name = re.sub(r"[^a-z0-9]+", "_", ask.uri.lower()).strip("_")[:60] or ask.kind
     return (
         f"{imports}import pytest\n{exact}\n"
-        f"from tercet import Client{', MCPError' if error else ''}\n\n\n"
+        f"from tercet import Client{', MCPError' if error else ''}{', OAuth' * has_login}\n\n\n"
         f"@pytest.mark.asyncio\nasync def test_{name}({fixture}):\n"
         + indent("\n".join(lines), "    ")
         + "\n"

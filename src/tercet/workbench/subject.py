@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tercet.client.client import Client
+from tercet.client.oauth.auth import saved_login
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,12 @@ class Subject:
     client: Callable[..., Client]
     scratch: Path
     """A private folder that lasts as long as the workbench."""
+
+    @property
+    def has_login(self) -> bool:
+        """Whether its calls are made with what `tercet login` saved."""
+        is_given = self.token or "authorization" in map(str.lower, self.headers)
+        return self.kind == "url" and not is_given and saved_login(self.text) is not None
 
     @property
     def notes(self) -> Path:

@@ -1,7 +1,7 @@
 """`tercet login`."""
 
+import contextlib
 import signal
-import sys
 from typing import Any
 
 import click
@@ -75,14 +75,15 @@ def _print(page: str) -> None:
 
 
 async def _ask() -> str:
-    echo("The browser will end on a page that does not load.", err=True)
-    echo("Paste that page's address here: ", err=True, newline=False)
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 - without it, macOS cuts a line off at 1,024 bytes
     # Nothing else is under way, so this may block, as long as a signal can still end it.
     stops = signal.SIGINT, signal.SIGTERM
     handlers = [signal.signal(number, signal.default_int_handler) for number in stops]
     try:
-        return sys.stdin.readline()
-    except KeyboardInterrupt:
+        echo("The browser will end on a page that does not load. Paste its address:", err=True)
+        return input()
+    except (KeyboardInterrupt, EOFError):
         raise ClientError("Interrupted.") from None
     finally:
         for number, handler in zip(stops, handlers, strict=True):

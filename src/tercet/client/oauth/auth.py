@@ -84,7 +84,10 @@ class OAuth:
             raise ValueError("client_credentials= needs client_secret= or private_key=.")
         if self.client_credentials and self.identity_provider:
             raise ValueError("Pass client_credentials= or identity_provider=, not both.")
-        if not (urls.is_local(self.redirect_uri) and self.redirect_uri.startswith("http:")):
+        back = urlsplit(self.redirect_uri)
+        if not (
+            urls.is_local(self.redirect_uri) and back.scheme == "http" and back.port is not None
+        ):
             raise ValueError("The redirect URI must be like http://127.0.0.1:8123/callback.")
         if (url := self.client_metadata_url) and not (
             urls.is_secure(url, loopback=False) and urlsplit(url).path.strip("/")
@@ -101,11 +104,7 @@ class OAuth:
 
     async def logout(self, url: str) -> bool:
         """Forget a server's login and revoke its tokens. False if there was none."""
-        try:
-            return await self._keeper(url).end()
-        except ClientError as error:
-            problem = "The login is forgotten, but its tokens could not be revoked."
-            raise ClientError(f"{problem} {error}") from None
+        return await self._keeper(url).end()
 
     async def token(self, url: str) -> str:
         return await self._keeper(url).token()

@@ -56,16 +56,17 @@ class Callback:
 
     def __init__(self, redirect_uri: str) -> None:
         parts = urlsplit(redirect_uri)
-        host, port = parts.hostname or "", 80 if parts.port is None else parts.port
+        host = parts.hostname or ""
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            self.socket = socket.create_server((host, port), family=family)
+            self.socket = socket.create_server((host, parts.port), family=family)
         except OSError as error:
             problem = f"Cannot listen at {redirect_uri} for the browser's return: {error.strerror}."
             raise ClientError(f"{problem} Free that port, or use another redirect URI.") from None
-        self.uri = redirect_uri.replace(":0/", f":{self.socket.getsockname()[1]}/", 1)
+        address = f"{parts.netloc.rpartition(':')[0]}:{self.socket.getsockname()[1]}"
+        self.uri = parts._replace(netloc=address).geturl()
         self._state = secrets.token_urlsafe(24)
-        self._visitors: list[asyncio.StreamWriter] = []
+        self._visits: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
         self._waiting: list[asyncio.StreamWriter] = []
         self._answer: asyncio.Future[dict[str, str]] = asyncio.Future()
 
@@ -77,7 +78,7 @@ class Callback:
         endpoint = issuer.authorization_endpoint or ""
         await endpoint_at(endpoint, login.client.reach).check_reach()
         url = grants.authorization_url(login, endpoint, self._state, verifier)
-        server = None if paste else await asyncio.start_server(self._serve, sock=self.socket)
+        server = None if paste else await asyncio.start_server(self._admit, sock=self.socket)
         if paste:
             self.socket.close()  # a browser would wait on it, and not show the address to copy
         showing = asyncio.create_task(self._show(url, browser, paste))
@@ -100,7 +101,9 @@ class Callback:
         finally:
             for writer in self._waiting:
                 _reply(writer, problem)
-            for writer in self._visitors:
+                writer.close()
+            for visit, writer in self._visits.items():
+                visit.cancel()
                 writer.close()
             if server:
                 server.close()
@@ -129,8 +132,12 @@ class Callback:
         state = answer.get("state", "").encode(errors="replace")
         return answer if secrets.compare_digest(state, self._state.encode()) else None
 
+    def _admit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        visit = asyncio.create_task(self._serve(reader, writer))
+        self._visits[visit] = writer
+        visit.add_done_callback(self._visits.pop)
+
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._visitors.append(writer)
         with contextlib.suppress(OSError, EOFError, asyncio.LimitOverrunError, IndexError):
             target = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split(" ")[1]
             # Any page can make a browser call this port, so a stray call does not end the wait.
@@ -140,7 +147,6 @@ class Callback:
                     self._answer.set_result(answer)
                 return
             _reply(writer, _STRAY)
-        self._visitors.remove(writer)
         writer.close()
 
 

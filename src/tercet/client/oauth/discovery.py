@@ -95,14 +95,18 @@ async def find_resource(url: str, challenge: Challenge) -> ResourceMetadata:
     root = origin + urls.RESOURCE_METADATA
     named = challenge.params.get("resource_metadata")
     places = [named] if named else list(dict.fromkeys([root + path, root]))
+    reach = challenge.reach
+    if places[0].startswith(f"{origin}/"):  # a proxy hides that the server itself is private
+        reach = max(reach, Reach.PRIVATE)
     try:
-        found = await _first(places, ResourceMetadata, challenge.reach, "The server")
+        found = await _first(places, ResourceMetadata, reach, "The server")
     except _NotFound:
         if named:
             raise
         return ResourceMetadata(urls.canonical(shown(url)), [origin])  # as in 2025-03-26
     # Otherwise a server could have us fetch, and hand it, a token that is good at another.
-    if not f"{urls.canonical(shown(url))}/".startswith(f"{urls.canonical(shown(found.resource))}/"):
+    ours, theirs = (f"{urls.canonical(shown(each))}/" for each in (url, found.resource))
+    if not (urls.is_secure(theirs) and ours.startswith(theirs)):
         raise ClientError(
             f"The server's metadata is for {quoted(shown(found.resource))}, not for this URL. "
             "Connect to that if you trust it, or have the server's public URL corrected."
@@ -123,6 +127,7 @@ async def find_issuer(issuer: str, reach: Reach) -> IssuerMetadata:
             f'The metadata of "{issuer}" names the issuer {quoted(found.issuer)}. The two must be '
             "exactly the same, or one issuer could pose as another."
         )
+    require_secure(found.token_endpoint, reach)
     return found
 
 

@@ -183,6 +183,7 @@ def signing_key(text: str) -> tuple[Any, str]:
     from joserfc import jwk
     from joserfc.errors import JoseError
 
+    text = text.removeprefix("\ufeff").strip()
     for kind in (jwk.RSAKey, jwk.ECKey, jwk.OKPKey):
         try:
             key = kind.import_key(msgspec.json.decode(text) if text.startswith("{") else text)
@@ -204,11 +205,12 @@ def _read(
     try:
         objection = msgspec.json.decode(body, type=_Objection)  # GitHub sends one with a 200
     except (ValueError, RecursionError):
+        if status >= 300:
+            raise ClientError(f"{failure}: it answered HTTP {status}.") from None
         try:
             return msgspec.json.decode(body, type=shape, strict=False)
         except (ValueError, RecursionError) as error:
-            cause = f"its reply is not valid ({error})" if status < 300 else f"HTTP {status}"
-            raise ClientError(f"{failure}: {cause}.") from None
+            raise ClientError(f"{failure}: its reply is not valid ({error}).") from None
     reason = ": ".join(filter(None, [objection.error, objection.error_description]))
     for secret in filter(None, secrets):
         reason = reason.replace(secret, "[secret]")

@@ -1,7 +1,6 @@
 """One server's login, refreshed once however many requests and processes find it stale."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -83,14 +82,19 @@ class Keeper:
         """Forgets the login and revokes it. False if there was none."""
 
         def take() -> Login | None:
-            with self._place.locked(), contextlib.ExitStack() as stack:
-                stack.callback(self._place.forget)
-                return self._place.read()
+            with self._place.locked():
+                login = self._place.read()
+                self._place.forget()
+                return login
 
-        self._hold(None)
         login = await asyncio.to_thread(take)
-        if login and not login.ended:
-            await grants.revoke(login)
+        self._hold(None)
+        try:
+            if login and not login.ended:
+                await grants.revoke(login)
+        except ClientError as error:
+            problem = "The login is forgotten, but its tokens could not be revoked."
+            raise ClientError(f"{problem} {error}") from None
         return login is not None
 
     def _hold(self, login: Login | None) -> None:

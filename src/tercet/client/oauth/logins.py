@@ -170,4 +170,5 @@ class LoginFile:
             yield
         except (OSError, ValueError) as error:
             problem = f"Cannot use the login in {self._path}: {error}."
-            raise ClientError(f"{problem} `tercet login` makes a new one.") from None
+            advice = "`tercet login` replaces it, and deleting the file forgets it."
+            raise ClientError(f"{problem} {advice}") from None
