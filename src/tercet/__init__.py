@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tercet.client.client import Client
     from tercet.client.errors import ClientError
     from tercet.client.oauth.auth import IdentityProvider, OAuth
+    from tercet.extensions.paging.extension import ResultPages
     from tercet.extensions.schemas.extension import InputSchemas
     from tercet.extensions.tasks.extension import Tasks
     from tercet.hosts.connector import connector
@@ -123,6 +124,7 @@ __all__ = [
     "ResourceRef",
     "ResourceTemplateReference",
     "Result",
+    "ResultPages",
     "Route",
     "Sample",
     "Source",
@@ -163,6 +165,7 @@ _HOMES = {
     ),
     "extensions.tasks.extension": "Tasks",
     "server.core.entry": "Entry Source Wrapper",
+    "extensions.paging.extension": "ResultPages",
     "extensions.schemas.extension": "InputSchemas",
     "server.core.extension": "Extension Route",
     "server.core.request": "Request",

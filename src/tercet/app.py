@@ -132,9 +132,8 @@ class MCPServer:
         )
         check_extensions(name, extensions, METHODS)
         self._catalogue = Catalogue(settings, extensions, _apply_policies)
-        for extension in extensions:
-            for entry in extension.entries():
-                self._catalogue.add(self._source(extension, "").adopt(entry))
+        self._catalogue.declares_handles = any(each.keeps_state for each in extensions)
+        self._add_entries_of(extensions)
         if resources_as_tools:
             from tercet.server.functions import resource_tools
 
@@ -252,6 +251,7 @@ class MCPServer:
                 f'Server "{self.name}": {other!r} is no MCPServer, and no source, which has the '
                 "async methods entries(kind, request) and find(kind, key, request)."
             )
+        self._add_entries_of(getattr(other, "default_extensions", ()))
         source = _mounts().RuledSource(other, _mounts().Coverage(rules)) if rules else other
         return self._catalogue.add_source(self._source(source, prefix))
 
@@ -401,8 +401,14 @@ class MCPServer:
             refuse_hooks(type(self), [name])
             super().__setattr__(name, value)
 
+    def _add_entries_of(self, extensions: Sequence[Extension]) -> None:
+        for extension in extensions:
+            for entry in extension.entries():
+                self._catalogue.add(self._source(extension, "").adopt(entry))
+
     def _source(self, source: Any, prefix: str) -> MountedSource:
-        home = msgspec.structs.replace(self._catalogue.home, prefix=prefix)
+        asked = tuple(getattr(source, "default_extensions", ()))
+        home = msgspec.structs.replace(self._catalogue.home, prefix=prefix, extensions=asked)
         mounted: MountedSource = _mounts().MountedSource(source, home)
         return mounted
 
@@ -436,7 +442,8 @@ def _apply_policies(catalogue: Catalogue, entry: CatalogueEntry) -> None:
                     f"{entry.label}: task= needs MCPServer(extensions=[Tasks()])."
                 )
             catalogue.own_extensions.append(Tasks())
-    policies.apply(entry, catalogue.extensions(entry.home))
+    entry.catalogue = catalogue
+    policies.apply(entry, [*catalogue.extensions(entry.home), *entry.home.extensions])
 
 
 def _mounts() -> Any:

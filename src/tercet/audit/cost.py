@@ -6,9 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from tercet.audit.catalogue import Catalogue, Item, Json
-
-# A rule of thumb: tokenisers differ by model. Bytes, unlike characters, also track other scripts.
-BYTES_PER_TOKEN = 4
+from tercet.protocol.portability import BYTES_PER_TOKEN
 
 # Hosts do not show the model titles, icons, hints or output schemas.
 _SHOWN = ("name", "uri", "uriTemplate", "description", "inputSchema", "arguments", "mimeType")

@@ -17,14 +17,25 @@ MAX_ERROR_TEXT = 11_000
 ERROR_TEXT_KEPT = 5_000  # from each end of a longer error
 PROBE_SECONDS = 3.0
 
+# A rule of thumb: tokenisers differ by model. Bytes, unlike characters, also track other scripts.
+BYTES_PER_TOKEN = 4
+
 # Keys in a tool's `_meta`: the host asks the user before each call, or the server does.
 HOST_ASKS_KEY = "anthropic/requiresUserInteraction"
 CONFIRM_KEY = "tercet/confirm"
+ROOM_KEY = "anthropic/maxResultSizeChars"
 
 KEY_ARGUMENT = "idempotency_key"
 
 _REWRITTEN = re.compile(r"[^A-Za-z0-9_-]")
 _PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+
+def inline_limit(tool: Mapping[str, Any]) -> int:
+    """The characters of a tool's result that a host shows. Its definition may ask for more."""
+    meta = tool.get("_meta")
+    wanted = meta.get(ROOM_KEY) if isinstance(meta, dict) else None
+    return min(wanted, 500_000) if type(wanted) is int and wanted > 0 else MAX_INLINE_RESULT
 
 
 def host_name(name: str) -> str:

@@ -10,6 +10,7 @@ from tercet.protocol import errors, wire
 from tercet.protocol.errors import INVALID_PARAMS, MCPError, ToolError, nearest, quoted
 from tercet.protocol.kinds import KINDS, Kind
 from tercet.protocol.revisions import CAPABILITIES_KEY, LISTEN, LOG_LEVELS, MODERN, VERSION_KEY
+from tercet.server.calls.sizes import fitted
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.entry import CatalogueEntry
 from tercet.server.core.errors import InsufficientScope, as_sendable, explain
@@ -29,7 +30,8 @@ def dispatcher(catalogue: Catalogue, *, log_calls: bool = False) -> Method:
     """The function that serves one request. It raises `MCPError`, or its task's cancellation."""
     runtime, settings = catalogue.runtime, catalogue.settings
     route: Method = partial(_route, catalogue)
-    route = runtime.route = chain(settings.middleware, route) if settings.middleware else route
+    route = chain(settings.middleware, route) if settings.middleware else route
+    runtime.route = partial(_inner_request, route)
     calls, streams, pace = runtime.calls, runtime.streams, runtime.pace
 
     async def handle(request: Request) -> Result:
@@ -48,7 +50,10 @@ def dispatcher(catalogue: Catalogue, *, log_calls: bool = False) -> Method:
             runtime.heartbeat.add(channel, token)
         CURRENT.set((runtime, request.caller, account))
         try:
-            return await route(request)
+            result, entry = await route(request), request.entry
+            if entry is None or len(result.body) <= entry.budget:
+                return result
+            return await fitted(entry, request, result)
         except BaseException as error:
             failure = explain(error, request, "The server", settings.expose_errors)
             if isinstance(failure, Exception):
@@ -69,6 +74,12 @@ def dispatcher(catalogue: Catalogue, *, log_calls: bool = False) -> Method:
 
         return observed(handle, is_known, server_name=settings.name, log=log, trace=trace)
     return handle
+
+
+async def _inner_request(route: Method, request: Request) -> Result:
+    result, entry = await route(request), request.entry
+    is_small = entry is None or len(result.body) <= entry.budget
+    return result if is_small else await fitted(entry, request, result)
 
 
 def _route(catalogue: Catalogue, request: Request) -> Awaitable[Result]:

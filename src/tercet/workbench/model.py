@@ -16,7 +16,7 @@ from tercet.audit.cost import estimate
 from tercet.audit.findings import Finding
 from tercet.client.mismatch import mismatch
 from tercet.protocol import portability
-from tercet.protocol.portability import ERROR_TEXT_KEPT, MAX_ERROR_TEXT, MAX_INLINE_RESULT
+from tercet.protocol.portability import ERROR_TEXT_KEPT, MAX_ERROR_TEXT
 from tercet.protocol.schema import Document
 
 PREVIEW = 2_000
@@ -88,11 +88,12 @@ def of_result(server: str, tool: Item, result: Json, *, is_modern: bool) -> Read
         blocks.append({"type": "text", "text": _as_javascript(compact, notes)})
     parts = [part for block in blocks for part in _parts(server, block)]
     text = "\n".join(part for part in parts if isinstance(part, str))
-    limit = _inline_limit(tool)
+    limit = portability.inline_limit(tool.definition)
     if len(text) > limit:
         notes.append(
             f"At {len(text):,} characters this is over the limit of {limit:,}, so it is saved to "
-            "a file. The model gets its path, and at most this preview."
+            "a file. The model gets its path, and at most this preview. Return less, or send it "
+            "in pages: in Tercet, MCPServer(extensions=[ResultPages()])."
         )
         parts = [f"{text[:PREVIEW]}\n..."]
     empty = f"({portability.qualified(server, tool.name)} completed with no output)"
@@ -161,11 +162,6 @@ def _mismatch(schema: Json, value: object) -> str | None:
         return None  # validation might never end
     fault = mismatch(schema, value)
     return f"structuredContent does not meet the outputSchema ({fault})" if fault else None
-
-
-def _inline_limit(tool: Item) -> int:
-    wanted = object_of(tool.definition.get("_meta")).get("anthropic/maxResultSizeChars")
-    return min(wanted, 500_000) if type(wanted) is int and wanted > 0 else MAX_INLINE_RESULT
 
 
 def _parts(server: str, block: Json) -> Iterator[str | Json]:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tercet.audit.catalogue import Catalogue, Json, list_of, object_of, spelled
-from tercet.audit.cost import BYTES_PER_TOKEN
 from tercet.audit.findings import Finding
+from tercet.protocol.portability import BYTES_PER_TOKEN
 from tercet.protocol.schema import Trail, subschemas
 from tercet.protocol.wire import encode
 

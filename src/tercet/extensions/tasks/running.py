@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec import Raw
 
-from tercet.extensions.tasks.records import LIVE, WORKER_STOPPED, Task, TaskRecord
+from tercet.extensions.tasks.records import LIFETIME, LIVE, WORKER_STOPPED, Task, TaskRecord
 from tercet.protocol.errors import INTERNAL_ERROR, MCPError
 from tercet.server.calls.asking import STOPPED, paused_slots
+from tercet.server.calls.sizes import fitted
 from tercet.server.core.entry import CatalogueEntry
 from tercet.server.core.errors import as_sendable, explain
 from tercet.server.core.events import Bell
@@ -61,7 +62,10 @@ class Job:
             request.on_answered = self._accept
         else:
             await self._accept()
-        return await self._tool.serve(request)
+        result, entry = await self._tool.serve(request), request.entry
+        if self._accepted.done() and len(result.body) > entry.budget:
+            return await fitted(entry, request, result, LIFETIME)
+        return result
 
     async def _accept(self) -> None:
         async with self._accepting:

@@ -130,3 +130,4 @@ def binding(entry: CatalogueEntry, request: Request) -> bytes:
 def require_scopes(request: Request, scopes: list[str]) -> None:
     if not request.caller.holds(needed := frozenset(scopes)):
         raise InsufficientScope("This call's recorded result", needed)
+    request.use_scopes(needed)

@@ -25,7 +25,7 @@ def apply(entry: CatalogueEntry, extensions: Sequence[Extension]) -> None:
     if options.get("timeout") is not None:
         wrapped = Timed(wrapped)
     extended = _extended(wrapped, [each for each in extensions if not each.answers_early])
-    wrapped = wrapped if extended is wrapped else OwnRounds(extended)
+    wrapped = extended if extended.serve == wrapped.serve else OwnRounds(extended)
     if entry.asks_first:
         wrapped = claims.AsksFirst(wrapped)
     wrapped = _extended(wrapped, [each for each in extensions if each.answers_early])
@@ -35,6 +35,7 @@ def apply(entry: CatalogueEntry, extensions: Sequence[Extension]) -> None:
         wrapped = Detached(wrapped)
     entry.with_policies, entry.listing = wrapped.serve, wrapped.listing
     entry.scopes = frozenset(wrapped.scopes)
+    entry.budget, entry.paginate = wrapped.budget, wrapped.paginate
 
 
 def _extended(entry: Any, extensions: Sequence[Extension]) -> Any:

@@ -196,6 +196,11 @@ class Catalogue:
         return [(each, entry if each is self else entry.moved_to(home)) for each, home in homes]
 
     def _commit(self, places: list[tuple[Catalogue, CatalogueEntry]]) -> None:
+        places = [
+            (catalogue, entry.moved_to(catalogue.home) if entry.is_common else entry)
+            for catalogue, entry in places
+            if not (entry.is_common and catalogue._has_common(entry))
+        ]
         for catalogue, entry in places:
             catalogue._check_may_change()
             catalogue._check_name(entry)
@@ -203,6 +208,10 @@ class Catalogue:
         for catalogue, entry in places:
             catalogue.entries[entry.kind][entry.key] = entry
             catalogue._changed(entry.kind)
+
+    def _has_common(self, entry: CatalogueEntry) -> bool:
+        taken = self.entries[entry.kind].get(entry.key.removeprefix(entry.home.prefix))
+        return taken is not None and taken.is_common
 
     def _check_name(self, entry: CatalogueEntry) -> None:
         name, label = self.settings.name, entry.label

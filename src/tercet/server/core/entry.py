@@ -12,7 +12,7 @@ from msgspec import Struct
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError
 from tercet.protocol.kinds import Kind
-from tercet.protocol.portability import CONFIRM_KEY
+from tercet.protocol.portability import CONFIRM_KEY, MAX_INLINE_RESULT
 from tercet.server.core.request import Method, Request
 from tercet.server.core.result import Result
 from tercet.server.core.settings import Middleware, Settings
@@ -67,10 +67,12 @@ class Home(Struct, frozen=True):
     servers: tuple[tuple[Settings, str], ...]
     """Each with the prefix that the servers outside it add to names."""
     prefix: str = ""
+    extensions: tuple[Any, ...] = ()
+    """Those that its source asks for, which go inside the servers' own."""
 
     def mounted(self, parent: Settings, prefix: str) -> Home:
         inner = ((server, prefix + added) for server, added in self.servers)
-        return Home((*inner, (parent, "")), prefix + self.prefix)
+        return Home((*inner, (parent, "")), prefix + self.prefix, self.extensions)
 
     @property
     def owner(self) -> Settings:
@@ -98,6 +100,8 @@ class CatalogueEntry:
     template: UriTemplate
     with_policies: Method
     """`serve`, inside the wrappers that the options call for."""
+    catalogue: Any
+    """The one that holds it."""
 
     may_ask = False
     """Whether it may pause for an answer."""
@@ -109,6 +113,9 @@ class CatalogueEntry:
     list_instances: Callable[[Request], Awaitable[list[tuple[str, bytes]]]] | None = None
     """For a template, what it adds to the resource list: URIs and their listings."""
     check_headers: Callable[..., None] | None = None
+    budget = MAX_INLINE_RESULT
+    """A result whose body has no more bytes than this is sent with no closer look."""
+    paginate: Callable[[Request, Result, float], Awaitable[Result]] | None = None
 
     def __init__(self, kind: Kind, key: str, options: Mapping[str, Any], home: Home) -> None:
         self.kind = kind
@@ -135,6 +142,11 @@ class CatalogueEntry:
     @property
     def name(self) -> str:
         return self.key
+
+    @property
+    def is_common(self) -> bool:
+        """Whether mounted servers share one, under its own name, whatever the mounts' rules."""
+        return getattr(getattr(self, "entry", None), "is_common", False)
 
     @property
     def location(self) -> tuple[str, int] | None:

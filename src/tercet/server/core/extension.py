@@ -30,6 +30,8 @@ class Extension:
     """Methods that count as streams, so that a caller at its limit of calls can use them."""
     answers_early = False
     """Whether its wrapper may answer before the call ends. It then goes outside the others."""
+    keeps_state = False
+    """Whether it uses the store, which a shared server must then name."""
 
     def capabilities(self) -> Mapping[str, Mapping[str, Any]]:
         """What to advertise under `capabilities.extensions`: identifiers, and their settings."""

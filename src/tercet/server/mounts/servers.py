@@ -50,7 +50,8 @@ class Inlet(Catalogue):
                 self._ruled.remove(gone.kind, gone.key)
         for entry in [each for each in present if each not in self._passed]:
             self._passed[entry] = None
-            if (changes := self._rules.changes(entry)) is not None:
+            changes = {} if entry.is_common else self._rules.changes(entry)
+            if changes is not None:
                 self._ruled.add(passed := overridden(entry, changes) if changes else entry)
                 self._passed[entry] = passed
         for mounted in self.sources[len(self._coverage.sources) :]:

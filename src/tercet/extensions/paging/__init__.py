@@ -1,0 +1,1 @@
+"""Sends a result that is too large for a model in pages."""

@@ -1,0 +1,96 @@
+"""The tool that reads on in a result."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+from weakref import WeakValueDictionary
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from tercet.extensions.paging.pages import READER, Contents, Layout
+from tercet.extensions.paging.selection import SelectionError, select
+from tercet.extensions.paging.shelf import Shelf
+from tercet.protocol import wire
+from tercet.protocol.errors import ToolError
+from tercet.protocol.kinds import Kind
+from tercet.server.calls.sizes import read_channels
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+from tercet.state.errors import QuotaError
+
+_selecting = ThreadPoolExecutor(2, "tercet-select")
+
+_PARAMETERS = {
+    "result_id": {"type": "string", "description": "From `_page.next` in the result."},
+    "page": {"type": "integer", "minimum": 1, "description": "The page to read."},
+    "select": {
+        "type": "string",
+        "description": "In place of page: a JMESPath query over the whole result, such as "
+        "result[?state=='open'].name or length(result).",
+    },
+}
+
+
+class _Wanted(Struct, forbid_unknown_fields=True):
+    result_id: str
+    page: Annotated[int, Meta(ge=1)] | None = None
+    select: Annotated[str, Meta(max_length=2000)] | None = None
+
+
+class Reader:
+    kind: Kind = "tool"
+    key = READER
+    scopes: frozenset[str] = frozenset()
+    is_common = True
+    listing = wire.encode(
+        {
+            "name": READER,
+            "description": "Read another page of a result that has a `_page` notice, or select "
+            "from the whole of it. The tool that gave it is not run again.",
+            "inputSchema": {
+                "type": "object",
+                "properties": _PARAMETERS,
+                "required": ["result_id"],
+                "additionalProperties": False,
+            },
+            "annotations": {"readOnlyHint": True, "openWorldHint": False},
+        }
+    )
+
+    async def serve(self, request: Request) -> Result:
+        try:
+            wanted = msgspec.convert(request.arguments, _Wanted, strict=False)
+        except msgspec.ValidationError as error:
+            raise ToolError(f"{error}. Give result_id, with page or select.") from None
+        shelf, id, number = Shelf(request), wanted.result_id.replace("/", ""), wanted.page or 1
+        contents = await shelf.contents(id)
+        if wanted.select:
+            # Whatever `page` says: models leave it in, and a long answer has an id of its own.
+            return await _selection(request, shelf, id, contents, wanted.select)
+        if number > contents.pages:
+            raise ToolError(f"page: this result has {contents.pages} pages.")
+        return Result.of(contents.members(id, number, await shelf.page(id, number)))
+
+
+async def _selection(
+    request: Request, shelf: Shelf, id: str, contents: Contents, query: str
+) -> Result:
+    if not contents.is_selectable:
+        raise ToolError("select: this result is not JSON. Read it by page.")
+    turns = request.runtime.notes.setdefault(Reader, WeakValueDictionary())
+    async with turns.setdefault(request.channel.account, asyncio.Lock()):  # so that none hogs both
+        whole, loop = await shelf.whole(id), request.runtime.loop
+        try:
+            data = b'{"result":%b}' % await loop.run_in_executor(_selecting, select, query, whole)
+        except SelectionError as error:
+            raise ToolError(f"select: {error}") from None
+    text = {"type": "text", "text": data.decode()}
+    result = Result.of({"content": [text], "structuredContent": Raw(data)})
+    if len(data) <= contents.budget:
+        return result
+    layout = await asyncio.to_thread(Layout, read_channels(result.body), contents.budget)
+    try:
+        return Result.of(await shelf.keep(layout, result, contents.ttl))
+    except QuotaError:
+        raise ToolError("select: the store has no room for its answer. Select less.") from None

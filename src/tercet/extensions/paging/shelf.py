@@ -1,0 +1,72 @@
+"""Keeps a result's pages in the store, each under a key of its own, for one caller."""
+
+import asyncio
+import hashlib
+from typing import Any
+
+import msgspec
+
+from tercet.extensions.paging.pages import Contents, Layout, Page
+from tercet.protocol import wire
+from tercet.protocol.errors import ToolError
+from tercet.server.core.errors import InsufficientScope
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+from tercet.state.errors import QuotaError
+
+
+class Shelf:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._state = request.runtime.state
+        # An owner of their own gives pages their own quota, so that they crowd out no keyed call.
+        self._owner = f"pages of {request.caller.owner}"
+
+    async def keep(self, layout: Layout, result: Result, ttl: float) -> dict[str, Any]:
+        """Returns the first page. Raises `StoreError` or `QuotaError`."""
+        request, contents = self._request, layout.contents
+        contents.scopes, contents.ttl = sorted(request.scopes_used), ttl
+        id, values = await asyncio.to_thread(self._encode, layout, result)
+        writes = [self._state.put(self._owner, key, value, ttl) for key, value in values.items()]
+        try:
+            for failure in filter(None, await asyncio.gather(*writes, return_exceptions=True)):
+                raise failure
+            await self._state.put(self._owner, id, wire.encode(contents), ttl)
+        except QuotaError:
+            if await self._state.get(self._owner, id) is None:  # or an earlier call needs them
+                removals = [self._state.swap(self._owner, key, ..., None, 0) for key in values]
+                await asyncio.gather(*removals, return_exceptions=True)
+            raise
+        return contents.members(id, 1, layout.pages[0])
+
+    def _encode(self, layout: Layout, result: Result) -> tuple[str, dict[str, bytes]]:
+        # A replay gets the same id, and takes no more room. Nobody can work the id out who could
+        # not have made the call.
+        request = self._request
+        call = [self._owner, request.name, request.params.arguments, layout.contents]
+        digest = hashlib.sha256(wire.encode(call))
+        digest.update(result.body)
+        id = digest.hexdigest()[:32]
+        pages = {f"{id}/{n}": wire.encode(page) for n, page in enumerate(layout.pages, 1)}
+        return id, pages | {f"{id}/whole": layout.whole}
+
+    async def contents(self, id: str) -> Contents:
+        contents = msgspec.json.decode(await self._get(id), type=Contents)
+        if not self._request.caller.holds(scopes := frozenset(contents.scopes)):
+            raise InsufficientScope("This result", scopes)
+        self._request.use_scopes(scopes)
+        return contents
+
+    async def page(self, id: str, number: int) -> Page:
+        return msgspec.json.decode(await self._get(f"{id}/{number}"), type=Page)
+
+    async def whole(self, id: str) -> bytes:
+        return await self._get(f"{id}/whole")
+
+    async def _get(self, key: str) -> bytes:
+        if (stored := await self._state.get(self._owner, key)) is None:
+            raise ToolError(
+                "This result_id is unknown or has expired. Check it against the page that gave it. "
+                "Call the first tool again only if it is safe to repeat."
+            )
+        return stored
