@@ -1,14 +1,16 @@
 """Gateways in front of the two upstreams that these tests use."""
 
+import json
 import sys
 from pathlib import Path
 
 import psutil
 
 from tercet import MCPServer, Remote
-from tests.support import TERCET
+from tests.support import TERCET, serving
 
 SHOP_FILE = Path(__file__).with_name("shop.py")
+SERVED = Path(__file__).with_name("served.py")
 SHOP = [*TERCET, "run", str(SHOP_FILE)]
 
 
@@ -47,3 +49,15 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+async def said(client, tool, **arguments):
+    """What a tool of the odd server gives."""
+    result = await client.call_tool(tool, arguments)
+    assert not result.is_error, result.text
+    return json.loads(result.text)
+
+
+def served(mounts, *options, env=None, port=None):
+    env = {"MOUNTS": json.dumps(mounts), **(env or {})}
+    return serving(SERVED, *options, env=env, port=port)

@@ -1,12 +1,13 @@
 """Everything crosses a gateway, between any two eras and over both transports."""
 
 import asyncio
+import json
 
 import pytest
 
-from tercet import Client, MCPError, Remote
+from tercet import Client, MCPError, MCPServer, Remote
 from tests import wire
-from tests.gateway.support import SHOP, SHOP_FILE, about, agree, gateway
+from tests.gateway.support import SHOP, SHOP_FILE, about, agree, gateway, names, odd, said
 from tests.support import serving, until
 
 
@@ -110,3 +111,90 @@ async def test_updates_and_list_changes_cross(shop, era):
             await client.call_tool("shop_change", {"name": era, "description": "New."})
             assert (await anext(events))["method"] == "notifications/tools/list_changed"
         assert (await client.call_tool(f"shop_{era}", {"text": "hi"})).text == "hi"
+
+
+@both_eras
+async def test_unknown_fields_methods_and_capabilities_cross(era):
+    async with Client(gateway(odd()), era=era) as client:
+        assert client.capabilities["extensions"]["com.example/odd"] == {"level": 2}
+        assert (await client.list_tools())[0]["x-new"] == [1]
+        sent = {"name": "mirror", "arguments": {"a": 1}, "x-more": 2, "_meta": {"traceparent": "t"}}
+        result = await client.request("tools/call", sent | {"Arguments": {"a": 2}})
+        assert json.loads(result["content"][0]["text"]) == sent
+        assert (result["_meta"]["x/trace"], result["x-new"]) == (1, {"a": None})
+        assert (await client.request("odd/mirror", {"b": 2}))["b"] == 2
+        assert await client.read_resource("odd://never-listed")
+
+
+async def test_a_result_passes_as_bytes_and_a_slip_in_it_is_mended():
+    exact = b'{"content":[ ],"structuredContent":{"z":1.10,"big":123456789012345678901234567890}}'
+    slips = {
+        b'{"content":[{"type":"text",\r"text":"a"}]}': "a",
+        b'{"content":[{"type":"text","text":"\xff\\ud83d"}]}': "\ufffd\ufffd",
+        b'{"content":[{"type":"text","text":"\\ud83d"}]}': "\ufffd",
+    }
+    lines = asyncio.Queue()
+    async with gateway(odd()).connect(lines.put_nowait) as send:
+        for result in (exact, *slips):
+            send(json.dumps(wire.call("raw", {"hex": result.hex()})).encode())
+            line = await lines.get()
+            assert b"\r" not in line
+            assert (
+                exact[1:] in line
+                if result is exact
+                else wire.text(json.loads(line)) == slips[result]
+            )
+
+
+@both_eras
+async def test_a_tool_that_runs_only_as_an_older_task_can_be_called(era):
+    states = []
+    async with Client(gateway(odd()), era=era) as client:
+        assert "execution" not in (await client.list_tools())[-1]
+        assert (await client.call_tool("job", on_task=states.append)).text == '"result of t1"'
+    assert bool(states) == (era == "modern")
+
+
+async def test_an_older_upstream_is_told_when_the_client_cannot_be_asked():
+    async with Client(gateway(odd())) as client:
+        assert "elicitation" in (await said(client, "ask"))["message"]
+
+
+@both_eras
+async def test_an_older_upstreams_demand_to_open_a_link_reaches_the_user(era):
+    asked = []
+
+    def accept(method, params):
+        asked.append(params["url"])
+        return {"action": "accept"}
+
+    async with Client(gateway(odd()), era=era, on_question=accept) as client:
+        result = await client.call_tool("url")
+    assert asked == ["https://example.com"]
+    assert result.is_error and "Sign in." in result.text
+
+
+async def test_among_several_upstreams_an_unlisted_uri_goes_only_to_the_one_that_linked_it():
+    async with Client(gateway(shop=SHOP, odd=odd())) as client:
+        assert client.instructions == "## shop\n\nSell things."
+        with pytest.raises(MCPError, match="not found"):
+            await client.read_resource("odd://made")
+        await client.call_tool("odd_link")
+        pid = str(await said(client, "odd_pid"))
+        for uri in ("odd://made", "odd://tree/a/b"):
+            assert (await client.read_resource(uri))[0]["text"] == pid
+        assert len(await client.list_resource_templates()) == 2
+
+
+@both_eras
+async def test_a_confirmed_and_timed_call_still_asks_and_ends_its_task(era, upstream_era):
+    mcp, inner = MCPServer("outer"), MCPServer("inner")
+    rules = {"confirm": True, "timeout": 60}
+    shop = Remote(SHOP, env={"ERA": upstream_era})
+    inner.mount(shop, "b", override={"order": rules, "ship": rules})
+    mcp.mount(inner, "a")
+    async with Client(mcp, era=era, on_question=agree) as client:
+        assert (await client.call_tool("a_b_order", {"item": "hat"})).text == "big hat"
+        assert (await client.call_tool("a_b_ship")).text == "shipped"
+        assert (await about(client, "a_b_about"))["basket"] == ["hat"]
+        assert "a_b_echo" in await names(client)

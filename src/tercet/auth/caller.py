@@ -1,5 +1,6 @@
 """Who is calling."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -63,7 +64,10 @@ class _LocalUser(Caller):
         return True
 
 
-LOCAL_USER: Caller = _LocalUser("local", issuer="tercet:local")
+CALLER_VARIABLE = "TERCET_CALLER"
+"""Set by a gateway, so that the children of two callers keep their state apart in one store."""
+
+LOCAL_USER: Caller = _LocalUser(os.environ.get(CALLER_VARIABLE) or "local", issuer="tercet:local")
 """Whoever started the process: the caller on stdio and on loopback, holding every scope."""
 
 ANONYMOUS = Caller("anonymous", issuer="tercet:anonymous")

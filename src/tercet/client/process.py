@@ -86,6 +86,8 @@ class ProcessLink(ServerLink, asyncio.SubprocessProtocol):
             self._input.write(message + b"\n")
 
     async def close(self) -> None:
+        if not hasattr(self, "_process"):  # it could not be started
+            return
         try:
             self._input.close()
             if not await self._leaves():

@@ -20,6 +20,7 @@ from tercet.server.core.entry import (
     Source,
 )
 from tercet.server.core.errors import explain
+from tercet.server.core.foreign import foreign
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 
@@ -87,7 +88,11 @@ class SourceEntry(CatalogueEntry):
             schema["required"] = list(dict.fromkeys([*schema.get("required", ()), KEY_ARGUMENT]))
             listing.setdefault("annotations", {})["idempotentHint"] = True
         if entry.kind == "template":
-            self.compile_template()
+            try:
+                self.compile_template()
+            except DefinitionError:
+                if not foreign(self):  # another server may match forms that Tercet does not
+                    raise
         self.publish(listing)
 
     def moved_to(self, home: Home) -> SourceEntry:
@@ -95,7 +100,7 @@ class SourceEntry(CatalogueEntry):
 
     def defaults(self) -> dict[str, Any]:
         if self.kind == "template":
-            return dict.fromkeys(self.template.names)
+            return dict.fromkeys(self.template.names if hasattr(self, "template") else ())
         fields = self.definition.get("inputSchema", {}).get("properties", {})
         names = [argument["name"] for argument in self.definition.get("arguments", ())]
         given = {k: v.get("default") if isinstance(v, dict) else None for k, v in fields.items()}
@@ -104,7 +109,7 @@ class SourceEntry(CatalogueEntry):
     def decode(self, request: Request) -> dict[str, Any]:
         if self.kind == "template":
             try:
-                return self.template.match(request.name or "") or {}
+                return hasattr(self, "template") and self.template.match(request.name or "") or {}
             except ValueError as error:  # a value that climbs out
                 raise MCPError(INVALID_PARAMS, f"{self.label}: {error}") from None
         arguments = self.meaning(request)

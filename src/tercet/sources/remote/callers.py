@@ -93,7 +93,7 @@ class Callers:
         if self.root.is_on_http:  # one handshake stands for all of this caller's clients
             capabilities |= {k: v for k, v in EVERY_QUESTION.items() if has_roots or k != "roots"}
         target, patience = self._target, self._sharing.patience
-        link = partial(target.link, **credentials)
+        link = partial(target.link, owner, **credentials)
         return self._make_lists(
             Upstream(target.name, self.root.runtime, owner, link, capabilities, patience)
         )

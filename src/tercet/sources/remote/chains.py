@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from tercet.audit.catalogue import Json, list_of, object_of
 from tercet.protocol import wire
-from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError
+from tercet.protocol.errors import DefinitionError, MCPError, Refusal
 from tercet.protocol.revisions import EXPOSED_KEY
 
 _VIA_KEY = "tercet/via"
@@ -33,7 +33,9 @@ def declared(sent: bytes, id: str, is_exposed: bool, has_roots: bool) -> tuple[R
 
 
 def loop_error(name: str, id: str) -> MCPError:
-    return MCPError(INTERNAL_ERROR, f'Upstream "{name}" {_LOOP}', {_VIA_KEY: id})
+    error = Refusal(403, f'Upstream "{name}" {_LOOP}')
+    error.data = {_VIA_KEY: id}
+    return error
 
 
 def looped_at(error: BaseException | None) -> object:

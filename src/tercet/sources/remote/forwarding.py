@@ -82,6 +82,7 @@ def params_of(request: Request) -> Json:
 class Forwarding:
     _sent: Forwarded | None = None
     _result: Result | None = None
+    _after_links: Result | None = None
     _older_task: Json | None = None
     _has_own_pause = False
     _rounds = _empty_rounds = 0
@@ -130,11 +131,12 @@ class Forwarding:
             if result.kind == "complete":
                 return result
             if result.kind == "task" and self._request.method == "tools/call":
-                return await self._as_task(partial(self._follow_task, result))
+                follow = self._exchange if self._older_task else partial(self._follow_task, result)
+                return await self._as_task(follow)
             if result.kind != "input_required":
                 return result
             await self._answer_round(result)
-            self._result = None
+            self._result = self._after_links
 
     async def _exchange(self) -> Result:
         for may_resend in (True, False):
@@ -159,10 +161,14 @@ class Forwarding:
                     raise
                 self._rpc.abandon(self._sent) if self._sent else None
                 self._sent = None
+            except MCPError as error:
+                if error.code != errors.LEGACY_URL_REQUIRED or self._request.method != "tools/call":
+                    raise
+                return self._as_links(error)
         if "task" in self._params and "task" in members and not self._older_task:
             self._older_task = {"taskId": text_at(_decoded(members["task"]), "taskId")}
             self._send("tasks/result", self._older_task | {"_meta": {}})
-            return await self._as_task(self._exchange)
+            return Result("task", b"{}")
         return self._as_result(members)
 
     def _is_cleared(self, rpc: UpstreamRpc) -> bool:
@@ -230,11 +236,11 @@ class Forwarding:
             return upstream.explain(error, request, _NOT_RESENT if was_sent else "")
         if not (was_sent and isinstance(error, MCPError)):
             return error
+        if looped_at(error) or (not self._rpc.meta and error.code in _SESSION_FAULTS):
+            upstream.doubt(self._rpc, error)
         if error.code in errors.REFUSAL_CODES:  # the client would take it to be about its own token
             refusal = ClientError(f"It refused the call: {quoted(error.message)} ({error.code}).")
             return upstream.explain(refusal, request)
-        if looped_at(error) or (not self._rpc.meta and error.code in _SESSION_FAULTS):
-            upstream.doubt(self._rpc, error)
         is_missing = error.code == errors.LEGACY_RESOURCE_NOT_FOUND or (
             error.code == errors.INVALID_PARAMS and "uri" in object_of(error.data)
         )
@@ -261,6 +267,17 @@ class Forwarding:
             else:
                 if not aside.answer.done():
                     aside.answer.set_result(answer)
+
+    def _as_links(self, error: MCPError) -> Result:
+        """Revision 2025-11-25 has an error that means: open these links, and then call again."""
+        links = [object_of(each) for each in list_of(object_of(error.data).get("elicitations"))]
+        places = " ".join(text_at(each, "url") for each in links)
+        advice = f"Call again once the user has finished at {places}"
+        self._after_links = Result.text(f"{error.message} {advice}", is_error=True)
+        if "url" not in object_of(self._request.client_capabilities.get("elicitation")):
+            return self._after_links
+        asked = {str(n): InputRequest("elicitation/create", each) for n, each in enumerate(links)}
+        return Result("input_required", wire.encode({"inputRequests": asked}))
 
     async def _answer_round(self, result: Result) -> None:
         asked = shaped(msgspec.json.decode(result.body), _Round, "request for input")

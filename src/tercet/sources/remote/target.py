@@ -1,5 +1,6 @@
 """Where an upstream is, and the credentials with which a link to it is made."""
 
+import hashlib
 import os
 import re
 import sys
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 
 from tercet.audit import environment
 from tercet.audit.catalogue import Json
+from tercet.auth.caller import CALLER_VARIABLE, LOCAL_USER
 from tercet.client.client import is_url, split_command
 from tercet.client.errors import ClientError, HTTPError
 from tercet.client.http import HttpLink
@@ -75,13 +77,15 @@ class Target:
         found: Json = request.notes[self]
         return found
 
-    def link(self, **credentials: Any) -> ServerLink:
+    def link(self, owner: str | None = None, /, **credentials: Any) -> ServerLink:
         options = self._fixed | credentials
         _check_text(options)
         if self.url:
             return HttpLink(self.url, **options)
         cwd, env = os.path.abspath(options.get("cwd", ".")), options.get("env", {})
         env = environment.basic() | dict(env) | chains.marked(self.name, self._command, cwd, env)
+        if owner or CALLER_VARIABLE in os.environ:
+            env[CALLER_VARIABLE] = hashlib.sha256((owner or LOCAL_USER.owner).encode()).hexdigest()
         return ChildLink(self._command, env=env, cwd=cwd, on_stderr=self._show_log)
 
     def _show_log(self, line: str) -> None:

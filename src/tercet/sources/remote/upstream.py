@@ -165,11 +165,14 @@ class Upstream:
         raise rpc.failure or ClientError("The connection was lost.")
 
     async def _check(self, rpc: UpstreamRpc) -> None:
+        # A server that works on one request at a time gets the time that its calls have left.
+        now = self._runtime.loop.time
+        deadline = max([now(), *(call.deadline for call in rpc.calls)]) + self._patience
         try:
-            await rpc.ask("server/discover" if rpc.meta else "ping", {})
+            await rpc.request("server/discover" if rpc.meta else "ping", {}, deadline - now())
         except (ClientError, MCPError) as error:
             is_answer = isinstance(error, MCPError) and error.code == METHOD_NOT_FOUND
-            if not is_answer and not rpc.calls:  # a busy server may be unable to answer
+            if not is_answer and (now() > deadline - 0.01 or not rpc.calls):
                 rpc.fail(error if isinstance(error, ClientError) else ClientError(str(error)))
 
     def _pulse(self) -> None:
