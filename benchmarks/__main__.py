@@ -23,7 +23,7 @@ from benchmarks.report import amount, markdown, summarise
 from benchmarks.rows import BASELINE, CONTENDERS, Row, tables
 
 # Rounds, and the seconds of load in each. A round trip is sampled for half as long.
-PACE = {"headline": (5, 0.7), "wide": (3, 0.25)}
+PACE = {"headline": (5, 0.7), "wide": (3, 0.25), "gateway": (5, 0.5)}
 QUICK = (1, 0.1)
 # A contender that needs longer than this for one sample gets only that one.
 SLOW_SECONDS = 2
@@ -90,7 +90,7 @@ def select(only: str) -> dict[str, list[Row]]:
 @click.command(help=__doc__)
 @click.option("--only", default="*", help="Tables, rows or patterns: headline,jwt,'scale-*'.")
 @click.option("--contenders", default=",".join(CONTENDERS), show_default=True)
-@click.option("--rounds", type=click.IntRange(1), help="[default: 5 headline, 3 wide]")
+@click.option("--rounds", type=click.IntRange(1), help="[default: 3 wide, otherwise 5]")
 @click.option("--seconds", type=click.FloatRange(0), help="Of load in each round.")
 @click.option("--quick", is_flag=True, help="One very short round: a check, not a measurement.")
 @click.option(

@@ -151,6 +151,11 @@ class Lab:
         for thread in os.listdir(f"/proc/{pipe.process.pid}/task"):
             with suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread), CORES[:1])
+        with self.harness_placed():
+            yield
+
+    @contextmanager
+    def harness_placed(self) -> Iterator[None]:
         os.sched_setaffinity(0, CORES[:1] if self.same_core else [LOAD_CORE])
         try:
             yield
@@ -167,7 +172,7 @@ class Lab:
             port = free_port()
             command = pinned(CORES[: setup.workers], self.command(contender))
             env = self.settings(setup) | {"BENCH_PORT": str(port)}
-            self._ports[contender, setup] = self._listening(contender, command, port, env), port
+            self._ports[contender, setup] = self.listening(contender, command, port, env), port
         return port
 
     def connect(self, contender: str, setup: Setup) -> Http:
@@ -177,7 +182,7 @@ class Lab:
             link.shake_hands()
         return link
 
-    def _listening(
+    def listening(
         self, owner: str, command: list[str], port: int, env: dict[str, str] | None = None
     ) -> subprocess.Popen[bytes]:
         process = self.spawn(owner, command, env)
@@ -200,7 +205,7 @@ class Lab:
         port = free_port()
         durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), *durable]
-        self._listening("redis", pinned([LOAD_CORE], [*command, "--logfile", "redis.log"]), port)
+        self.listening("redis", pinned([LOAD_CORE], [*command, "--logfile", "redis.log"]), port)
         return f"redis://127.0.0.1:{port}"
 
     @cached_property
@@ -217,7 +222,7 @@ class Lab:
         (folder / "jwks.json").write_text(json.dumps({"keys": keys}))
         port = free_port()
         serve = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-d", str(folder)]
-        self._listening("issuer", [*serve, str(port)], port)
+        self.listening("issuer", [*serve, str(port)], port)
         issuer = f"http://127.0.0.1:{port}"
         claims = {"iss": issuer, "aud": AUDIENCE, "sub": "bench", "exp": int(time.time()) + 86400}
         return issuer, jwt.encode(claims, key, "RS256", headers={"kid": "bench"})

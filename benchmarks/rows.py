@@ -1,10 +1,11 @@
-"""Every row of the two tables, with its target."""
+"""Every row of the tables, with its target."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from benchmarks import calls
+from benchmarks.gateways import added, first_list
 from benchmarks.lab import SERVERS, Setup
 from benchmarks.links import Call
 from benchmarks.measures import (
@@ -198,6 +199,35 @@ def commands() -> Iterator[Row]:
         )
 
 
+def gateways() -> Iterator[Row]:
+    for size, title, call, over in [
+        ("call", "a small call", calls.ADD, {"python": 10.0, "typescript": 3.0}),
+        ("10MB", "a 10 MB result", calls.result_of(10**7), {}),
+    ]:
+        for front, back, legacy in [
+            ("stdio", "stdio", False),
+            ("stdio", "http", False),
+            ("http", "stdio", False),
+            ("http", "stdio", True),
+            ("http", "http", False),
+        ]:
+            # npm's mcp-proxy stands in the TypeScript column, and serves only a command over HTTP.
+            rivals = (
+                ("fastmcp", "typescript") if (front, back) == ("http", "stdio") else ("fastmcp",)
+            )
+            client = f"{'handshake-era ' * legacy}{front.replace('http', 'HTTP')}"
+            yield Row(
+                f"gateway-{size}-{front}-{back}{'-legacy' * legacy}",
+                f"Added to {title}: {client} client, {back.replace('http', 'HTTP')} upstream",
+                each(added(call, front, back, legacy), ("tercet", *rivals)),
+                over,
+            )
+    title = "First list of 50 pinned upstreams with 5,000 tools"
+    yield Row("gateway-list", title, {"tercet": first_list(50, 5000, False)}, {}, at_most=0.5)
+    from_spawn = {"tercet": first_list(50, 5000, True)}
+    yield Row("gateway-start", "The same, from the gateway's start", from_spawn, {}, at_most=0.5)
+
+
 def tables() -> dict[str, list[Row]]:
     wide = [*features(), *tokens(), *state(), *payloads(), *catalogues(), *commands()]
-    return {"headline": list(headline()), "wide": wide}
+    return {"headline": list(headline()), "wide": wide, "gateway": list(gateways())}

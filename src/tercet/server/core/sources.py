@@ -109,7 +109,8 @@ class SourceEntry(CatalogueEntry):
     def decode(self, request: Request) -> dict[str, Any]:
         if self.kind == "template":
             try:
-                return hasattr(self, "template") and self.template.match(request.name or "") or {}
+                is_matched = hasattr(self, "template")
+                return (self.template.match(request.name or "") if is_matched else None) or {}
             except ValueError as error:  # a value that climbs out
                 raise MCPError(INVALID_PARAMS, f"{self.label}: {error}") from None
         arguments = self.meaning(request)
