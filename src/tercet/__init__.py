@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tercet.extensions.schemas.extension import InputSchemas
     from tercet.extensions.tasks.extension import Tasks
     from tercet.hosts.connector import connector
+    from tercet.hosts.gateway import HostConfig
     from tercet.protocol.content import (
         Annotations,
         AssistantMessage,
@@ -102,6 +103,7 @@ __all__ = [
     "Extension",
     "Handles",
     "Header",
+    "HostConfig",
     "Icon",
     "IdentityProvider",
     "Image",
@@ -151,6 +153,7 @@ _HOMES = {
     "client.errors": "ClientError",
     "client.oauth.auth": "IdentityProvider OAuth",
     "hosts.connector": "connector",
+    "hosts.gateway": "HostConfig",
     "protocol.content": (
         "Annotations AssistantMessage Audio AudioContent BlobResourceContents CallToolResult "
         "Completion EmbeddedResource Icon Image ImageContent Message "

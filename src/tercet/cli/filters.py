@@ -34,7 +34,7 @@ class Filters(NamedTuple):
 
 def _is_read_only(entry: Any) -> bool:
     """Another server's hint is only a claim, until a lock pins it or an override gives it."""
-    is_trusted = getattr(getattr(entry, "entry", None), "is_trusted", True)
+    is_trusted = getattr(getattr(entry, "entry", None), "has_trusted_hints", True)
     hints = entry.definition.get("annotations")
     return is_trusted and isinstance(hints, dict) and hints.get("readOnlyHint") is True
 

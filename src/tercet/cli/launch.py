@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tercet.auth.caller import NoAuth
@@ -17,13 +18,46 @@ if TYPE_CHECKING:
     from tercet.transports.http.app import HttpApp
 
 
-def over_stdio(target: str, filters: Filters | None = None) -> None:
+class Gateway:
+    """A host's configuration file, a URL or the words of a command. Each worker builds its own."""
+
+    def __init__(self, target: str | list[str], lock: str | None, options: dict[str, Any]) -> None:
+        self._target, self._lock, self._options = target, lock, options
+
+    def server(self, **rules: Any) -> Any:
+        if isinstance(self._target, str) and is_configuration(self._target):
+            return gateways().configured(self._target, self._lock, rules)
+        return gateways().bridge(self._target, self._lock, self._options, rules)
+
+
+def gateways() -> Any:
+    return import_module("tercet.hosts.gateway")
+
+
+def is_configuration(target: str) -> bool:
+    is_file = "://" not in target and (" " not in target or os.path.isfile(target))
+    return is_file and target.lower().endswith((".json", ".jsonc", ".toml"))
+
+
+def is_source(target: str) -> bool:
+    """Whether it is file.py[:name] or module:name, and not a server for a gateway to stand for."""
+    is_command = " " in target and not any(map(os.path.isfile, (target, target.rpartition(":")[0])))
+    return not (is_command or "://" in target or is_configuration(target))
+
+
+def over_stdio(target: str | Gateway, filters: Filters | None = None) -> None:
     descriptors.claim()  # before the author's code can print
     server_at(target, filters).run()
 
 
 def over_http(
-    target: str, filters: Filters, *, dev: bool, no_auth: bool, workers: int, **address: Any
+    target: str | Gateway,
+    filters: Filters,
+    *,
+    dev: bool,
+    no_auth: bool,
+    workers: int,
+    **address: Any,
 ) -> None:
     from functools import partial
 
@@ -36,7 +70,7 @@ def over_http(
         _fail(str(error))
 
 
-def _app(target: str, filters: Filters, dev: bool, no_auth: bool) -> HttpApp:
+def _app(target: str | Gateway, filters: Filters, dev: bool, no_auth: bool) -> HttpApp:
     server = server_at(target, filters)
     if no_auth:
         settings = server._catalogue.settings
@@ -46,12 +80,18 @@ def _app(target: str, filters: Filters, dev: bool, no_auth: bool) -> HttpApp:
     return server.asgi_app(dev=dev)
 
 
-def server_at(target: str, filters: Filters | None = None) -> MCPServer:
+def server_at(target: str | Gateway, filters: Filters | None = None) -> MCPServer:
     gc.disable()  # imports make almost no garbage, so collecting would only slow the start
     from tercet.cli.loading import LoadError, load
 
     try:
-        server = load(target)
+        server: MCPServer
+        if isinstance(target, str):
+            server = load(target)
+        else:  # a mount's rules, unlike a filter, can tell that a pattern matches nothing
+            include, exclude = (filters.include, filters.exclude) if filters else ((), ())
+            server = target.server(include=include or None, exclude=exclude)
+            filters = filters and filters._replace(include=(), exclude=())
         if filters is not None:
             filters.apply(server)
         return server

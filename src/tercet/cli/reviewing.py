@@ -11,10 +11,12 @@ import click
 from tercet.audit import lock
 from tercet.audit.catalogue import AuditError, Catalogue, fetch
 from tercet.audit.findings import CAVEAT, SAFETY, Finding
+from tercet.cli.launch import gateways
 from tercet.cli.targets import CannotRun, Target
-from tercet.cli.terminal import counted, echo, one_line
+from tercet.cli.terminal import counted, echo, one_line, show_log
 from tercet.client.client import EVERY_QUESTION
 from tercet.protocol.kinds import KINDS
+from tercet.protocol.wire import present
 
 _MAX_LABEL = 200
 _MOST_OTHERS = 4
@@ -45,6 +47,11 @@ async def catalogue_of(target: Target, declared: Sequence[str] = (), **options: 
     with explained():
         if target.kind == "lock":
             return lock.read(target.path)
+        if target.kind == "configuration":
+            usual = {"era": target.era, "on_stderr": show_log} | present(timeout=target.timeout)
+            options = usual | declaring(declared) | options
+            whole: Catalogue = await gateways().fetch_all(target.path, **options)
+            return whole
         async with target.client(**declaring(declared), **options) as client:
             return await fetch(client)
 

@@ -16,6 +16,8 @@ from typing import Any, Literal, Self, TypeVar
 import click
 
 from tercet.cli import terminal
+from tercet.cli.launch import is_configuration
+from tercet.cli.options import COMMAND, TargetCommand, credential_options
 from tercet.client.client import Client, is_url, split_command
 from tercet.client.errors import ClientError, Disconnected
 from tercet.client.oauth.auth import OAuth
@@ -25,7 +27,11 @@ from tercet.protocol.errors import MCPError, quoted
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-FORMS = "file.py[:name], module:name, a URL, a lock file, or -- command args..."
+_SNIFFED_BYTES = 64 * 2**20
+
+FORMS = (
+    "file.py[:name], module:name, a URL, a host's configuration, a lock file, or -- command args..."
+)
 
 
 class CannotRun(click.ClickException):
@@ -39,11 +45,11 @@ class CannotRun(click.ClickException):
 
 @dataclass(frozen=True)
 class Target:
-    kind: Literal["source", "url", "command", "lock"]
+    kind: Literal["source", "url", "command", "configuration", "lock"]
     text: str
     """The target as it was typed."""
     command: list[str] = field(default_factory=list)
-    """What starts the server, for a source or a command."""
+    """What starts the server, unless it is a URL or a lock."""
     era: str = "auto"
     token: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
@@ -63,17 +69,19 @@ class Target:
             return cls("command", given, split_command(given), **options)
         if re.fullmatch(r"[\w.]+:\d+(/.*)?", given):
             raise CannotRun(f"{quoted(given)} has no scheme. Start it with http:// or https://.")
+        # -P keeps files in the working directory from standing in for Tercet's own imports.
+        command = [sys.executable, "-P", "-m", "tercet", "run", given]
         if source and (exists or not source[1]):
-            # -P keeps files in the working directory from standing in for Tercet's own imports.
-            command = [sys.executable, "-P", "-m", "tercet", "run", given]
             return cls("source", given, command, **options)
+        if os.path.isfile(given) and is_configuration(given) and _lists_servers(given):
+            return cls("configuration", given, command, **options)
         if exists:
             return cls("lock", given, **options)
         raise CannotRun(f"There is no file {quoted(given)}. TARGET is {FORMS}")
 
     @property
     def path(self) -> Path:
-        """The file, for a lock."""
+        """The file, for a lock or a configuration."""
         return Path(self.text)
 
     @property
@@ -97,10 +105,21 @@ class Target:
         if self.kind == "url":
             usual |= {"token": self.token, "headers": self.headers, "auth": self.auth}
             return Client(self.text, **usual | options)
-        if self.kind == "source" and self.era == "auto":
+        if self.kind in ("source", "configuration") and self.era == "auto":
             usual["era"] = "modern"  # it is a Tercet server, so there is nothing to detect
         usual["on_stderr"] = terminal.show_log
         return Client(self.command, **usual | options)
+
+
+def _lists_servers(path: str) -> bool:
+    """Tells a host's file from a lock, however spoilt either is."""
+    try:
+        with open(path, "rb") as file:
+            text = file.read(_SNIFFED_BYTES).replace(b"\0", b"")
+    except OSError:
+        return False  # reading it as a lock will say why
+    sign = rb'"mcpServers"|"servers"\s*:\s*{|mcp_servers'
+    return b'"lockVersion"' not in text and bool(re.search(sign, text) or "mcp.json" in path)
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
@@ -133,21 +152,7 @@ def connection_options(function: F) -> F:
             metavar="SECONDS",
             help="How long the server may stay silent.  [default: 30, and 300 in a call]",
         ),
-        click.option(
-            "-H",
-            "--header",
-            "headers",
-            multiple=True,
-            callback=_read_headers,
-            metavar="'NAME: VALUE'",
-            help="Another HTTP header, for a URL.",
-        ),
-        click.option(
-            "--token",
-            callback=read_secret,
-            metavar="TOKEN",
-            help="A bearer token, for a URL. env:NAME reads it from the environment.",
-        ),
+        credential_options,
         click.option(
             "--era",
             type=click.Choice(ERAS),
@@ -173,7 +178,7 @@ def target_command(name: str, **settings: Any) -> Callable[[Callable[..., Any]],
             ctx = click.get_current_context()
             options = {key: given.pop(key) for key in ("era", "token", "headers", "timeout")}
             try:
-                outcome = function(Target.parse(target or ctx.meta[_COMMAND], **options), **given)
+                outcome = function(Target.parse(target or ctx.meta[COMMAND], **options), **given)
                 ctx.exit((run(outcome) if inspect.iscoroutine(outcome) else outcome) or 0)
             except CannotRun as failure:
                 if given.get("as_json"):
@@ -184,7 +189,7 @@ def target_command(name: str, **settings: Any) -> Callable[[Callable[..., Any]],
 
         note = "A lock file does for commands that need no running server."
         settings.setdefault("epilog", f"TARGET is {FORMS}\n\n{note}")
-        command = click.command(name, cls=_TargetCommand, **settings)(invoke)
+        command = click.command(name, cls=TargetCommand, **settings)(invoke)
         command.params.insert(0, click.Argument(["target"], callback=_require_text))
         return connection_options(command)
 
@@ -193,45 +198,8 @@ def target_command(name: str, **settings: Any) -> Callable[[Callable[..., Any]],
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
-_COMMAND = "tercet.command"
-
-
-class _TargetCommand(click.Command):
-    """The words after `--` are the server's command, and take the place of TARGET."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if "--" in args:
-            at = args.index("--")
-            args, ctx.meta[_COMMAND] = args[:at], args[at + 1 :]
-            if not ctx.meta[_COMMAND]:
-                raise click.UsageError("Put the server's command after --.", ctx)
-        return super().parse_args(ctx, args)
-
-    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        params = super().get_params(ctx)
-        return [p for p in params if p.name != "target" or _COMMAND not in ctx.meta]
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        pieces = super().collect_usage_pieces(ctx)
-        return [*pieces, "-- COMMAND..."] if _COMMAND in ctx.meta else pieces
-
 
 def _require_text(ctx: click.Context, param: click.Parameter, value: str) -> str:
     if not value:
         raise click.BadParameter(f"It is empty. TARGET is {FORMS}")
     return value
-
-
-def read_secret(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
-    if value is None or not value.startswith("env:"):
-        return value
-    if not (token := os.environ.get(value.removeprefix("env:"))):
-        raise click.BadParameter("That environment variable is not set.")
-    return token
-
-
-def _read_headers(ctx: click.Context, param: click.Parameter, lines: list[str]) -> dict[str, str]:
-    parts = [line.partition(":") for line in lines]
-    if not all(colon for _, colon, _ in parts):
-        raise click.BadParameter("Write a header as 'Name: value'.")
-    return {name.strip(): value.strip() for name, _, value in parts}

@@ -81,7 +81,7 @@ def _claude_code(*keys: str) -> SettingsFile:
     return _personal(path, *keys, "mcpServers", comments=False)
 
 
-def _claude_code_project() -> str:
+def claude_code_project() -> str:
     """Claude Code files local servers under the repository's main working tree."""
     root = _checkout(Path.cwd()) or Path.cwd()
     if (root / ".git").is_file():
@@ -172,7 +172,7 @@ HOSTS = {
         "Claude Code",
         {
             "project": lambda: _in_project(".mcp.json", "mcpServers", comments=False),
-            "local": lambda: _claude_code("projects", _claude_code_project()),
+            "local": lambda: _claude_code("projects", claude_code_project()),
             "user": _claude_code,
         },
         _interpolated(_BARE, http_type="http"),

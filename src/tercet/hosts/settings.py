@@ -156,6 +156,16 @@ class SettingsFile:
             raise SetupError(f"{self.path} was left untouched: {_cause(error)}.") from None
 
 
+def read_document(path: Path) -> Json:
+    """The whole of a file that must exist."""
+    file = SettingsFile(path, ())
+    try:
+        path.stat()
+        return file._section_of(file._syntax.loads(file._read()))
+    except (OSError, ValueError, RecursionError) as error:
+        raise SetupError(f"Cannot use {path}: {_cause(error)}.") from None
+
+
 def _cause(error: Exception) -> str:
     match error:
         case UnicodeDecodeError():

@@ -21,7 +21,7 @@ _SCRIPTS = frozenset({".py", ".js", ".mjs", ".cjs", ".ts", ".mts"})
 
 def folders(subject: Subject, imported: Iterable[str] = ()) -> set[Path]:
     """Each is watched by itself: watching a whole tree is ruinous for a server kept in ~."""
-    if subject.kind == "lock":
+    if subject.kind in ("lock", "configuration"):
         return {file.parent for file in subject.files}
     roots = {file.parent for file in subject.files if file.suffix in _SCRIPTS}
     if subject.kind == "source" and not roots:
@@ -37,7 +37,7 @@ async def saves(subject: Subject, watched: set[Path], since: float) -> AsyncIter
 
     def matters(change: watchfiles.Change, name: str) -> bool:
         path = Path(name)
-        if subject.kind == "lock":
+        if subject.kind in ("lock", "configuration"):
             return path in named
         if path in watched:
             return change != watchfiles.Change.modified

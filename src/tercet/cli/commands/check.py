@@ -57,8 +57,8 @@ async def command(
     seen, locations = Seen(), None
     with explained():
         chosen = _settings(target, isolated, ignore, budget)
-        if target.kind == "lock" and not expand:
-            catalogue = await catalogue_of(target)
+        if target.kind in ("lock", "configuration") and not expand:
+            catalogue = await catalogue_of(target, declared)
         elif target.kind == "source":
             with tempfile.TemporaryDirectory() as folder:
                 notes = Path(folder, "locations.json")
@@ -88,7 +88,7 @@ async def command(
 def _settings(
     target: Target, isolated: bool, ignore: Sequence[str], budget: int | None
 ) -> CheckSettings:
-    places = [Path(target.text).parent] if target.kind in ("source", "lock") else []
+    places = [Path(target.text).parent] if target.kind not in ("url", "command") else []
     found = CheckSettings() if isolated else settings.find(*places, Path.cwd())
     rules = [rule.strip() for each in ignore for rule in each.split(",")]
     try:

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from tercet.cli.targets import CannotRun, read_secret, run
+from tercet.cli.options import read_secret
+from tercet.cli.targets import CannotRun, run
 from tercet.cli.terminal import echo, one_line
 from tercet.client.client import Client, is_url
 from tercet.client.errors import ClientError

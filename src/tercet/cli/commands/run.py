@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import shutil
 from typing import Any
 
 import click
@@ -9,6 +11,8 @@ from click.core import ParameterSource
 
 from tercet.cli import launch
 from tercet.cli.filters import Filters
+from tercet.cli.options import COMMAND, TargetCommand, credential_options, env_option
+from tercet.protocol.errors import quoted
 
 _FILE = click.Path(exists=True, dir_okay=False)
 
@@ -24,7 +28,7 @@ def _split(context: click.Context, option: click.Parameter, given: tuple[str, ..
 _PATTERNS: dict[str, Any] = {"multiple": True, "metavar": "PATTERN,...", "callback": _split}
 
 
-@click.command("run")
+@click.command("run", cls=TargetCommand)
 @click.argument("target")
 @click.option("--http", is_flag=True, help="Serve Streamable HTTP at /mcp, in place of stdio.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
@@ -51,17 +55,24 @@ _PATTERNS: dict[str, Any] = {"multiple": True, "metavar": "PATTERN,...", "callba
 @click.option("--read-only", is_flag=True, help="Hide every tool that is not marked read-only.")
 @click.option("--include", **_PATTERNS, help="Serve only these: names, globs or tags.")
 @click.option("--exclude", **_PATTERNS, help="Hide these: names, globs or tags.")
+@click.option("--lock", type=_FILE, help="Withhold what differs from this file of `tercet lock`.")
+@env_option
+@credential_options
 @click.pass_context
 def command(
     context: click.Context,
     /,
-    target: str,
     http: bool,
     store: str | None,
     public_url: str | None,
     **options: Any,
 ) -> None:
-    """Serve TARGET, which is file.py[:name] or module:name."""
+    """Serve TARGET: file.py[:name], module:name, or as a gateway to other servers.
+
+    For a gateway it is a URL, a host's configuration file such as .mcp.json, or -- COMMAND...
+    """
+    given = options.pop("target", None) or context.meta.get(COMMAND, "")
+    target = _served(given, *map(options.pop, ("lock", "variables", "token", "headers")))
     filters = Filters(*map(options.pop, Filters._fields))
     for name in options:
         if not http and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
@@ -80,3 +91,33 @@ def command(
         launch.over_http(target, filters, **options)
     else:
         launch.over_stdio(target, filters)
+
+
+def _served(
+    given: str | list[str],
+    lock: str | None,
+    variables: tuple[str, ...],
+    token: str | None,
+    headers: dict[str, str],
+) -> str | launch.Gateway:
+    is_source = isinstance(given, str) and launch.is_source(given)
+    is_url = isinstance(given, str) and bool(re.match("(?i)https?://", given))
+    if isinstance(given, str) and not (is_source or is_url or launch.is_configuration(given)):
+        if not shutil.which(given.split()[0]):
+            raise click.UsageError(f"There is no file {quoted(given)}. Put a command after --.")
+        given = shlex.split(given, posix=os.name != "nt")
+    if (token or headers) and not is_url:
+        raise click.UsageError("--token and -H are for a URL.")
+    if variables and isinstance(given, str):
+        raise click.UsageError("--env is for a command, which goes after --.")
+    if isinstance(given, str) and is_source:
+        if lock:
+            raise click.UsageError(f"--lock is for another's server. Try: -- tercet run {given}")
+        return given
+    env = {}
+    for name, equals, value in (each.partition("=") for each in variables):
+        if not equals and name not in os.environ:
+            raise click.UsageError(f"--env: the variable {name} is not set.")
+        env[name] = value if equals else os.environ[name]
+    options = {"env": env, "token": token, "headers": headers}
+    return launch.Gateway(given, lock, {name: each for name, each in options.items() if each})

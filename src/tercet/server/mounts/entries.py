@@ -33,7 +33,7 @@ class Overridden(Wrapper):
         for option in (*_LISTED, "arguments"):
             self.options.pop(option, None)
         if "readOnlyHint" in changes.get("annotations", ()):
-            self.is_trusted = True
+            self.has_trusted_hints = True
         self._arguments: FixedArguments | None = None
         label = f'{inner.kind.title()} "{self.key}"'
         try:

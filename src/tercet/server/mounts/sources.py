@@ -105,7 +105,7 @@ class RuledSource(Wrapper):
         try:
             await self._clear(kind, listed, request)
         except MCPError:
-            if kind not in self._has_listed:
+            if not any(_identity(entry) in self._cleared for entry in listed):
                 raise
         ruled = []
         for entry in listed:
@@ -139,7 +139,10 @@ class RuledSource(Wrapper):
         entry = self._prefixed(found)
         if entry.kind != kind and not self._rules.lets_read(key, request.caller):
             return None
-        await self._clear(entry.kind, [entry], request)
+        if _identity(entry) not in self._cleared:
+            # With the others that are there now, in case a rule's own tool is withheld later.
+            others = await self.unruled(kind, request) if kind in _NAMED else ()
+            await self._clear(entry.kind, [entry, *others], request)
         try:
             ruled = self._ruled(entry)
         except DefinitionError as error:
