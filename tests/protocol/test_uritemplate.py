@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -173,3 +174,18 @@ def test_literal_text_matches_as_written_and_percent_encoded(uri):
     template = UriTemplate("x://café/{variété}/é")
     assert uri.startswith(template.prefix)
     assert template.match(uri) == {"variété": "thé"}
+
+
+@pytest.mark.parametrize("segments", [[], ["a"], ["a", "b c", "d,e", "[1]", "f/g"]])
+def test_a_list_of_segments_is_read_back(segments):
+    template = UriTemplate("x://shelf{/path*}{?sort}", ["path"])
+    found = template.match(template.expand({"path": segments, "sort": "new"}))
+    assert json.loads(found["path"]) == segments and found["sort"] == "new"
+
+
+def test_a_list_of_segments_takes_whole_ones_that_stay_inside():
+    template = UriTemplate("x://shelf{/path*}", ["path"])
+    assert [template.match(f"x://shelf{rest}") for rest in ("s", "/a//b", "/a?b")] == [None] * 3
+    for rest in ("/a/..", "/%2e%2e", "/%2Fetc"):
+        with pytest.raises(UnsafeValue):
+            template.match(f"x://shelf{rest}")

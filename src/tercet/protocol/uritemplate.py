@@ -8,6 +8,7 @@ the others leave: `{+path}` if there is one, and otherwise the first.
 import re
 from collections.abc import Collection, Mapping
 from os.path import splitdrive
+from typing import Any
 
 import msgspec
 
@@ -37,6 +38,7 @@ class UriTemplate:
     """A template such as `docs://{project}/{+path}{?version}`.
 
     The variables in `lists` take several values, as in `a,b`, and are matched as a JSON array.
+    So is `{/path*}`, whose values are any number of segments.
     """
 
     _escaped: "UriTemplate | None" = None
@@ -51,6 +53,7 @@ class UriTemplate:
         self._query: list[str] = []
         self._query_mark = "?"
         self._reserved: str | None = None  # the variable that may hold slashes
+        self._segments: str | None = None  # that variable, if it is a list of segments
         for index, piece in enumerate(_EXPRESSION.split(text)):
             if index % 2:
                 self._add_expression(piece)
@@ -102,7 +105,11 @@ class UriTemplate:
         for name, literal in zip(self._path, self._literals[1:], strict=True):
             if values.get(name) is None:
                 raise self._error(f'there is no value for "{name}"', "Pass one")
-            uri += quote(str(values[name]), _RESERVED if name == self._reserved else "") + literal
+            value: Any = values[name]
+            if name == self._segments:
+                uri += "".join(f"/{quote(str(each), '')}" for each in value) + literal
+            else:
+                uri += quote(str(value), _RESERVED if name == self._reserved else "") + literal
         query = "&".join(
             f"{name}={quote(str(values[name]), '')}"
             for name in self._query
@@ -129,6 +136,8 @@ class UriTemplate:
                 return None
             values[name], end = uri[found + len(literal) : end], found
         values[self._open] = uri[start:end]
+        if self._segments and not re.fullmatch(r"(?:/[^/?#]+)*+", values[self._segments]):
+            return None
         for name, value in values.items():
             if name != self._reserved and (
                 not value or "/" in value or "?" in value or "#" in value
@@ -149,10 +158,7 @@ class UriTemplate:
         return raw if raw.isalnum() else self._confined(name, _unquoted(raw))
 
     def _several(self, name: str, raw: str) -> str:
-        try:
-            members = msgspec.json.decode(_unquoted(raw), type=list)
-        except (ValueError, RecursionError):
-            members = [_unquoted(part) for part in raw.split(",") if raw]
+        members = map(_unquoted, raw.split("/")[1:]) if name == self._segments else _members(raw)
         checked = [self._confined(name, each) if type(each) is str else each for each in members]
         return msgspec.json.encode(checked).decode()
 
@@ -172,6 +178,11 @@ class UriTemplate:
         self._literals[-1] += literal
 
     def _add_expression(self, expression: str) -> None:
+        if expression[:1] + expression[-1:] == "/*" and expression[1:-1] in self._lists:
+            self._segments = expression[1:-1]
+            self._check_name(self._segments)
+            self._add_path_variable(self._segments, reserved=True)
+            return
         operator = expression[:1] if expression[:1] in (*_PATH_OPERATORS, *_QUERY_OPERATORS) else ""
         for index, name in enumerate(expression[len(operator) :].split(",")):
             self._check_name(name)
@@ -186,7 +197,8 @@ class UriTemplate:
             bare = name.rstrip("*").partition(":")[0]
             raise self._error(
                 f'the modifier in "{name}" cannot be matched',
-                f"Write {{{bare}}} for one segment, or {{+{bare}}} for a path with slashes",
+                f"Write {{{bare}}} for one segment, {{+{bare}}} for a path with slashes, "
+                f"or {{/{bare}*}} on a parameter that is a list",
             )
         if not name.isidentifier():
             raise self._error(
@@ -224,6 +236,13 @@ class UriTemplate:
 
     def _error(self, cause: str, fix: str) -> ValueError:
         return ValueError(f'URI template "{self.text}": {cause}. {fix}.')
+
+
+def _members(raw: str) -> list[Any]:
+    try:
+        return msgspec.json.decode(_unquoted(raw), type=list)
+    except (ValueError, RecursionError):
+        return [_unquoted(part) for part in raw.split(",") if raw]
 
 
 def _unquoted(text: str) -> str:
