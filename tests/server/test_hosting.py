@@ -249,6 +249,23 @@ async def test_an_override_replaces_a_dependency_for_its_own_client_only(era):
         Client("http://127.0.0.1/mcp", overrides={database: fake})
 
 
+async def test_a_fake_may_wrap_the_dependency_that_it_replaces():
+    mcp = MCPServer()
+
+    def database():
+        return "real"
+
+    def logged(db: Annotated[str, Depends(database)]):
+        return f"logged {db}"
+
+    @mcp.tool
+    def it(db: Annotated[str, Depends(database)]) -> str:
+        return db
+
+    async with Client(mcp, overrides={database: logged}) as client:
+        assert (await client.call_tool("it")).text == "logged real"
+
+
 SHOP = """
 from pathlib import Path
 from tercet import MCPServer

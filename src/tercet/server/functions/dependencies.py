@@ -11,7 +11,7 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
 )
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tercet.protocol.errors import DefinitionError
 from tercet.server.core.request import Request
@@ -35,10 +35,18 @@ class Provider(Protocol):
     ) -> Any: ...
 
 
+class Replaced(NamedTuple):
+    """The key of the real function, for a test's fake that depends on what it replaces."""
+
+    fn: Callable[..., Any]
+
+
 class Dependency:
     """The function behind a `Depends`."""
 
-    def __init__(self, fn: Callable[..., Any], handler: Signature) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], handler: Signature, real: Replaced | None = None
+    ) -> None:
         label = f'{handler.label}, dependency "{getattr(fn, "__name__", fn)}"'
         self._signature = signature = Signature(fn, label=label, context_type=Context)
         # A default is kept even if the names match: the model must not set a path by accident.
@@ -55,13 +63,17 @@ class Dependency:
             )
         self.on_loop = signature.is_async or is_a(inspect.isasyncgenfunction, inspect.unwrap(fn))
         self.takes_context = bool(signature.context_names)
+        needed = [each.provider for each in signature.dependencies.values()]
+        self._real = real if real and real.fn in needed else None
         self.needs: Sequence[object] = [
-            *(each.provider for each in signature.dependencies.values()),
+            *(real if real and real.fn == each else each for each in needed),
             *(name for name in self._taken if name in handler.asks),
         ]
 
     def enter(self, request: Request, provided: Provided, stack: ExitStack | AsyncExitStack) -> Any:
         taken = {name: provided[name] for name in self._taken}
+        if self._real:
+            provided = provided | {self._real.fn: provided[self._real]}
         value = self._signature.fn(**taken, **injected(self._signature, request, provided))
         if inspect.isgenerator(value):
             return stack.enter_context(contextmanager(lambda: value)())

@@ -16,7 +16,14 @@ from tercet.server.core.awaitables import on_loop
 from tercet.server.core.errors import Unanswered, explain
 from tercet.server.core.request import Request
 from tercet.server.functions.context import Context
-from tercet.server.functions.dependencies import Dependency, Provided, Provider, injected, is_a
+from tercet.server.functions.dependencies import (
+    Dependency,
+    Provided,
+    Provider,
+    Replaced,
+    injected,
+    is_a,
+)
 from tercet.server.functions.sync_context import SyncContext
 from tercet.signatures.function import Signature
 
@@ -122,11 +129,18 @@ class Handler:
             from tercet.server.functions.ask import Asked
 
             provider = Asked(key, self.signature, self.defaults)
-        provider = provider or Dependency(self._overrides.get(key, key), self.signature)
+        provider = provider or self._dependency(key)
         provider.on_loop |= on_loop
         for needed in provider.needs:
             self._collect(needed, provider.on_loop, (*path, key))
         self._providers[key] = provider
+
+    def _dependency(self, key: Any) -> Dependency:
+        if isinstance(key, Replaced):
+            return Dependency(key.fn, self.signature)
+        if key in self._overrides:
+            return Dependency(self._overrides[key], self.signature, Replaced(key))
+        return Dependency(key, self.signature)
 
     async def _call_with_providers(self, request: Request, arguments: dict[str, Any]) -> Any:
         provided: Provided = self.defaults | arguments
