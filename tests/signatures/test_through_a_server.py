@@ -104,3 +104,15 @@ async def test_a_result_meets_the_published_schema_with_formats_enforced(declare
         result = await client.call_tool("get")
     assert len(result.content) == 1
     validate(tool["outputSchema"], result.structured_content)
+
+
+async def test_a_union_may_offer_a_memoryview_which_no_caller_can_send():
+    mcp = MCPServer()
+
+    @mcp.tool
+    def push(value: memoryview | str | int) -> str:
+        return repr(value)
+
+    async with Client(mcp) as client:
+        sent = [await client.call_tool("push", {"value": each}) for each in ("a", 1)]
+    assert [each.text for each in sent] == ["'a'", "1"]

@@ -2,11 +2,12 @@
 
 import functools
 import inspect
+import operator
 import sys
 import typing
 from collections.abc import Callable, Iterator
 from types import FrameType, SimpleNamespace
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 
@@ -17,6 +18,7 @@ from tercet.signatures.hints import (
     Factory,
     alternatives,
     is_pydantic_field,
+    is_union,
     package_of,
     remarks,
     unwrap,
@@ -208,6 +210,10 @@ def name_of(fn: Callable[..., Any]) -> str | None:
 
 
 def _supplied(name: str, annotation: Any, default: Any, description: str | None) -> Parameter:
+    if is_union(annotation) and memoryview in get_args(annotation):  # as in redis's own aliases
+        annotation = functools.reduce(
+            operator.or_, (m for m in get_args(annotation) if m is not memoryview)
+        )
     if is_pydantic_field(default) or isinstance(default, Header | msgspec.Meta):
         annotation, default = Annotated[annotation, default], REQUIRED
     paths: list[tuple[str | int, ...]] = []
