@@ -63,6 +63,7 @@ if TYPE_CHECKING:
         ResourceTemplateReference,
     )
     from tercet.server.functions.context import Context
+    from tercet.server.functions.methods import typed_method
     from tercet.server.functions.middleware import CallNext
     from tercet.server.functions.sync_context import SyncContext
     from tercet.signatures.markers import Ask, Depends, Header
@@ -140,6 +141,7 @@ __all__ = [
     "Verifier",
     "Wrapper",
     "connector",
+    "typed_method",
 ]
 
 # A name is imported on first use, so a server pays only for what it names.
@@ -176,6 +178,7 @@ _HOMES = {
     "server.functions.context": "Context",
     "server.calls.questions": "Answer Confirm Elicit ElicitUrl ListRoots Sample",
     "server.core.settings": "Cache Limits",
+    "server.functions.methods": "typed_method",
     "server.functions.middleware": "CallNext",
     "server.functions.sync_context": "SyncContext",
     "sources.remote.source": "Remote",

@@ -85,7 +85,7 @@ def test_the_export_list():
         ListRoots MCPError MCPServer Message NoAuth PromptReference Request ResourceLink
         ResourceNotFoundError ResourceRef ResourceTemplateReference Result Route Sample Source Tasks
         TextContent TextResourceContents ToolAnnotations ToolError UserMessage Wrapper
-        connector
+        connector typed_method
         ResultPages
         HostConfig IdentityProvider OAuth Remote
         CallNext Handles SyncContext Verifier

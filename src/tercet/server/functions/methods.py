@@ -1,0 +1,34 @@
+"""An extension's JSON-RPC method, written as a function of typed parameters."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from msgspec import Raw
+
+from tercet.protocol import wire
+from tercet.protocol.errors import INVALID_PARAMS, MCPError
+from tercet.server.core.request import Method, Request
+from tercet.server.core.result import Result
+from tercet.signatures.adapters import adapter_for
+from tercet.signatures.function import name_of
+from tercet.signatures.values import Codec
+
+T = TypeVar("T")
+
+
+def typed_method(params: type[T], fn: Callable[[Request, T], Awaitable[Any]]) -> Method:
+    """For `Extension.methods`. `fn` gets `params` checked, and returns a record or a dict."""
+    label = f'Method "{name_of(fn)}"'
+    reader = adapter_for(params, output=False, what=f"{label}: its params")
+    writer = Codec(Any, label=label)
+
+    async def serve(request: Request) -> Result:
+        sent = request.read(dict[str, Raw])
+        sent.pop("_meta", None)
+        try:
+            value = reader.read(wire.encode(sent))
+        except ValueError as error:
+            raise MCPError(INVALID_PARAMS, f"Invalid params: {error}") from None
+        return Result.read(writer.encode(await fn(request, value)))
+
+    return serve
