@@ -1,13 +1,17 @@
 """Writing a project, migrating it, and running it."""
 
 import json
+import subprocess
 import sys
+from contextlib import contextmanager
 from textwrap import dedent
 
+import httpx2
 from click.testing import CliRunner
 
 from tercet import Client
 from tercet.cli.commands import tercet
+from tests.support import eventually
 
 
 def write(folder, **files):
@@ -52,3 +56,19 @@ def started(folder, *words, **options):
         on_stderr=lambda line: None,
         **options,
     )
+
+
+@contextmanager
+def serving(folder, port):
+    def answers():
+        try:
+            return httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False)
+        except httpx2.TransportError:
+            assert process.poll() is None
+
+    command = [sys.executable, "-W", "ignore", folder / "server.py"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield eventually(answers)
+        finally:
+            process.kill()

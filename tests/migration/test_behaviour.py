@@ -1,15 +1,13 @@
 """A migrated server does what it did. The installed peers run before and after."""
 
-import subprocess
 import sys
-from contextlib import contextmanager
 
 import httpx2
 import pytest
 
 from tercet import Caller, Client, ClientError, MCPError
-from tests.migration.moving import loaded, move, moved, started, write
-from tests.support import eventually, free_port, output_of
+from tests.migration.moving import loaded, move, moved, serving, started, write
+from tests.support import free_port, output_of
 
 SDK = """
 from contextlib import asynccontextmanager
@@ -219,22 +217,6 @@ async def test_a_fastmcp_package_that_shares_its_server_runs_as_it_did(tmp_path)
     assert not any("fastmcp" in path.read_text() for path in tmp_path.glob("shop/*.py"))
     expected = ("Sells parts.", ["billing_pay", "count", "fail"], ("14", {"n": 2}), True, "a/b")
     assert await observe() == before == expected
-
-
-@contextmanager
-def serving(folder, port):
-    def answers():
-        try:
-            return httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False)
-        except httpx2.TransportError:
-            assert process.poll() is None
-
-    command = [sys.executable, "-W", "ignore", folder / "server.py"]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield eventually(answers)
-        finally:
-            process.kill()
 
 
 async def test_a_verifier_its_scopes_and_an_open_route_guard_what_they_did(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.large_package import write_package
-from tercet import Client
+from tercet import Client, MCPServer
 from tests.migration.moving import loaded, migrate, move, moved, write
 from tests.support import TERCET
 
@@ -167,7 +167,7 @@ ERRORS = "from fastmcp.exceptions import ResourceError, ToolError\n"
         (f"{HEAD}def guard(s):\n    getattr(s, '_tool_manager', None)\nguard(mcp)", 4, "visible"),
         (f"{HEAD}mcp.call_tool = print", 3, "middleware="),
         (f"{HEAD}mcp.add_middleware(object())", 3, "call_next"),
-        (f"{HEAD}mcp.run('http', middleware=[object()])", 3, "Starlette"),
+        (f"{HEAD}mcp.run(input(), middleware=[object()])", 3, "Starlette"),
         (f"{HEAD}kw = {{}}\nkw['event_store'] = 1\nmcp.run(**kw)", 4, "task=True"),
         (f"{HEAD}mcp.run('sse')", 3, "streamable-http"),
         (f"{HEAD}mcp.run('http', host='0.0.0.0')", 3, "NoAuth"),
@@ -176,8 +176,9 @@ ERRORS = "from fastmcp.exceptions import ResourceError, ToolError\n"
         (f"{HEAD}mcp.tool(print, name='a.b')", 3, "letters"),
         (f"{HEAD}mcp.disable(tags={{'a'}})\nprint(mcp.name, mcp.enable())", 3, "@mcp.visible"),
         (f"{HEAD}FastMCP(*'ab')", 3, "keyword"),
-        (f"{HEAD}import fastmcp\nfastmcp.Client(mcp)", 4, "tercet.Client"),
+        (f"{HEAD}import fastmcp\nfastmcp.ClientSession(mcp)", 4, "tercet.Client"),
         (f"{HEAD}from fastmcp.server.auth.providers.github import G\nG()", 4, "JWTAuth"),
+        (f"{TOOL}return await mcp.list_tools()", 5, "Client(mcp)"),
         (f"{TOOL}await ctx.set_state('a', 1)", 5, "mcp.handles"),
         (f"{TOOL}return ctx.transport == 'stdio'", 5, "pipe"),
         (f"{TOOL}await ctx.elicit('Sure?', None)", 5, "ctx.confirm"),
@@ -194,7 +195,7 @@ ERRORS = "from fastmcp.exceptions import ResourceError, ToolError\n"
         (f"{HEAD}class Only:\n    def get_tool(s): ...\nclass S(Only, FastMCP): ...", 5, "visible"),
         (f"{HEAD}class Safe(FastMCP):\n    def _on_read_resource(self): ...", 4, "visible"),
         (f"{HEAD}mcp.add_tool = print", 3, "visible"),
-        (f"{HEAD}mcp.resource('/search/{{query}}')(print)", 3, "scheme"),
+        (f"{HEAD}mcp.resource('search/{{query}}')(print)", 3, "scheme"),
         (f"{ASKED}return hasattr(answer, 'data')", 6, ".action"),
         (f"{ASKED}return getattr(answer, 'data', 'no')", 6, ".action"),
         (f"{ASKED}try: answer.data\n    except AttributeError: return", 6, ".action"),
@@ -219,6 +220,8 @@ def test_what_cannot_move_is_reported_with_its_line_and_its_fix(tmp_path, source
     done = migrate(tmp_path)
     assert done.exit_code == 1 and f"{tmp_path / 'server.py'}:{line}: " in done.stdout
     assert any(p["line"] == line and fix in p["fix"] for p in move(tmp_path)["problems"])
+    # Once two error classes are one, nothing shows which of them a clause meant.
+    assert fix == "subclass" or any(fix in p["fix"] for p in move(tmp_path)["problems"])
 
 
 @pytest.mark.parametrize(
@@ -386,3 +389,15 @@ def test_settings_fold_into_the_run_of_their_own_branch_though_a_test_reads_them
     write(tmp_path, server=server, check="from server import mcp\nassert mcp.settings.port\n")
     assert [each["file"] for each in move(tmp_path)["problems"]] == [str(tmp_path / "check.py")]
     assert "port=http_port" in (tmp_path / "server.py").read_text()
+
+
+def test_a_second_run_takes_every_member_of_the_server_for_tercets_own(tmp_path):
+    members = [f"mcp.{name}" for name in dir(MCPServer()) if not name.startswith("_")]
+    moved(tmp_path, "\n".join(["from tercet import MCPServer", "mcp = MCPServer()", *members]))
+
+
+async def test_a_uri_with_no_scheme_gets_one_and_a_notice(tmp_path):
+    write(tmp_path, server=f"{HEAD}mcp.resource('/find/{{word}}')(lambda word: word)")
+    assert any("resource://" in each["text"] for each in move(tmp_path)["notices"])
+    async with Client(loaded(tmp_path, (tmp_path / "server.py").read_text())["mcp"]) as client:
+        assert (await client.read_resource("resource:///find/a"))[0]["text"] == "a"

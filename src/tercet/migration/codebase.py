@@ -62,6 +62,8 @@ class Codebase:
         self._open: set[object] = set()
         self.calls: dict[str, list[tuple[PythonFile, cst.Call]]] = defaultdict(list)
         """By the last name of what is called."""
+        self.has_client = False
+        """Whether any file imports a peer's client."""
         self._fixtures: dict[str, Referent] = {}
         for file in self.files:
             for call in file.all(cst.Call):
@@ -123,6 +125,8 @@ class Codebase:
     def member(self, owner: Referent, name: str) -> Referent | None:
         if owner.kind == "import":
             return _imported(f"{owner.name}.{name}")
+        if owner.kind == "context" and name == "caller":
+            return Referent("object", "Caller", "tercet")
         if owner.kind == "module":
             return self._global(owner.file, name) or self._load(Path(owner.name, name))
         for base in self.bases(owner.owner or owner):
@@ -232,7 +236,7 @@ class Codebase:
                     return Referent("context", peer=peer)
                 case Referent(kind="server", peer=peer) if name in APP_MAKERS:
                     return Referent("object", "App", peer, file, call)
-                case Referent(kind="context", peer=peer) if name in _RETURNS and peer != "tercet":
+                case Referent(kind="context", peer=peer) if name in _RETURNS:
                     return Referent("object", _RETURNS[name], peer, file, call)
         callee = self.resolve(file, unsubscripted(call.func))
         if callee is None:

@@ -1,5 +1,6 @@
 """Edits to one file. Rules record them against the original tree, and they are made at the end."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import libcst as cst
 
 from tercet.migration import Place, layout
-from tercet.migration.codebase import Codebase, Referent
+from tercet.migration.codebase import Codebase, Referent, unsubscripted
 from tercet.migration.source import PythonFile
 from tercet.migration.table import row_for
 
 Edit = Callable[[Any], Any]
+_SHARED = r"mcp_types|mcp\.(types|shared|M[cC][pP]Error)|fastmcp\.exceptions"
 
 
 class Editor:
@@ -25,6 +27,8 @@ class Editor:
         """The new imports, by module and name, each with its spelling in this file."""
         self.keeps_wire_types = False
         """Whether the protocol's types here are for a peer's client or low-level server."""
+        self.client_code: set[cst.CSTNode] = set()
+        """The functions and classes in which they are for a peer's client."""
         self.done: set[object] = set()
         """What must be done only once, however many rules ask for it."""
         self._edits: dict[cst.CSTNode, list[Edit]] = defaultdict(list)
@@ -43,7 +47,18 @@ class Editor:
         return self.codebase.resolve(self.file, node)
 
     def peer_name(self, node: cst.CSTNode) -> str:
-        return self.codebase.peer_name(self.file, node)
+        """The peer's name for a node, unless it is to stay the peer's."""
+        name = self.codebase.peer_name(self.file, node)
+        return "" if name and self.is_for_client(unsubscripted(node)) else name
+
+    def is_for_client(self, node: cst.CSTNode) -> bool:
+        """Whether this is a protocol type or an error, in code that drives a peer's client."""
+        found = self.resolve(node) if self.client_code else None
+        if not (found and found.kind == "import" and re.match(_SHARED, found.name)):
+            return False
+        kinds = (cst.FunctionDef, cst.ClassDef)
+        around = (each for each in self.file.ancestors(node) if isinstance(each, kinds))
+        return next(around, None) in self.client_code
 
     def peer_call(self, node: cst.CSTNode, *names: str) -> cst.Call | None:
         return node if isinstance(node, cst.Call) and self.peer_name(node.func) in names else None
@@ -88,13 +103,13 @@ class Editor:
         """The name itself, unless the file has another use for it."""
         is_taken = any(
             not (each.imported and self._is_replaced(each.imported, f"{module}.{name}"))
+            or (self.client_code and any(map(self.is_for_client, self.file.uses(name, each.node))))
             for (_, bound), bindings in self.file.bindings.items()
             if bound == name
             for each in bindings
         )
-        return (
-            f"{module.title()}{name}" if is_taken and module else f"{name}_" if is_taken else name
-        )
+        other = f"{module.partition('.')[0].title()}{name}" if module else f"{name}_"
+        return other if is_taken else name
 
     def edit(self, node: cst.CSTNode, change: Edit) -> None:
         self._edits[node].append(change)
@@ -163,6 +178,8 @@ class Editor:
     def insert(self, statement: cst.CSTNode, code: str, *, before: bool = False) -> None:
         splice = self._splice(statement)
         new = cst.parse_statement(code, self.file.module.config_for_parsing)
+        blanks = [line.with_changes(indent=False) for line in new.leading_lines]
+        new = new.with_changes(leading_lines=blanks)
         (splice.before if before else splice.after).append(new)
 
     def apply(self) -> cst.Module:

@@ -10,7 +10,18 @@ from tercet.migration.editor import Editor
 from tercet.migration.source import Binding, PythonFile, decorator_names, last_name, text_of
 from tercet.migration.table import MODULE_FIXES, SAME, row_for
 
-_CLIENT_NAMES = ("Client", "ClientSession", "ClientSessionGroup", "StdioServerParameters")
+CONNECTED = "create_connected_server_and_client_session"
+TRANSPORTS = ("tercet.migration.sdk_client", "tercet.migration.fastmcp_client")
+CLIENT_METHODS = ("call_tool", "call_tool_mcp", "list_tools", "read_resource", "get_prompt")
+
+_CLIENT_NAMES = (
+    "Client",
+    "ClientSession",
+    "ClientSessionGroup",
+    "StdioServerParameters",
+    CONNECTED,
+)
+_RECORD_BASES = ("Request", "RequestParams", "Result")
 _NO_COUNTERPART = "your own code: Tercet has nothing of this name"
 
 
@@ -21,7 +32,8 @@ def is_for_clients(dotted: str) -> bool:
 
 
 def client_imports(file: PythonFile) -> list[Binding]:
-    return [each for each in _peer_bindings(file) if is_for_clients(each.imported)]
+    found = [each for each in _peer_bindings(file) if is_for_clients(each.imported)]
+    return found + [each for each in file.imports if each.imported.startswith(TRANSPORTS)]
 
 
 def with_own_wire_types(codebase: Codebase) -> list[PythonFile]:
@@ -82,7 +94,11 @@ def move_imports(editor: Editor, exports: set[tuple[PythonFile | None, str]]) ->
         is_exported = scope is file.module and (file, name) in exports
         uses = [use for use in file.uses(name, binding.node) if _is_import(editor, use)]
         live = [use for use in uses if not editor.is_gone(use)]
-        if new := _new_name(editor, binding.imported):
+        if kept := [use for use in live if editor.is_for_client(use)]:
+            stays.add(binding.alias)
+            for use in (each for each in live if each not in kept):
+                _move_use(editor, use)
+        elif new := _new_name(editor, binding.imported):
             is_alias = name != split_import(binding.imported)[1]
             is_fixed = is_exported or is_alias or len(file.bindings[scope, name]) > 1
             spelling = name if is_fixed or name == new else editor.spelling(new)
@@ -125,6 +141,8 @@ def _move_use(editor: Editor, use: cst.Name) -> bool:
     while True:
         found = editor.resolve(node)
         assert found
+        if editor.is_for_client(node):
+            return False
         if new := _new_name(editor, found.name):
             editor.put(node, editor.need(new))
             return True
@@ -140,7 +158,10 @@ def _report(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
     is_wire = parts[0] == "mcp_types" or "server" not in parts or found.last in SAME
     if is_for_clients(found.name) or (is_wire and editor.keeps_wire_types):
         return None
-    if found.last == "safe_join" or "version" in parts:
+    base = editor.file.parents[node]
+    base = editor.file.parents[base] if isinstance(base, cst.Subscript) else base
+    is_base = is_wire and isinstance(editor.file.parents[base], cst.ClassDef)
+    if found.last == "safe_join" or "version" in parts or (is_base and found.last in _RECORD_BASES):
         return editor.notice(node, "This helper is still the mcp package's, so keep it installed.")
     row = row_for("import", found.last)
     by_module = (MODULE_FIXES.get(part.removeprefix("mcp_")) for part in parts[:-1])

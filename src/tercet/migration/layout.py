@@ -47,6 +47,12 @@ def _merged(first: Sequence[cst.EmptyLine], second: Sequence[cst.EmptyLine]) -> 
     return [*first[blanks:], *second]
 
 
+def nested(line: Any, block: Any) -> Any:
+    """A compound statement with one line as its body. The comments above the line stay on top."""
+    body = cst.IndentedBlock([line.with_changes(leading_lines=())])
+    return block.with_changes(body=body, leading_lines=line.leading_lines)
+
+
 def with_keywords(new: Any, original: Any, keywords: Mapping[cst.CSTNode, str | None]) -> Any:
     """Drop and name a call's arguments, or a class's bases, in an order that is always valid."""
     part = next(name for name in ("args", "bases", "elements") if hasattr(original, name))

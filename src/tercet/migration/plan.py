@@ -11,11 +11,35 @@ from tercet.migration import imports
 from tercet.migration.codebase import UNREADABLE, Codebase
 from tercet.migration.editor import Editor
 from tercet.migration.report import FileChange, MigrationReport, Notice, Problem
-from tercet.migration.rules import answers, auth, clients, contexts, handlers, servers, values
+from tercet.migration.rules import (
+    answers,
+    auth,
+    clients,
+    contexts,
+    extensions,
+    handlers,
+    peer_clients,
+    rounds,
+    servers,
+    values,
+    wire,
+)
 from tercet.migration.source import PythonFile
 
 # A rule that replaces a whole expression comes before those that would report its parts.
-_RULES = (clients, servers, handlers, auth, contexts, answers, values)
+_RULES = (
+    clients,
+    peer_clients,
+    extensions,
+    rounds,
+    wire,
+    servers,
+    handlers,
+    auth,
+    contexts,
+    answers,
+    values,
+)
 _NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
 
 OnProgress = Callable[[int, int], None]
@@ -52,6 +76,7 @@ def _plan(root: Path, on_progress: OnProgress) -> MigrationReport:
     codebase = Codebase(files)
     editors: dict[PythonFile, Editor] = {}
     editors |= {file: Editor(file, codebase, editors) for file in files}
+    codebase.has_client = any(map(imports.client_imports, files))
     for file in imports.with_own_wire_types(codebase):
         editors[file].keeps_wire_types = True
     for editor in editors.values():

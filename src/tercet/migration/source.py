@@ -269,8 +269,13 @@ class PythonFile:
                 if owner := self.enclosing(target, cst.ClassDef):
                     self.bindings[owner, f"self.{target.attr.value}"].append(binding)
             case cst.Tuple() | cst.List():
-                for each in target.elements:
-                    self._add(each.value, Binding(binding.node))
+                values = getattr(binding.value, "elements", ())
+                is_paired = len(values) == len(target.elements) and all(
+                    type(each) is cst.Element for each in (*values, *target.elements)
+                )
+                for index, each in enumerate(target.elements):
+                    value = values[index].value if is_paired else None
+                    self._add(each.value, Binding(binding.node, value))
 
 
 class _Printer(CodegenState):

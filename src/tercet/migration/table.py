@@ -43,6 +43,7 @@ _ASKING = "`ctx.elicit`, `ctx.ask_all` or `Ask`"
 _HEADERS = "`ctx.headers`, or `ctx.caller` for who signed in"
 _EXPOSURE = "`allowed_origins=`, `public_url=` and `auth=` on the server"
 _RESUMING = "`task=True`, for a call that must outlast its connection"
+_HOOK = "`Client(mcp)` to call it. To override it, `@mcp.visible` or `middleware=[fn]`"
 _EXTENSION = "a subclass of `tercet.Extension`, which has other methods"
 
 # fmt: off
@@ -65,7 +66,7 @@ _IMPORTS = [
     Row("ElicitationResult AcceptedElicitation DeclinedElicitation CancelledElicitation", RULE,
         "`Answer`, and its `.action`"),
     Row("CreateMessageResult ListRootsResult", RULE, "a `dict`, and a list of them for roots"),
-    Row("InputRequiredResult InputRequest ElicitRequest ElicitResult", HAND, _ASKING),
+    Row("InputRequiredResult InputRequest ElicitRequest ElicitResult", RULE, _ASKING),
     Row("UrlElicitationRequiredError", HAND, "`await ctx.elicit_url(message, url)`"),
     Row("TokenVerifier", RULE, "a class with `async def verify(self, token) -> Caller | None`"),
     Row("AccessToken", RULE, "`Caller(subject, scopes, claims)`, which does not hold the token"),
@@ -81,13 +82,14 @@ _IMPORTS = [
     Row("Middleware MiddlewareContext ServerRequestContext", HAND, _MIDDLEWARE),
     Row("TransportSecuritySettings", RULE, _EXPOSURE),
     Row("EventStore", HAND, _RESUMING),
-    Row("CacheHint", HAND, "`Cache(ttl, public=)`"),
+    Row("CacheHint", RULE, "`Cache(ttl, public=)`"),
     Row("get_logger", RULE, "`logging.getLogger`"),
-    Row("ToolBinding ResourceBinding MethodBinding", HAND, _EXTENSION),
-    Row("require_client_extension", HAND, "`ctx.client_capabilities`"),
+    Row("ToolBinding ResourceBinding MethodBinding", RULE, _EXTENSION),
+    Row("require_client_extension", RULE, "`ctx.client_capabilities`"),
     Row("RequestStateSecurity RequestStateCodec RequestStateBoundary AESGCMRequestStateCodec "
         "InvalidRequestState", HAND, _SEALED),
     Row("ResourceSecurity DEFAULT_RESOURCE_SECURITY", HAND, _CLIMBS),
+    Row("ClientCapabilities", RULE, "a test of `ctx.client_capabilities`, which is a `dict`"),
     Row("Server", HAND, "`MCPServer`, with a function for each tool or a mounted `Source`"),
 ]
 
@@ -107,7 +109,7 @@ _OPTIONS = [
     Row("strict_input_validation dereference_schemas include_fastmcp_meta", DROP,
         "nothing: see [arguments](#arguments) and [the catalogue](#the-catalogue)"),
     Row("list_page_size", DROP, "nothing: a page holds 500", "A page of a list now holds 500."),
-    Row("cache_hints cache_ttl cache_scope", HAND, "`cache=Cache(ttl, public=)`"),
+    Row("cache_hints cache_ttl cache_scope", RULE, "`cache=Cache(ttl, public=)`"),
     Row("subscriptions session_state_store", HAND, "`store=`"),
     Row("request_state_security", HAND, _SEALED),
     Row("resource_security", HAND, _CLIMBS),
@@ -142,6 +144,7 @@ _MEMBERS = [
     Row("streamable_http_app http_app", "asgi_app", "`asgi_app()`", is_harmless=True),
     Row("run_stdio_async run_streamable_http_async run_http_async", RULE,
         "`run_async(transport)`", is_harmless=True),
+    Row("list_tools list_resources list_resource_templates list_prompts", RULE, _HOOK),
     Row("sse_app run_sse_async", HAND, '`asgi_app()` or `run("streamable-http")`, at `/mcp`'),
     Row("session_manager", RULE, "nothing: a mounted `asgi_app()` starts by itself"),
     Row("custom_route", "route", "`route(path, methods, public=True)`"),
@@ -161,13 +164,12 @@ _MEMBERS = [
     Row("title description instructions version website_url icons dependencies", HAND,
         "a constant of your own, given to `MCPServer(...)`", is_harmless=True),
     Row("_tool_manager _resource_manager _prompt_manager _local_provider _mcp_server "
-        "_lowlevel_server _additional_http_routes _custom_starlette_routes", HAND,
+        "_lowlevel_server _additional_http_routes _custom_starlette_routes", RULE,
         "`@mcp.visible` to hide entries, `mcp.remove_tool` to remove one, `Client(mcp)` to list"),
 ]
 _NAMED = {name for row in _MEMBERS for name in row.old.split()}
 _MEMBERS.append(
-    Row(" ".join(name for name in HOOKS.split() if name not in _NAMED), HAND,
-        "`Client(mcp)` to call it. To override it, `@mcp.visible` or `middleware=[fn]`")
+    Row(" ".join(name for name in HOOKS.split() if name not in _NAMED), HAND, _HOOK)
 )
 
 _MOUNTING = [
@@ -206,13 +208,13 @@ _CONTEXT = [
         "send_tool_list_changed send_resource_list_changed send_prompt_list_changed "
         "session.send_tool_list_changed session.send_resource_list_changed "
         "session.send_prompt_list_changed", RULE, _DYNAMIC),
-    Row("session send_notification", HAND,
+    Row("session send_notification", RULE,
         "`ctx.client_info`, `ctx.client_capabilities`, `ctx.report_progress` or `ctx.log`"),
     Row("client_id", HAND, "`ctx.caller.subject`"),
     Row("mcp_server fastmcp", HAND, "your `mcp` variable"),
     Row("get_state set_state delete_state session_id", HAND,
         "`mcp.handles` between calls, or an attribute of `ctx` within one"),
-    Row("input_responses request_state", HAND, _ASKING),
+    Row("input_responses request_state", RULE, _ASKING),
     Row("get_http_request", HAND, _HEADERS),
     Row("close_sse_stream close_standalone_sse_stream", HAND, _RESUMING),
     Row("client_supports_extension client_extension_settings", HAND, "`ctx.client_capabilities`"),

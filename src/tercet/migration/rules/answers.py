@@ -55,18 +55,18 @@ def move(editor: Editor) -> None:
     for node in (*file.all(cst.Name), *file.all(cst.Await)):
         found = editor.resolve(node)
         if found and found.kind == "object" and not file.is_target(node):
-            if found.name in (*_REPLIES, "Sampled"):
+            if found.name in (*_REPLIES, "Sampled") and found.is_foreign:
                 _reply(editor, node, found)
             elif found.name in _ANSWERS:
-                _answer(editor, node)
+                _answer(editor, node, found)
 
 
-def _answer(editor: Editor, node: cst.CSTNode) -> None:
+def _answer(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
     """A use of an answer. The peers' is a Pydantic model, which has `data` only if accepted."""
     file = editor.file
     above, member = file.parents[node], file.attribute_of(node)
     if isinstance(above, _TESTS):
-        editor.notice(node, _TRUTH)
+        editor.notice(node, _TRUTH if found.is_foreign else "")
     elif isinstance(above, cst.Arg) and isinstance(call := file.parents[above], cst.Call):
         is_probe = last_name(call.func) in ("hasattr", "getattr") and len(call.args) > 1
         if is_probe and text_of(call.args[1].value) != "action":

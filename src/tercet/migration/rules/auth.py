@@ -10,6 +10,7 @@ from tercet.migration.table import MODULE_FIXES
 
 _SETTINGS = {"issuer_url", "resource_server_url", "required_scopes"}
 _TOKEN = {"token", "client_id", "scopes", "expires_at", "subject", "claims", "resource"}
+_NOT_KEPT = ("token", "client_id", "resource")
 _GUARDS = ("required_scopes", "get_middleware", "get_routes", "get_well_known_routes")
 _TYPES = {"AccessToken": "Caller", "TokenVerifier": "Verifier"}
 _SCOPES = "A token without the required scopes now sees an empty server, where it got 403."
@@ -39,6 +40,8 @@ def move(editor: Editor) -> None:
             editor.change(member, attr=cst.Name("verify"))
         elif owner and owner.kind == "object" and owner.name == "AccessToken":
             _token_member(editor, member)
+        elif owner and owner.name == "Caller" and member.attr.value in _NOT_KEPT:
+            _token_member(editor, member)  # which an earlier run reported
     for reference in file.annotation_references():
         if new := _TYPES.get(editor.peer_name(reference)):
             editor.put(reference, editor.need(new))

@@ -7,9 +7,10 @@ import libcst as cst
 from tercet.migration import Place, layout
 from tercet.migration.codebase import Referent, subscripts
 from tercet.migration.editor import Editor
-from tercet.migration.source import arguments, is_constant, parameters, text_of
+from tercet.migration.source import PythonFile, arguments, is_constant, parameters, text_of
 from tercet.migration.table import DROP, POSITIONS, row_for
 
+DEBUG = "A client now gets debug messages only if it asks for that level."
 _UNPACKED = "Keywords that are unpacked here were not checked. One that Tercet lacks is refused."
 
 
@@ -17,7 +18,7 @@ def named(editor: Editor, call: cst.Call, peer: str, method: str, same: int) -> 
     """A call's arguments by name. Positional ones after the first `same` become keywords."""
     positions = POSITIONS.get((peer, method)) or POSITIONS.get((peer.rstrip("12"), method), "")
     found = arguments(call, positions)
-    if positions and "*" in found:
+    if (positions or method == "server") and "*" in found:
         editor.problem(found["*"], "each argument by its keyword: their order is not the same")
         return found
     for name, arg in list(found.items())[same:]:
@@ -141,6 +142,16 @@ def inlined(editor: Editor, node: cst.BaseExpression, kind: str) -> cst.Call | N
     return None
 
 
+def params_of(
+    editor: Editor, node: cst.CSTNode, kind: str, suffix: str
+) -> dict[str, cst.BaseExpression]:
+    """The keywords inside a message such as `ElicitRequest(params=ElicitRequestFormParams())`."""
+    message = editor.peer_call(node, kind)
+    params = arguments(message).get("params") if message else None
+    made = editor.peer_call(params.value, kind + suffix) if params else None
+    return {name: arg.value for name, arg in arguments(made).items()} if made else {}
+
+
 def remove_if_unused(editor: Editor, call: cst.Call) -> None:
     """Remove `name = call` once the edits have left out every use of the name."""
     if (assigned := assignment(editor, call)) and not editor.is_gone(call):
@@ -175,6 +186,46 @@ def registration(editor: Editor, function: cst.FunctionDef) -> tuple[str, Refere
             if server and server.kind == "server":
                 return member.attr.value, server
     return None
+
+
+def server_around(editor: Editor, node: cst.CSTNode) -> Referent | None:
+    """The server of the handler that holds a node."""
+    for function in editor.file.ancestors(node):
+        if isinstance(function, cst.FunctionDef) and (how := registration(editor, function)):
+            return how[1]
+    return None
+
+
+def runs_only_by_hand(editor: Editor, node: cst.CSTNode) -> bool:
+    """Whether a node is in a test, or in a function that only a script's own lines call."""
+    file, function = editor.file, editor.file.scope(node)
+    if not isinstance(function, cst.FunctionDef):
+        return False
+    name = function.name.value
+    uses = file.uses(name, function)
+    is_script = bool(uses) and all(
+        file.scope(use) is file.module and file.call_of(use) for use in uses
+    )
+    return (name.startswith("test") or is_script) and not registration(editor, function)
+
+
+def may_be(found: Referent | None, server: Referent) -> bool:
+    if found is None or found.kind != "server":
+        return False
+    return None in (found.node, server.node) or found.node is server.node
+
+
+def method_calls(
+    editor: Editor, server: Referent, *names: str
+) -> list[tuple[PythonFile, cst.Call]]:
+    """The project's calls of these methods, on what may be this server."""
+    return [
+        (file, call)
+        for name in names
+        for file, call in editor.codebase.calls.get(name, ())
+        if isinstance(call.func, cst.Attribute)
+        and may_be(editor.codebase.resolve(file, call.func.value), server)
+    ]
 
 
 def context_name(editor: Editor, at: cst.CSTNode) -> str | None:

@@ -1,4 +1,4 @@
-"""The SDK's `Client(mcp)`, which cannot call a Tercet server in process.
+"""The SDK's `Client(mcp)` and `mcp.list_tools()`, which become Tercet's client.
 
 Tercet's client returns plain data. A file moves only if every use of that data is understood.
 """
@@ -7,8 +7,10 @@ from typing import Literal
 
 import libcst as cst
 
+from tercet.migration import layout
 from tercet.migration.editor import Editor
 from tercet.migration.imports import client_imports
+from tercet.migration.rules import calls
 from tercet.migration.source import arguments, last_name
 from tercet.protocol.wire import camel_case
 
@@ -24,6 +26,7 @@ _METHODS: dict[str, tuple[_Shape, str]] = {
     "list_resources": ("wrapped", ""),
     "list_resource_templates": ("wrapped", ""),
 }
+_LISTINGS = [name for name in _METHODS if name.startswith("list_")]
 _PROPERTIES = {"server_info": "server_info", "server_capabilities": "capabilities"}
 _SAME = {
     "client": ("protocol_version", "instructions"),
@@ -36,10 +39,40 @@ _PLAIN = (
     "input_schema output_schema"
 )
 _TESTS = {"TextContent": '{}["type"] == "text"', "TextResourceContents": '"text" in {}'}
+_LISTED = "This list now comes through Tercet's Client, as dicts, and starts the lifespan."
 _NOTICE = "This is now Tercet's Client, which returns dicts and lists in the protocol's own form."
 
 
 def move(editor: Editor) -> None:
+    _move_clients(editor)
+    for call in editor.file.all(cst.Call):
+        if isinstance(call.func, cst.Attribute) and call.func.attr.value in _LISTINGS:
+            _move_listing(editor, call, call.func)
+
+
+def _move_listing(editor: Editor, call: cst.Call, member: cst.Attribute) -> None:
+    """`tools = await mcp.list_tools()`, outside any request: in one, the caller would be lost."""
+    file, edits, server = editor.file, _Edits(), editor.resolve(member.value)
+    if not (server and server.kind == "server") or server.owner or call.args:
+        return
+    line = file.enclosing(call, cst.SimpleStatementLine)
+    is_awaited = isinstance(file.parents[call], cst.Await)
+    if not (line and is_awaited and calls.runs_only_by_hand(editor, call)):
+        return
+    if (line, "listed") in editor.done or not _follow(editor, call, "data", edits):
+        return
+    editor.done.add((line, "listed"))
+    name = "own_client" if file.lookup("client", call) else "client"
+    code = f"async with {editor.need('Client')}({file.code(member.value)}) as {name}: pass"
+    block = cst.parse_statement(code)
+    editor.put(member, f"{name}.{member.attr.value}")
+    editor.splice(line, lambda new: [layout.nested(new, block)])
+    editor.notice(call, _LISTED)
+    for node, template, part in edits:
+        editor.put(node, template, part)
+
+
+def _move_clients(editor: Editor) -> None:
     file, edits = editor.file, _Edits()
     uses = [name for name in file.names.get("Client", ()) if editor.peer_name(name) == "Client"]
     if not uses or not all(_is_movable(editor, use, edits) for use in uses):

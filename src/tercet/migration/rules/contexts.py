@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tercet.migration.codebase import Referent, subscripts
+from tercet.migration.codebase import subscripts
 from tercet.migration.editor import Editor
 from tercet.migration.rules import calls
 from tercet.migration.source import arguments, is_constant, last_name, parameters, text_of
@@ -16,6 +16,9 @@ _UNFILTERED = (
     "out. Pick those that you forward."
 )
 _DECLINED = "A declined answer now has data=None, where it had no such attribute."
+_EVERY_ERA = "This question now reaches clients of 2026-07-28 too, where the call used to fail."
+_CONFIRM = "`ctx.confirm(message)`, which returns a `bool`"
+_CHOICES = "a type, such as `Literal[tuple(choices)]` for a list"
 _TYPE_MAKERS = ("create_model", "make_dataclass", "TypedDict", "Enum", "StrEnum")
 _DIFFERENT = {
     "client_capabilities": "the same, read as a `dict` with the protocol's keys",
@@ -92,7 +95,9 @@ def _member(editor: Editor, member: cst.Attribute, peer: str) -> None:
         line = editor.statement_of(call)
         if line is None:
             editor.problem(node, row.fix)
-        elif name.endswith("_complete") or calls.make_dynamic(editor, _server(editor, call), call):
+        elif name.endswith("_complete") or calls.make_dynamic(
+            editor, calls.server_around(editor, call), call
+        ):
             editor.remove(line)
             editor.notice(node, row.notice)
         return None
@@ -102,19 +107,44 @@ def _member(editor: Editor, member: cst.Attribute, peer: str) -> None:
         _call(editor, call, row.to if row else name, peer)
     elif peer != "tercet":
         _property(editor, node, name)
+    else:
+        _left_over(editor, node, call)
     return None
 
 
-def _server(editor: Editor, node: cst.CSTNode) -> Referent | None:
-    for function in editor.file.ancestors(node):
-        if isinstance(function, cst.FunctionDef) and (how := calls.registration(editor, function)):
-            return how[1]
-    return None
+def _left_over(editor: Editor, node: cst.Attribute, call: cst.Call | None) -> None:
+    """What an earlier run reported, of the members that Tercet's context has too."""
+    file, name, above = editor.file, node.attr.value, editor.file.parents[node]
+    if call and name == "elicit":
+        form = _form_of(call)
+        value = form.value if form else None
+        bound = file.lookup(value.value, value) if isinstance(value, cst.Name) else []
+        value = bound[0].value if len(bound) == 1 else value
+        if form is None or is_constant(form.value, "None"):
+            editor.problem(call, _CONFIRM)
+        elif isinstance(value, cst.List | cst.ListComp) or is_constant(
+            getattr(value, "func", None), "list", "sorted"
+        ):
+            editor.problem(form, _CHOICES)
+    elif name == "transport":
+        texts = {text_of(each) for each in file.inside(above, cst.SimpleString)}
+        if not texts.isdisjoint(("stdio", "sse", "http", "streamable-http")):
+            editor.problem(node, _DIFFERENT[name])
+    elif name == "client_capabilities" and file.attribute_of(node):
+        if not hasattr(dict, last_name(above)):
+            editor.problem(node, _DIFFERENT[name])
+    elif name == "headers" and _reads_secrets(editor, node):
+        _headers(editor, node)
+
+
+def _form_of(call: cst.Call) -> cst.Arg | None:
+    found = arguments(call, "message response_type")
+    return found.get("response_type") or found.get("schema")
 
 
 def _may_be_mounted(editor: Editor, node: cst.CSTNode) -> bool:
     """Whether the handler around a node may be on a server that is mounted in another."""
-    server, codebase = _server(editor, node), editor.codebase
+    server, codebase = calls.server_around(editor, node), editor.codebase
     return any(
         not (server and server.node and inner.node) or inner.node is server.node
         for method in ("mount", "import_server")
@@ -142,11 +172,11 @@ def _request(editor: Editor, chain: list[cst.Attribute], names: list[str], peer:
         case ["request", "headers", *_]:
             if _headers(editor, chain[2]):
                 editor.put(chain[2], "{}.headers", ctx)
-        case ["meta", name, *_] if peer != "tercet":
+        case ["meta", name, *_] if peer != "tercet" or not hasattr(dict, name):
             key = editor.file.call_of(chain[2])
             if name != "get" or not key or text_of(key.args[0].value) == "progress_token":
                 editor.problem(chain[2], "`ctx.meta`, a `dict` with the protocol's own keys")
-        case ["lifespan_context", *_] if peer == "fastmcp" and _may_be_mounted(editor, ctx):
+        case ["lifespan_context", *_] if peer != "sdk2" and _may_be_mounted(editor, ctx):
             editor.problem(chain[1], "`ctx.lifespan`: its own server's, no longer the outermost's")
         case ["lifespan_context" | "meta", *_]:
             pass
@@ -190,7 +220,7 @@ def _call(editor: Editor, call: cst.Call, name: str, peer: str) -> None:
         calls.move_keywords(editor, found, "ctx call")
     elif name in ("log", *_LEVELS):
         if name in ("log", "debug"):
-            editor.notice(call, "A client now gets debug messages only if it asks for that level.")
+            editor.notice(call, calls.DEBUG)
         is_own = isinstance(call.func, cst.Attribute) and call.func.attr.value == name
         if peer == "fastmcp" and is_own:
             _log(editor, call, name)
@@ -211,16 +241,17 @@ def _elicit(editor: Editor, call: cst.Call, peer: str) -> None:
     found = arguments(call, "message response_type")
     editor.notice(call, "A model's docstring is no longer sent as the form's description.")
     editor.notice(call, _DECLINED)
-    arg = found.get("response_type") or found.get("schema")
+    editor.notice(call, _EVERY_ERA)
+    arg = _form_of(call)
     if arg is None or is_constant(arg.value, "None"):
-        return editor.problem(call, "`ctx.confirm(message)`, which returns a `bool`")
+        return editor.problem(call, _CONFIRM)
     if peer == "fastmcp" and isinstance(arg.value, cst.List | cst.Dict):
         choices = [getattr(each, "value", None) for each in arg.value.elements]
         if isinstance(arg.value, cst.Dict) or None in map(text_of, choices):
             return editor.unmoved(arg, "ctx call", "response_type")
         editor.put(arg.value, editor.need("Literal", "typing") + "{}", arg.value)
     elif peer == "fastmcp" and not _is_type(editor, arg.value):
-        return editor.problem(arg, "a type, such as `Literal[tuple(choices)]` for a list")
+        return editor.problem(arg, _CHOICES)
     given = {name: arg for name, arg in found.items() if arg.keyword}
     return calls.move_keywords(editor, given, "ctx call", but=("message",))
 

@@ -6,12 +6,14 @@ import libcst as cst
 
 from tercet.migration.codebase import Referent
 from tercet.migration.editor import Editor
-from tercet.migration.rules import calls
+from tercet.migration.rules import calls, results
 from tercet.migration.source import arguments, is_constant, last_name, parameters, text_of
 from tercet.protocol.uritemplate import UriTemplate
 
 _CHANGERS = ("tool", "resource", "prompt", "add_tool", "add_prompt", "add_resource", "mount")
 _REMOVERS = ("remove_tool", "remove_prompt", "remove_resource")
+WRAPPED = r"(?i)int|float|bool|(list|tuple|set|sequence)\[.*\]"
+"""The result types that are sent as `{"result": ...}`."""
 _TEXT = (
     'A tool that returns a str now sends text only, with no {"result": ...} beside it. '
     "structured_output=True keeps that."
@@ -29,26 +31,50 @@ _THREAD = (
     "run_in_thread=False keeps it on the event loop."
 )
 _RAISES = "Callers no longer see this exception's text. Raise ToolError, or use expose_errors=."
+_DATA = "A FastMCP client now finds this tool's value in result.data.result, not result.data."
+_NO_SCHEME = "A URI needs a scheme, so this one now starts with resource://."
 _JSON = "A resource that returns data or bytes is no longer text/plain. mime_type= sets its type."
 
 
 def move(editor: Editor) -> None:
-    file, seen = editor.file, set()
+    file = editor.file
+    seen: dict[object, cst.FunctionDef] = {}
     for function in file.all(cst.FunctionDef):
         if (registered := calls.registration(editor, function)) is None:
             continue
         kind, server = registered
-        options = _options(function, kind)
+        options = options_of(function, kind)
         name = text_of(options["name"].value) if "name" in options else function.name.value
         key = (kind, server.node, name, file.parents[function])
         if kind != "resource" and name and server.node and key in seen:
-            editor.problems.append((function, f'a second {kind} named "{name}"', "another `name=`"))
-        seen.add(key)
+            _duplicate(editor, (seen[key], function), kind, server, name)
+        seen[key] = function
         if server.is_foreign:
             _check(editor, function, kind, server, options)
+        if kind == "tool":
+            _check_signature(editor, function, server, options)
     for member in file.all(cst.Attribute):
         if member.attr.value in ("fn", "enable", "disable"):
             _move_wrapper_use(editor, member)
+
+
+def _duplicate(
+    editor: Editor, pair: tuple[cst.FunctionDef, ...], kind: str, server: Referent, name: str
+) -> None:
+    """The SDK served the first of two with one name, and FastMCP the second."""
+    made = calls.constructor(editor, server)
+    is_usual = made and not any(key.startswith("on_duplicate") for key in arguments(made[1]))
+    has_versions = any("version" in options_of(each, kind) for each in pair)
+    lost = pair[server.peer != "fastmcp"]
+    if not (server.is_foreign and is_usual) or has_versions or len(lost.decorators) > 1:
+        editor.problems.append((pair[1], f'a second {kind} named "{name}"', "another `name=`"))
+        return
+    [decorator] = lost.decorators
+    comment = decorator.trailing_whitespace.comment
+    above = [*lost.leading_lines, *([cst.EmptyLine(comment=comment)] if comment else [])]
+    editor.forget(decorator)
+    editor.change(lost, decorators=(), leading_lines=above)
+    editor.notice(lost, f'Another {kind} is named "{name}", so this one was never served.')
 
 
 def move_registration(editor: Editor, member: cst.Attribute, server: Referent) -> bool:
@@ -64,22 +90,25 @@ def move_registration(editor: Editor, member: cst.Attribute, server: Referent) -
         return False
     found = calls.named(editor, call, server.peer, name, {"add_tool": 2}.get(name, 3))
     _move_options(editor, found, name, server)
-    if server.is_foreign and name != "mount":
-        _check_undecorated(editor, call, name.removeprefix("add_"), server)
+    if name != "mount":
+        check_undecorated(editor, call, name.removeprefix("add_"), server)
     return True
 
 
-def _check_undecorated(editor: Editor, call: cst.Call, kind: str, server: Referent) -> None:
+def check_undecorated(editor: Editor, call: cst.Call, kind: str, server: Referent) -> None:
     """`mcp.tool(fn)`, `mcp.add_tool(fn)` and `mcp.tool()(fn)`."""
     if isinstance(editor.file.parents[call], cst.Decorator):
         return
     given = arguments(editor.file.call_of(call) or call, "fn").get("fn")
     found = editor.resolve(given.value) if given else None
     if found and found.file in editor.editors and isinstance(found.node, cst.FunctionDef):
-        _check(editor.editors[found.file], found.node, kind, server, arguments(call))
+        if server.is_foreign:
+            _check(editor.editors[found.file], found.node, kind, server, arguments(call))
+        if kind == "tool":
+            _check_signature(editor.editors[found.file], found.node, server, arguments(call))
     elif found and found.kind == "object":
         editor.unmoved(call, "import", "Tool")
-    else:
+    elif server.is_foreign:
         for text in {"tool": (_TEXT, _LIST, _UNTYPED), "resource": (_JSON,)}.get(kind, ()):
             editor.notice(call, text)
 
@@ -91,7 +120,7 @@ def _move_options(editor: Editor, found: dict[str, cst.Arg], kind: str, server: 
         editor.name_argument(arg, "structured_output")
         editor.put(arg.value, "False")
         editor.notice(arg, "A tool with no output schema now sends text only.")
-    if (arg := found.get("task")) and server.is_foreign:
+    if (arg := found.get("task")) and (server.is_foreign or not kind.endswith("tool")):
         config = editor.peer_call(arg.value, "TaskConfig")
         mode = config and len(config.args) == 1 and arguments(config, "mode").get("mode")
         modes = {"required": '"required"', "optional": "True", "forbidden": "False"}
@@ -137,12 +166,16 @@ def is_hint(key: str) -> bool:
 
 
 def _template(editor: Editor, uri: cst.SimpleString, server: Referent) -> None:
-    if server.peer == "fastmcp":
-        written = re.sub(r"\{(\w+)\*\}", r"{+\1}", uri.value)
-        editor.change(uri, value=written)
-        text = text_of(cst.SimpleString(written)) or ""
-    else:
-        text = text_of(uri) or ""
+    def rewritten(old: cst.SimpleString) -> cst.SimpleString:
+        code = re.sub(r"^(\w*[\"']+)/", r"\1resource:///", old.value)
+        if server.peer == "fastmcp":
+            code = re.sub(r"\{(\w+)\*\}", r"{+\1}", code)
+        return old.with_changes(value=code)
+
+    editor.edit(uri, rewritten)
+    text = text_of(rewritten(uri)) or ""
+    if uri.raw_value.startswith("/"):
+        editor.notice(uri, _NO_SCHEME)
     if not re.match(r"[A-Za-z][\w+.-]*:", text):
         editor.problem(uri, "a URI with a scheme, such as `notes://today`")
     try:
@@ -215,11 +248,16 @@ def runs_late(editor: Editor, node: cst.CSTNode, depth: int = 3) -> bool:
     )
 
 
-def _options(function: cst.FunctionDef, kind: str) -> dict[str, cst.Arg]:
+def options_of(function: cst.FunctionDef, kind: str) -> dict[str, cst.Arg]:
     for each in function.decorators:
         if isinstance(call := each.decorator, cst.Call) and last_name(call.func) == kind:
             return arguments(call, "uri" if kind == "resource" else "name")
     return {}
+
+
+def result_type(editor: Editor, function: cst.FunctionDef) -> str:
+    written = editor.file.code(function.returns.annotation) if function.returns else ""
+    return re.sub(r" *\| *[\w.]*InputRequiredResult", "", written.strip("\"'"))
 
 
 def _check(
@@ -230,13 +268,16 @@ def _check(
     options: dict[str, cst.Arg],
 ) -> None:
     file, is_sdk = editor.file, server.peer != "fastmcp"
-    returns = file.code(function.returns.annotation).strip("\"'") if function.returns else ""
+    returns = result_type(editor, function)
+    if kind == "tool":
+        results.check_times(editor, function)
     is_typed = kind == "tool" and not options.keys() & {"structured_output", "output_schema"}
     is_loose = returns in ("", "dict", "list", "Any") or "|" in returns or "Union" in returns
     is_list = is_loose or bool(re.search(r"\b(list|tuple|sequence)\b", returns, re.IGNORECASE))
     notices = {
         _TEXT: is_typed and returns == "str",
         _NONE: is_typed and returns == "None" and is_sdk,
+        _DATA: is_typed and not is_sdk and bool(re.fullmatch(WRAPPED, returns)),
         _UNTYPED: is_typed and is_loose,
         _BLOCKS: is_typed and is_sdk and bool(re.search("Content|Resource|bytes", returns)),
         _LIST if is_sdk else _EMPTY: kind == "tool" and is_list,
@@ -252,13 +293,17 @@ def _check(
         for raised in file.inside(function, cst.Raise):
             if isinstance(raised.exc, cst.Call) and not editor.peer_name(raised.exc.func):
                 editor.notice(raised, _RAISES)
-    if kind == "tool" and function.params.star_kwarg:
+
+
+def _check_signature(
+    editor: Editor, function: cst.FunctionDef, server: Referent, options: dict[str, cst.Arg]
+) -> None:
+    if (function, "signature") in editor.done:  # registered twice
+        return
+    editor.done.add((function, "signature"))
+    results.move_plain_class(editor, function, server.peer.startswith("sdk"))
+    if function.params.star_kwarg and "input_schema" not in options:
         editor.problem(function.params.star_kwarg, "named parameters, or `input_schema=`")
-    if kind == "tool" and function.returns:
-        declared = editor.resolve(function.returns.annotation)
-        node = declared.node if declared and declared.kind == "definition" else None
-        if isinstance(node, cst.ClassDef) and not node.bases and not node.decorators:
-            editor.problem(function.returns.annotation, f"`@dataclass` on {node.name.value}")
 
 
 def _move_wrapper_use(editor: Editor, member: cst.Attribute) -> None:

@@ -3,16 +3,17 @@
 import libcst as cst
 
 from tercet.migration import HOOKS
-from tercet.migration.codebase import APP_MAKERS, Referent
+from tercet.migration.codebase import APP_MAKERS, Referent, subscripts
 from tercet.migration.editor import Editor
 from tercet.migration.imports import is_for_clients
-from tercet.migration.rules import auth, calls, handlers, serving
+from tercet.migration.rules import auth, calls, handlers, mounts, serving
 from tercet.migration.source import arguments, is_constant, last_name, parameters, text_of
-from tercet.migration.table import row_for
+from tercet.migration.table import MODULE_FIXES, row_for
 
 _OURS = (
     "name tool resource prompt completion add_tool remove_tool remove_resource remove_prompt mount "
-    "visible handles notify_resource_updated run run_async asgi_app route connect"
+    "visible handles notify_resource_updated run run_async asgi_app route connect "
+    "local_only locations"
 )
 # The peers' decorators and `run` go through these, so an override may be a guard.
 _RELAYS = ("add_tool", "add_resource", "add_template", "add_prompt", "run_async")
@@ -25,6 +26,9 @@ _TELLING = (
     "run_streamable_http_async",
     "streamable_http_app",
 )
+_SHARED = {"auth": "auth", "middleware": "middleware", "extensions": "extension"}
+"""Options that both have, each with its key in `MODULE_FIXES`."""
+_REGISTRIES = {f"_{kind}_manager": kind for kind in ("tool", "resource", "prompt")}
 _ALWAYS = (
     "Arguments are checked more strictly: an unknown argument, an unknown key inside a record, or "
     "true for a number is an error. So is a result of the wrong type.",
@@ -86,9 +90,9 @@ def _call(editor: Editor, call: cst.Call) -> None:
         if name in ("getattr", "hasattr", "setattr", "object") and wanted:
             if row := row_for("member", wanted):
                 editor.problem(call, row.fix)
-            elif name == "setattr" and wanted in _RELAYS and first.is_foreign:
+            elif name == "setattr" and wanted in _RELAYS:
                 editor.problem(call, _NO_RELAY)
-        elif editor.is_gone(call.func):
+        elif editor.is_gone(call.func) or (call, "connected") in editor.done:
             return
         elif callee and callee.is_foreign and is_for_clients(callee.name):
             editor.problem(call, "`tercet.Client(mcp)`: another client cannot call it in process")
@@ -101,7 +105,7 @@ def _subclass(editor: Editor, node: cst.ClassDef, server: Referent) -> None:
         made = editor.codebase.instance(base)
         if not (base.file and base.node) or (base != own and made and made.kind == "server"):
             continue  # another server class, which is reported by itself
-        for name in (*HOOKS.split(), *(_RELAYS if server.is_foreign else ())):
+        for name in (*HOOKS.split(), *_RELAYS):
             for binding in base.file.bindings.get((base.node, name), ()):
                 row = None if name in _RELAYS else row_for("member", name)
                 found = f"{node.name.value} overrides {name}, which Tercet never calls"
@@ -121,13 +125,16 @@ def _constructor(editor: Editor, call: cst.Call, server: Referent) -> None:
     if server.is_foreign:
         _notices(editor, call, server, found)
         auth.move_options(editor, call, server, found)
+        _cache(editor, call, server, found)
         if (arg := found.get("middleware")) and not _is_empty(arg.value):
             editor.unmoved(arg, "member", "middleware")
-        if (arg := found.get("extensions")) and not _is_empty(arg.value):
+        if (arg := found.get("extensions")) and not (_is_empty(arg.value) or arg in editor.done):
             editor.unmoved(arg, "import", "ToolBinding")
         for name in ("name", "version", "middleware", "extensions"):
             if name in found and is_constant(found[name].value, "None") and found[name].keyword:
                 editor.drop(found[name])
+    else:
+        _left_over(editor, found)
     if mask := found.get("mask_error_details"):
         if is_constant(mask.value, "True", "None"):
             editor.drop(mask)
@@ -143,6 +150,23 @@ def _constructor(editor: Editor, call: cst.Call, server: Referent) -> None:
     calls.move_keywords(editor, found, "option", but=ours)
 
 
+def _left_over(editor: Editor, found: dict[str, cst.Arg]) -> None:
+    """Options that Tercet has too, which an earlier run found to hold a peer's objects."""
+    for name, key in _SHARED.items():
+        parts = [found[name].value, *editor.file.references(found[name])] if name in found else []
+        if any(_is_peers(editor, editor.resolve(part)) for part in parts):
+            editor.problem(found[name], MODULE_FIXES[key])
+
+
+def _is_peers(editor: Editor, found: Referent | None) -> bool:
+    """Whether it is a peer's, or inherits from a peer's class, or has a peer's types."""
+    if found and found.file and isinstance(found.node, cst.FunctionDef):
+        parts = found.file.references(found.node.params)
+        return any(editor.codebase.peer_name(found.file, part) for part in parts)
+    bases = editor.codebase.bases(found.owner or found) if found else ()
+    return any(base.is_foreign for base in bases)
+
+
 def _notices(editor: Editor, call: cst.Call, server: Referent, found: dict[str, cst.Arg]) -> None:
     for text in [*_ALWAYS, *_PER_PEER.get(server.peer, ())]:
         editor.notice(call, text)
@@ -155,6 +179,36 @@ def _notices(editor: Editor, call: cst.Call, server: Referent, found: dict[str, 
         editor.notice(call, 'A server with no name is now called "mcp-server".')
     if server.peer == "sdk1" and "lifespan" in found:
         editor.notice(found["lifespan"], "The lifespan now runs once, not once for each session.")
+
+
+def _cache(editor: Editor, call: cst.Call, server: Referent, found: dict[str, cst.Arg]) -> None:
+    """The SDK has a hint for each method. Tercet has one for all lists, and each resource's."""
+    if (arg := found.get("cache_hints")) is None or not isinstance(arg.value, cst.Dict):
+        return
+    caches = {}
+    for each in arg.value.elements:
+        hint = editor.peer_call(each.value, "CacheHint")
+        options = arguments(hint, "ttl_ms scope") if hint else {}
+        ttl, scope = (getattr(options.get(name), "value", None) for name in ("ttl_ms", "scope"))
+        if not isinstance(ttl, cst.Integer) or (scope and not text_of(scope)):
+            return
+        public = ", public=True" if text_of(scope) == "public" else ""
+        seconds = str(ttl.evaluated_value / 1000).removesuffix(".0")
+        caches[text_of(getattr(each, "key", None))] = f"({seconds}{public})"
+    reads = caches.pop("resources/read", None)
+    if (
+        None in caches
+        or len(set(caches.values())) > 1
+        or (reads and "add_resource" in editor.codebase.calls)
+    ):
+        return
+    editor.drop(arg)
+    for code in set(caches.values()):
+        editor.add_argument(call, f"cache={editor.need('Cache')}{code}")
+        editor.notice(arg, "One cache= now covers every list, and server/discover.")
+    for file, resource in calls.method_calls(editor, server, "resource") if reads else ():
+        home = editor.editors[file]
+        home.add_argument(resource, f"cache={home.need('Cache')}{reads}")
 
 
 def _after(editor: Editor, call: cst.Call, found: dict[str, cst.Arg]) -> None:
@@ -180,11 +234,13 @@ def _member(editor: Editor, member: cst.Attribute, server: Referent) -> None:
     name, call = member.attr.value, editor.file.call_of(member)
     if editor.file.is_target(member) and name in HOOKS.split():
         return editor.unmoved(member, "member", name)
-    if editor.file.is_target(member) and name in _RELAYS and server.is_foreign:
+    if editor.file.is_target(member) and name in _RELAYS:
         return editor.problem(member, _NO_RELAY)
     if editor.file.is_target(member) and name == "name":
         return editor.unmoved(member, "member", "title")
     if (server.owner and editor.codebase.binds(server, name)) or name.startswith("__"):
+        return None
+    if name in _REGISTRIES and _unregister(editor, member, server):
         return None
     if name in ("session_manager", "settings"):
         return serving.move_member(editor, member, server)
@@ -199,7 +255,7 @@ def _member(editor: Editor, member: cst.Attribute, server: Referent) -> None:
         editor.change(member, attr=cst.Name(row.to))
     elif row:
         editor.problem(member, row.fix)
-    elif server.is_foreign and name not in _OURS.split() and not editor.codebase.assigns(name):
+    elif name not in _OURS.split() and not editor.codebase.assigns(name):
         editor.problem(member, "your own code: `MCPServer` has nothing of this name")
     return None
 
@@ -217,22 +273,31 @@ def _route(editor: Editor, call: cst.Call, member: cst.Attribute, server: Refere
     return True
 
 
-def _mount(editor: Editor, call: cst.Call, member: cst.Attribute, server: Referent) -> bool:
-    is_import = member.attr.value == "import_server"
-    if is_import:
-        awaited = editor.file.parents[call]
-        if not isinstance(awaited, cst.Await):
-            return False
-        editor.change(member, attr=cst.Name("mount"))
-        editor.put(awaited, "{}", call)
-    if len(call.args) > 1 and not call.args[0].keyword and text_of(call.args[0].value) is not None:
-        first, second = (arg.value for arg in call.args[:2])  # the order before FastMCP 2.9
-        editor.edit(call.args[0], lambda new: new.with_changes(value=second))
-        editor.edit(call.args[1], lambda new: new.with_changes(value=first))
-    found = calls.named(editor, call, server.peer, "mount", 2)
-    calls.move_keywords(editor, found, "mount")
-    if server.is_foreign and found.keys() & {"prefix", "namespace"}:
-        editor.notice(call, "A mounted server's resources keep their URIs, without the prefix.")
+def _unregister(editor: Editor, manager: cst.Attribute, server: Referent) -> bool:
+    """`mcp._tool_manager._tools.pop(name, None)`, from before there was `remove_tool`."""
+    file, kind = editor.file, _REGISTRIES[manager.attr.value]
+    table = file.attribute_of(manager)
+    if table is None or table.attr.value != f"_{kind}s":
+        return False
+    above = file.parents[table]
+    outer = file.parents[above]
+    if isinstance(outer, cst.Call) and last_name(above) == "pop" and outer.args:
+        key, is_lenient, line = outer.args[0].value, len(outer.args) > 1, editor.statement_of(outer)
+    elif isinstance(outer, cst.Del) and isinstance(above, cst.Subscript):
+        key, is_lenient = subscripts(above)[0], False  # type: ignore[assignment]
+        line = file.enclosing(outer, cst.SimpleStatementLine)
+        line = line if line and list(line.body) == [outer] else None
+    else:
+        return False
+    # On a server that is not dynamic, `suppress` would hide the refusal to remove anything.
+    if line is None or not calls.make_dynamic(editor, server, manager):
+        return False
+    code = f"{file.code(manager.value)}.remove_{kind}({file.code(key)})"
+    if is_lenient:
+        missing = f"{editor.need('suppress', 'contextlib')}({editor.need('DefinitionError')})"
+        code = f"with {missing}:\n{file.module.default_indent}{code}"
+    editor.insert(line, code)
+    editor.remove(line)
     return True
 
 
@@ -280,8 +345,8 @@ def _is_empty(node: cst.BaseExpression) -> bool:
 
 _METHODS = {
     "custom_route": _route,
-    "mount": _mount,
-    "import_server": _mount,
+    "mount": mounts.move_mount,
+    "import_server": mounts.move_mount,
     "disable": _disable,
     "add_extension": _extension,
     "get_context": _context,

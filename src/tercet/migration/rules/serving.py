@@ -1,16 +1,14 @@
 """How the server is run: transports, addresses, and applications that mount it."""
 
 from typing import Any
-from urllib.parse import urlsplit
 
 import libcst as cst
 
 from tercet.migration.codebase import APP_MAKERS, Referent
 from tercet.migration.editor import Editor
-from tercet.migration.rules import calls
+from tercet.migration.rules import calls, exposure
 from tercet.migration.source import PythonFile, arguments, is_constant, last_name, text_of
 from tercet.migration.table import DROP, row_for
-from tercet.protocol.addresses import is_loopback
 
 RUNNERS = {
     "run": "",
@@ -21,10 +19,10 @@ RUNNERS = {
     "run_streamable_http_async": "streamable-http",
 }
 _ADDRESS = {"host": "host", "port": "port", "streamable_http_path": "path"}
-_OPEN = "`auth=` on the server, or `auth=NoAuth()` to let anyone in: it refuses to go without"
-_LOOPBACK = (
-    "Without auth=, HTTP is served only to localhost, and not through a proxy. "
-    "A browser's origin must be in allowed_origins=."
+_WRAPPED = ("transport", "middleware")
+_STARLETTES = (
+    "add_exception_handler add_middleware add_route host lifespan mount router routes state "
+    "url_path_for"
 )
 _ROOT = (
     "The endpoint also answers at the application's root, and with a trailing slash. "
@@ -38,7 +36,7 @@ def move_options(editor: Editor, call: cst.Call, found: dict[str, cst.Arg]) -> N
     """The constructor's host, port and path go to each call that serves HTTP."""
     server = editor.resolve(call)
     if "transport_security" in found:
-        _security(editor, found["transport_security"], server)
+        exposure.move_security(editor, found["transport_security"], server)
     for name in [name for name in found if name in _ADDRESS]:
         arg = found[name]
         users = [] if server is None else _http_calls(editor, server, name)
@@ -50,7 +48,7 @@ def move_options(editor: Editor, call: cst.Call, found: dict[str, cst.Arg]) -> N
                     code = f"{_ADDRESS[name]}={editor.file.code(arg.value)}"
                     editor.editors[file].add_argument(user, code)
             if users and name == "host":
-                _check_host(editor, arg, server)
+                exposure.check_host(editor, arg, server)
             if not users:
                 editor.notice(arg, f"{name}= is gone: nothing here uses it. Pass it when serving.")
         else:
@@ -77,13 +75,16 @@ def move_call(editor: Editor, call: cst.Call, member: cst.Attribute, server: Ref
         editor.change(member, attr=cst.Name("run_async"))
         if name != "run_stdio_async" and transport is None:
             editor.add_argument(call, f'transport="{RUNNERS[name]}"')
+    is_open = False
+    if "transport_security" in found:
+        serving = _http_calls(editor, server, "streamable_http_path")
+        only = call if name in APP_MAKERS and len(serving) == 1 else None
+        is_open = exposure.move_security(editor, found["transport_security"], server, only)
     if server.is_foreign and _serves_http(call):
-        editor.notice(call, _LOOPBACK)
+        editor.notice(call, "" if is_open else exposure.LOOPBACK)
         editor.notice(call, _ROOT)
     if "host" in found:
-        _check_host(editor, found["host"], server)
-    if "transport_security" in found:
-        _security(editor, found["transport_security"], server)
+        exposure.check_host(editor, found["host"], server)
     if name in APP_MAKERS:
         editor.change(member, attr=cst.Name("asgi_app"))
         if "host" in found:
@@ -93,13 +94,46 @@ def move_call(editor: Editor, call: cst.Call, member: cst.Attribute, server: Ref
             _wrap(editor, call, found["middleware"].value)
         if "auth" in found:
             editor.unmoved(found["auth"], "member", "auth")
+    elif "middleware" in found and not is_constant(found["middleware"].value, "None"):
+        chosen = text_of(transport.value) if transport else RUNNERS[name]
+        if chosen in ("http", "streamable-http"):
+            _run_with_middleware(editor, call, member, found)
     calls.move_keywords(editor, found, "serving")
+
+
+def _run_with_middleware(
+    editor: Editor, call: cst.Call, member: cst.Attribute, found: dict[str, cst.Arg]
+) -> None:
+    """ASGI middleware goes in a Starlette application, which uvicorn runs."""
+    rows = [row_for("serving", name) for name in found.keys() - {*_ADDRESS.values(), *_WRAPPED}]
+    if not all(row and row.to == DROP for row in rows):
+        return
+    for row in filter(None, rows):
+        editor.notice(call, row.notice)
+    given = {name: arg.value for name, arg in found.items()}
+    address = [name for name in ("host", "port") if name in given]
+    path = [given["path"]] if "path" in given else []
+    app = _mounted(editor, f"{{}}.asgi_app({'{}' * len(path)})", ", middleware={}")
+    options, uvicorn = (
+        app + "".join(f", {name}={{}}" for name in address),
+        editor.need("uvicorn", ""),
+    )
+    is_sync = member.attr.value == "run"
+    run = (
+        f"{uvicorn}.run({options})"
+        if is_sync
+        else f"{uvicorn}.Server({uvicorn}.Config({options})).serve()"
+    )
+    editor.put(
+        call, run, member.value, *path, given["middleware"], *map(given.__getitem__, address)
+    )
+    editor.notice(call, _LAZY)
 
 
 def move_app_member(editor: Editor, member: cst.Attribute, app: Referent) -> None:
     """The peers' application is Starlette's, and Tercet's is plain ASGI."""
     name, above = member.attr.value, editor.file.parents[member]
-    if not app.is_foreign:
+    if not app.is_foreign and name not in _STARLETTES.split():
         return
     if name == "lifespan" and isinstance(above, cst.Arg) and is_constant(above.keyword, "lifespan"):
         editor.drop(above)
@@ -150,7 +184,7 @@ def _setting(editor: Editor, setting: cst.Attribute, server: Referent) -> bool:
         for _, user in users:
             editor.add_argument(user, f"{_ADDRESS[name]}={variable}")
     if name == "host" and setting in writes and (assigned := file.enclosing(setting, cst.Assign)):
-        _check_host(editor, assigned, server)
+        exposure.check_host(editor, assigned, server)
     return True
 
 
@@ -171,27 +205,14 @@ def _settings(
         if node.attr.value == name
         and isinstance(node.value, cst.Attribute)
         and node.value.attr.value == "settings"
-        and _may_be(editor.codebase.resolve(file, node.value.value), server)
+        and calls.may_be(editor.codebase.resolve(file, node.value.value), server)
     ]
-
-
-def _may_be(found: Referent | None, server: Referent) -> bool:
-    if found is None or found.kind != "server":
-        return False
-    return None in (found.node, server.node) or found.node is server.node
 
 
 def _http_calls(editor: Editor, server: Referent, option: str) -> list[tuple[PythonFile, cst.Call]]:
     """The calls that would use one of a server's address options."""
     names = [*RUNNERS, *(APP_MAKERS if option == "streamable_http_path" else ())]
-    return [
-        (file, call)
-        for name in names
-        for file, call in editor.codebase.calls.get(name, ())
-        if isinstance(call.func, cst.Attribute)
-        and _may_be(editor.codebase.resolve(file, call.func.value), server)
-        and _serves_http(call)
-    ]
+    return [each for each in calls.method_calls(editor, server, *names) if _serves_http(each[1])]
 
 
 def _serves_http(call: cst.Call) -> bool:
@@ -213,63 +234,20 @@ def _means_same(editor: Editor, value: cst.CSTNode, file: PythonFile, at: cst.CS
     return True
 
 
-def _check_host(editor: Editor, given: cst.Arg | cst.Assign, server: Referent) -> None:
-    hosts = [text_of(each) for each in editor.file.inside(given.value, cst.SimpleString)]
-    is_literal = text_of(given.value) is not None
-    is_open = "0.0.0.0" in hosts or (is_literal and not is_loopback(hosts[0] or ""))
-    if is_open and not _has_auth(editor, server):
-        editor.problem(given, _OPEN)
-
-
-def _has_auth(editor: Editor, server: Referent | None) -> bool:
-    made = calls.constructor(editor, server)
-    if made is None:
-        return server is not None and not server.is_foreign
-    return not arguments(made[1]).keys().isdisjoint(("auth", "token_verifier"))
-
-
-def _security(editor: Editor, arg: cst.Arg, server: Referent | None) -> None:
-    found = editor.resolve(arg.value)
-    if not (found and found.file and found.name == "TransportSecuritySettings" and found.node):
-        return
-    options = arguments(cst.ensure_type(found.node, cst.Call))
-    lists = {}
-    for name in options.keys() - {"enable_dns_rebinding_protection"}:
-        elements = getattr(options[name].value, "elements", None)
-        if elements is None or None in (texts := [text_of(each.value) for each in elements]):
-            return
-        lists[name] = [str(text) for text in texts]
-    origins = lists.get("allowed_origins", [])
-    exact = ", ".join(f'"{origin}"' for origin in origins if "*" not in origin)
-    if exact and not calls.set_option(editor, server, "allowed_origins", f"[{exact}]"):
-        return
-    hosts = (
-        urlsplit(f"//{host.removesuffix(':*')}").hostname for host in lists.get("allowed_hosts", ())
-    )
-    if not all(is_loopback(host or "") for host in hosts):
-        if _has_auth(editor, server):
-            editor.notice(arg, "The Host header is no longer checked. The token and origin are.")
-        else:
-            editor.problem(arg, _OPEN)
-    if any("*" in origin for origin in origins):
-        editor.notice(arg, "An origin with * is no longer allowed. List each in allowed_origins=.")
-    editor.drop(arg)
-    editor.notice(arg, _LOOPBACK)
-    if found.file is editor.file:
-        calls.remove_if_unused(editor, cst.ensure_type(found.node, cst.Call))
-
-
 def _wrap(editor: Editor, call: cst.Call, middleware: cst.BaseExpression | None = None) -> None:
     """Mount the application in Starlette, which has middleware."""
     if (call, "wrapped") not in editor.done:
         editor.done.add((call, "wrapped"))
-        app = editor.need("Starlette", "starlette.applications")
-        routes = f'routes=[{editor.need("Mount", "starlette.routing")}("", app={{}})]'
         if middleware is None:
-            editor.put(call, f"{app}({routes})", call)
+            editor.put(call, _mounted(editor, "{}"), call)
         else:
-            editor.put(call, f"{app}({routes}, middleware={{}})", call, middleware)
+            editor.put(call, _mounted(editor, "{}", ", middleware={}"), call, middleware)
         editor.notice(call, _LAZY)
+
+
+def _mounted(editor: Editor, app: str, options: str = "") -> str:
+    mount = f'{editor.need("Mount", "starlette.routing")}("", app={app})'
+    return f"{editor.need('Starlette', 'starlette.applications')}(routes=[{mount}]{options})"
 
 
 def _unenter(editor: Editor, call: cst.Call) -> bool:

@@ -12,6 +12,8 @@ from tercet.migration.table import SAME
 
 _BLOCKS = ("TextContent", "ImageContent", "AudioContent", "ResourceLink", "EmbeddedResource")
 _WITH_URI = ("TextResourceContents", "BlobResourceContents", "ResourceLink")
+_WRITERS = ("str", "json.dumps", "yaml.dump", "yaml.safe_dump")
+_CLIENT_ERRORS = ("McpError", "MCPError", "ToolError")
 _MERGED = {"ToolError", "ResourceError", "PromptError"}
 _OWN_ERROR = (
     "your own subclass of `ToolError`, which `ResourceError` and `PromptError` now both are"
@@ -80,12 +82,21 @@ def _caught(editor: Editor, handler: cst.ExceptHandler) -> None:
     raised = {"ToolError", *(name for name in _MERGED if name in editor.codebase.calls)}
     if handler.type and names & _MERGED and not names >= raised:
         editor.problem(handler.type, _OWN_ERROR)
-    elif handler.type and names & {"McpError", "MCPError", "ToolError"} and client_imports(file):
+    elif handler.type and _misses_clients_error(editor, handler.type):
         editor.problem(handler.type, "the peer's own class too, if its client raises it here")
     elif handler.name and names & {"McpError", "MCPError"}:
         for use in file.uses(last_name(handler.name.name), handler.name):
             if (member := file.attribute_of(use)) and member.attr.value == "error":
                 editor.put(member, "{}", use)  # its code, message and data are its own
+
+
+def _misses_clients_error(editor: Editor, clause: cst.BaseExpression) -> bool:
+    """Whether it catches only a class that is, or becomes, Tercet's, beside a peer's client."""
+    found = [each for node in editor.file.references(clause) if (each := editor.resolve(node))]
+    errors = [each for each in found if each.peer and each.last in _CLIENT_ERRORS]
+    is_clients = editor.file.scope(clause) in editor.client_code
+    has_both = len({each.is_foreign for each in errors}) > 1
+    return bool(errors and client_imports(editor.file)) and not (is_clients or has_both)
 
 
 def _result(editor: Editor, call: cst.Call) -> None:
@@ -113,7 +124,11 @@ def _returns_text(editor: Editor, value: cst.BaseExpression) -> bool:
     callee = editor.resolve(value.func)
     returns = getattr(callee and callee.node, "returns", None)
     is_declared = returns is not None and is_constant(returns.annotation, "str")
-    return is_declared or editor.file.code(value.func) in ("str", "json.dumps")
+    if isinstance(value.func, cst.Name):
+        for binding in editor.file.lookup(value.func.value, value)[:1]:
+            hint = editor.file.code(binding.annotation.annotation) if binding.annotation else ""
+            is_declared |= bool(re.fullmatch(r"[\w.]*Callable\[.*, str\]", hint))
+    return is_declared or editor.file.code(value.func) in _WRITERS
 
 
 def _member(editor: Editor, member: cst.Attribute) -> None:
@@ -121,12 +136,17 @@ def _member(editor: Editor, member: cst.Attribute) -> None:
     owner, name = editor.resolve(member.value), member.attr.value
     if not (owner and owner.kind in ("object", "import") and owner.is_foreign):
         return
+    if editor.is_for_client(getattr(owner.node, "func", member.value)) and owner.file in (
+        None,
+        editor.file,
+    ):
+        return
     if owner.last not in SAME or owner.last in ("Context", "MCPServer") or editor.is_gone(member):
         return
     if name.startswith("model_"):
         editor.problem(member, "`msgspec.to_builtins(value)`, or the class's own constructor")
     elif name == "to_data_uri":
-        editor.problem(member, '`"data:image/png;base64," + base64.b64encode(data).decode()`')
+        _data_uri(editor, member)
     elif name in ("to_image_content", "to_audio_content"):
         editor.problem(
             member, f"the `{owner.last}` itself, or `{owner.last}Content(data, mime_type)`"
@@ -134,6 +154,17 @@ def _member(editor: Editor, member: cst.Attribute) -> None:
     elif not name.islower() and not name.startswith("_"):
         new = re.sub("[A-Z]", lambda match: f"_{match[0].lower()}", name)
         editor.change(member, attr=cst.Name(new))
+
+
+def _data_uri(editor: Editor, member: cst.Attribute) -> None:
+    call, image = editor.file.call_of(member), member.value
+    if call is None or call.args or editor.file.enclosing(call, cst.FormattedString):
+        editor.problem(member, '`"data:image/png;base64," + base64.b64encode(data).decode()`')
+        return
+    data = f"{editor.need('base64', '')}.b64encode({{}}.read()).decode()"
+    editor.put(
+        call, f'"data:{{{{}}}};base64,{{{{}}}}".format({{}}.mime_type, {data})', image, image
+    )
 
 
 def _named_in_text(editor: Editor, arg: cst.Arg) -> None:

@@ -1,0 +1,232 @@
+"""Subclasses of the SDK's `Extension`: their settings, tools, methods and interceptors."""
+
+import re
+from typing import Any
+
+import libcst as cst
+
+from tercet.migration.codebase import Referent
+from tercet.migration.editor import Editor
+from tercet.migration.rules import calls, handlers
+from tercet.migration.source import arguments, last_name, parameters
+
+_INTERCEPT = "intercept_tool_call"
+# The SDK's hooks that have no counterpart, and Tercet's, which would start to be called.
+_UNMOVED = (
+    "resources middleware_layers on_extensions_registered extension_lifespan requires_extensions "
+    "requires_capabilities capabilities routes entries lifespan wrap add_tools"
+)
+_POSITIONS = {
+    "ToolBinding": "fn meta kwargs",
+    "MethodBinding": "method params_type handler protocol_versions",
+}
+_ON_BOTH = ("method", "protocol_version")
+_TYPED = (
+    "This method's parameters are now checked as a tool's arguments are, and a field of its "
+    "result that is None is sent as null."
+)
+_EVERY_REVISION = "This method is now served in every revision."
+
+
+def move(editor: Editor) -> None:
+    for call in editor.file.all(cst.Call):
+        given = arguments(call).get("extensions") if call.args else None
+        server = given and editor.resolve(call)
+        is_sdks = server and server.kind == "server" and server.peer == "sdk2"
+        if given and server and is_sdks and _move_server(editor, call, server, given):
+            editor.done.add(given)
+
+
+def _move_server(editor: Editor, call: cst.Call, server: Referent, given: cst.Arg) -> bool:
+    file = editor.file
+    statement = file.parents[call]
+    line = file.parents[statement]
+    values = [each.value for each in getattr(given.value, "elements", ())]
+    kinds = [made.owner for each in values if (made := editor.resolve(each)) and made.owner]
+    assigned = calls.assignment(editor, call)
+    is_returned = isinstance(statement, cst.Return) and isinstance(line, cst.SimpleStatementLine)
+    if not (values and len(kinds) == len(values) and (assigned or is_returned)):
+        return False
+    if "middleware" in arguments(call) or not all(_is_movable(editor, each) for each in kinds):
+        return False
+    layers, adders = [], []
+    for value, kind in zip(values, kinds, strict=True):
+        assert kind.file and isinstance(kind.node, cst.ClassDef)
+        home, node = editor.editors[kind.file], kind.node
+        _move_class(home, node, server)
+        name = file.code(value)
+        has_tools, intercepts = _method(home, node, "tools"), _method(home, node, _INTERCEPT)
+        if isinstance(value, cst.Call) and (has_tools or intercepts):
+            snake = re.sub("(?<=[a-z])(?=[A-Z])", "_", node.name.value).lower()
+            code, name = name, calls.fresh_name(editor, snake)
+            editor.insert(line, f"{name} = {code}", before=True)
+            editor.put(value, name)
+        layers += [f"{name}.{_INTERCEPT}"] if intercepts else []
+        adders += [f"{name}.add_tools"] if has_tools else []
+    if layers:
+        editor.add_argument(call, f"middleware=[{', '.join(layers)}]")
+    target = assigned[1] if assigned else calls.fresh_name(editor, "server")
+    for adder in adders:
+        editor.insert(line, f"{adder}({target})")
+    if adders and not assigned:
+        targets = [cst.AssignTarget(cst.Name(target))]
+        editor.edit(statement, lambda new: cst.Assign(targets, new.value))
+        editor.insert(line, f"return {target}")
+    return True
+
+
+def _method(editor: Editor, node: cst.ClassDef, name: str) -> cst.FunctionDef | None:
+    found = [each.node for each in editor.file.bindings.get((node, name), ())]
+    return found[0] if found and isinstance(found[0], cst.FunctionDef) else None
+
+
+def _listed(editor: Editor, function: cst.FunctionDef, kind: str) -> list[cst.Call] | None:
+    """The calls of a method that only returns a list of them."""
+    exits = editor.file.inside(function, cst.Return)
+    if len(exits) != 1 or not isinstance(value := exits[0].value, cst.List | cst.Tuple):
+        return None
+    found = [made for each in value.elements if (made := editor.peer_call(each.value, kind))]
+    positions = _POSITIONS[kind]
+    is_plain = all(arguments(each, positions).keys() <= set(positions.split()) for each in found)
+    return found if is_plain and len(found) == len(value.elements) else None
+
+
+def _is_movable(editor: Editor, kind: Referent) -> bool:
+    node = kind.node
+    if kind.file not in editor.editors or not isinstance(node, cst.ClassDef):
+        return False
+    home = editor.editors[kind.file]
+    bases = [home.peer_name(base.value) for base in node.bases]
+    if bases != ["Extension"] or editor.codebase.binds(kind, *_UNMOVED.split()):
+        return False
+    if (tools := _method(home, node, "tools")) and not _listed(home, tools, "ToolBinding"):
+        return False
+    if methods := _method(home, node, "methods"):
+        bound = _listed(home, methods, "MethodBinding")
+        if not bound or not all(_handler(home, each) for each in bound):
+            return False
+    interceptor = _method(home, node, _INTERCEPT)
+    return interceptor is None or _is_plain_interceptor(home, interceptor)
+
+
+def _handler(editor: Editor, binding: cst.Call) -> tuple[cst.FunctionDef, cst.Param] | None:
+    """A method's function and its context, if it uses only what Tercet's `Request` has."""
+    found = editor.resolve(arguments(binding, _POSITIONS["MethodBinding"])["handler"].value)
+    if not (found and found.file is editor.file and isinstance(found.node, cst.FunctionDef)):
+        return None
+    given = parameters(found.node)
+    is_plain = len(given) > 1 and _is_plain_context(editor, given[-2], "")
+    return (found.node, given[-2]) if is_plain else None
+
+
+def _is_plain_context(editor: Editor, ctx: cst.Param, call_next: str) -> bool:
+    file = editor.file
+    for use in file.uses(ctx.name.value, ctx):
+        above = file.parents[use]
+        callee = getattr(file.parents[above], "func", above)
+        is_passed = last_name(callee) == call_next != "" and isinstance(above, cst.Arg)
+        is_required = editor.peer_name(callee) == "require_client_extension"
+        if not (is_passed or is_required or last_name(above) in _ON_BOTH):
+            return False
+    return True
+
+
+def _is_plain_interceptor(editor: Editor, function: cst.FunctionDef) -> bool:
+    """It reads the name and the arguments, and returns a dict or the result as it came."""
+    file, given = editor.file, parameters(function)
+    if len(given) != 4:
+        return False
+    _, params, ctx, call_next = given
+    reads = (last_name(file.parents[use]) for use in file.uses(params.name.value, params))
+    exits = file.inside(function, cst.Return)
+    passed = [
+        getattr(each.value.expression, "func", None)
+        for each in exits
+        if isinstance(each.value, cst.Await)
+    ]
+    return (
+        all(name in ("name", "arguments") for name in reads)
+        and _is_plain_context(editor, ctx, call_next.name.value)
+        and passed == file.uses(call_next.name.value, call_next)
+        and all(isinstance(each.value, cst.Await | cst.Dict) for each in exits)
+    )
+
+
+def _move_class(editor: Editor, node: cst.ClassDef, server: Referent) -> None:
+    if (node, "extension") in editor.done:
+        return
+    editor.done.add((node, "extension"))
+    editor.put(node.bases[0].value, editor.need("Extension"))
+    settings = "self.settings()" if _method(editor, node, "settings") else "{}"
+    indent = editor.file.module.default_indent
+    code = f"\ndef capabilities(self) -> dict:\n{indent}return {{self.identifier: {settings}}}"
+    editor.insert(node.body.body[-1], code)
+    if tools := _method(editor, node, "tools"):
+        _move_tools(editor, tools, server)
+    if methods := _method(editor, node, "methods"):
+        _move_methods(editor, methods)
+    if interceptor := _method(editor, node, _INTERCEPT):
+        _move_interceptor(editor, interceptor)
+
+
+def _annotate(editor: Editor, annotation: cst.Annotation | None, name: str) -> None:
+    if annotation:
+        editor.put(annotation.annotation, name if name in ("dict", "None") else editor.need(name))
+
+
+def _move_tools(editor: Editor, function: cst.FunctionDef, server: Referent) -> None:
+    file = editor.file
+    line = cst.ensure_type(
+        file.parents[file.inside(function, cst.Return)[0]], cst.SimpleStatementLine
+    )
+    name = "server_" if file.lookup("server", line) else "server"
+    editor.change(function, name=cst.Name("add_tools"))
+    calls.add_parameter(editor, function, name, editor.need("MCPServer"))
+    _annotate(editor, function.returns, "None")
+    for binding in _listed(editor, function, "ToolBinding") or ():
+        found = arguments(binding, _POSITIONS["ToolBinding"])
+        marks = {"fn": "", "meta": "meta=", "kwargs": "**"}
+        parts = [mark + file.code(found[key].value) for key, mark in marks.items() if key in found]
+        editor.insert(line, f"{name}.tool({', '.join(parts)})")
+        handlers.check_undecorated(editor, binding, "tool", server)
+    editor.remove(line)
+
+
+def _move_methods(editor: Editor, function: cst.FunctionDef) -> None:
+    _annotate(editor, function.returns, "dict")
+    pairs, parts = [], []
+    for binding in _listed(editor, function, "MethodBinding") or ():
+        found = arguments(binding, _POSITIONS["MethodBinding"])
+        pairs.append(f"{{}}: {editor.need('typed_method')}({{}}, {{}})")
+        parts += [found[key].value for key in ("method", "params_type", "handler")]
+        editor.notice(binding, _TYPED)
+        if "protocol_versions" in found:
+            editor.notice(binding, _EVERY_REVISION)
+        if (handler := _handler(editor, binding)) and handler[1] not in editor.done:
+            editor.done.add(handler[1])
+            _annotate(editor, handler[1].annotation, "Request")
+    listed = editor.file.inside(function, cst.Return)[0].value
+    assert listed
+    editor.put(listed, "{{" + ", ".join(pairs) + "}}", *parts)
+
+
+def _move_interceptor(editor: Editor, function: cst.FunctionDef) -> None:
+    """It becomes a middleware, which sees every request."""
+    file = editor.file
+    _, params, ctx, call_next = parameters(function)
+    for use in file.uses(params.name.value, params):
+        editor.change(use, value=ctx.name.value)
+    editor.forget(params)
+    editor.edit(function.params, _without_second)
+    _annotate(editor, ctx.annotation, "Context")
+    _annotate(editor, call_next.annotation, "CallNext")
+    _annotate(editor, function.returns, "dict")
+    body = function.body.body
+    first = body[min(function.get_docstring() is not None, len(body) - 1)]
+    passed = f"return await {call_next.name.value}({ctx.name.value})"
+    guard = f'if {ctx.name.value}.method != "tools/call":\n{file.module.default_indent}{passed}'
+    editor.insert(first, guard, before=True)
+
+
+def _without_second(params: Any) -> Any:
+    return params.with_changes(params=[params.params[0], *params.params[2:]])
