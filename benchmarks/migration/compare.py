@@ -25,10 +25,19 @@ FORMS = {
     "code for a missing resource": r"-32002",
 }
 # Changes of substance that a notice can name. Any other needs a problem.
-CHANGES = {"hosts and origins": r"only to localhost|Host header|origin"}
+CHANGES = {
+    "hosts and origins": r"only to localhost|Host header|origin",
+    "format of a time": r"no format in the output schema",
+    "log messages not asked for": r"log message only if it asks",
+    "missing extension": r"lacks the extension",
+    "mounted resource's name": r"resources now have the prefix",
+    "effect of a question that used to fail": r"reaches clients of 2026-07-28 too",
+}
 
 # A framework's own complaints, which each words in its own way.
 COMPLAINTS = r"validation errors? for|^Unknown resource|^Internal server error|^Missing required"
+
+TIME_FORMAT = r'"format": "(date-)?time", '
 
 # What differs from one run to the next: times, durations, addresses, ids and scratch folders.
 UNSTEADY = re.compile(
@@ -50,7 +59,11 @@ def is_said(difference, report, example):
         if not example.is_file(remark["file"]):
             return difference.topic in ("start", "program", "more paths served")
         names = example.handler_at(remark["line"])
-        return not names or difference.subject in names or difference.topic == "start"
+        return not names or not names.isdisjoint(subjects) or difference.topic == "start"
+
+    subjects = {difference.subject}
+    if example.mounts:  # its decorator has the name or the URI without the prefix
+        subjects.add(re.sub(r"^[^_:]+_|(?<=://)[^/]+/", "", difference.subject, count=1))
 
     words = (FORMS | CHANGES).get(difference.topic)
     notices = [n for n in report["notices"] if words and re.search(words, n["text"], re.IGNORECASE)]
@@ -74,16 +87,25 @@ def compare(before, after):
         yield "start", "", "starts", after["broken"]
         return
     for era, other in (("legacy", "modern"), ("modern", "legacy")):
-        for moment in ("catalogue", "afterwards"):
-            yield from catalogues(before[era][moment], after[era][moment])
+        yield from catalogues(before[era]["catalogue"], after[era]["catalogue"])
+        asker = None
         elsewhere = {json.dumps(call["request"]): call for call in before[other]["calls"]}
         for old, new in zip(before[era]["calls"], after[era]["calls"], strict=True):
             # The peers have ways to ask that work in one era only. Tercet's work in both.
             twin = elsewhere.get(json.dumps(old["request"]), old)
             if failure(old["reply"]) and twin["asked"] and not old["asked"]:
-                old = twin
+                old, asker = twin, twin["request"][0]
             for topic, was, now in calls(old, new):
                 yield topic, old["request"][0], was, now
+        left = after[era]["afterwards"]
+        in_both_eras = list(catalogues(before[other]["afterwards"], left))
+        for found in catalogues(before[era]["afterwards"], left):
+            is_effect = asker and found not in in_both_eras
+            yield (
+                ("effect of a question that used to fail", asker, *found[2:])
+                if is_effect
+                else found
+            )
     old, new = before["program"], after["program"]
     if old.get("end") != new.get("end"):
         yield "program", "", old["end"], f"{new['end']} {new.get('log', '')}"
@@ -119,7 +141,9 @@ def catalogues(before, after):
                 yield f"{kind} list", subject, bool(old), bool(new)
                 continue
             for key, was, now in unequal(definition(old), definition(new)):
-                yield topic_of(key, was, now), subject, was, now
+                is_prefixed = kind == "resource" and key == "name" and now.endswith(f"_{was}")
+                topic = "mounted resource's name" if is_prefixed else topic_of(key, was, now)
+                yield topic, subject, was, now
             if kind == "tool" and closed(new["inputSchema"]) > closed(old["inputSchema"]):
                 yield "unknown arguments refused", subject, "open", "closed"
 
@@ -185,6 +209,8 @@ def topic_of(key, was, now):
         return "result wrapper"
     if key == "outputSchema" and not was:
         return "structured result added"
+    if key == "outputSchema" and json.loads(re.sub(TIME_FORMAT, "", json.dumps(was))) == now:
+        return "format of a time"
     if key == "description" and was and re.search(r"\b(Args|Returns|Parameters):", was):
         return "docstring sections"
     if key == "name" and now == "mcp-server":
@@ -219,7 +245,9 @@ def calls(old, new):
     heard, hears = (without(call["heard"], "_meta", "progressToken") for call in (old, new))
     if heard != hears:
         is_slight = [params for params in heard if params.get("level") != "debug"] == hears
-        yield "debug messages" if is_slight else "notifications", heard, hears
+        is_logs = [params for params in heard if "level" not in params] == hears
+        topic = "log messages not asked for" if is_logs else "notifications"
+        yield "debug messages" if is_slight else topic, heard, hears
 
 
 def errors(old, new):
@@ -229,8 +257,8 @@ def errors(old, new):
         return
     if text in now:
         if old.get("code") != new.get("code"):
-            is_missing = new.get("code") == -32002
-            yield "code for a missing resource" if is_missing else "error code", old, new
+            topic = "missing extension" if old.get("code") == -32021 else "error code"
+            yield "code for a missing resource" if new.get("code") == -32002 else topic, old, new
     elif "incident" in now:
         yield "exception text hidden", was, now
     else:

@@ -83,6 +83,10 @@ class Example:
     def reaches_out(self):
         return self.uses(OUTWARD)
 
+    @property
+    def mounts(self):
+        return any(node.attr == "mount" for node in nodes(self.trees[self.file], ast.Attribute))
+
     def uses(self, pattern):
         return any(re.match(pattern, name) for name in self.names)
 

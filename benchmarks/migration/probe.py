@@ -22,7 +22,7 @@ from tercet import Client, ClientError, MCPError
 HOST = [sys.executable, str(Path(__file__).with_name("host.py"))]
 ERAS = ("legacy", "modern")
 START_SECONDS, CALL_SECONDS = 40, 10
-MOST_KEYS = 4
+MOST_KEYS, MOST_QUESTIONS = 4, 20
 FORMATS = {
     "date": "2030-01-02",
     "date-time": "2030-01-02T03:04:05Z",
@@ -100,7 +100,12 @@ class Visit:
             timeout=START_SECONDS,
         )
 
-    def answer(self, method, params):
+    async def answer(self, method, params):
+        if (
+            len(self.asked) == MOST_QUESTIONS
+        ):  # it asks for ever, and the count would be the clock's
+            self.deadline.reschedule(0)
+            await asyncio.sleep(CALL_SECONDS)
         self.asked.append({"method": method, **params})
         if method == "roots/list":
             return {"roots": [{"uri": "file:///project", "name": "project"}]}
@@ -139,7 +144,7 @@ class Visit:
     async def call(self, subject, method, params, action="accept"):
         self.asked, self.heard, self.action = [], [], action
         try:
-            async with asyncio.timeout(CALL_SECONDS):
+            async with asyncio.timeout(CALL_SECONDS) as self.deadline:
                 reply = await self.send(method, params)
         except MCPError as error:
             reply = {"error": error.message, "code": error.code}
