@@ -1,15 +1,19 @@
 """A peer's client that calls the server in process, and stays: it gets a transport to Tercet."""
 
 import re
+from collections import defaultdict
+from weakref import WeakKeyDictionary
 
 import libcst as cst
 
+from tercet.migration.codebase import Codebase
 from tercet.migration.editor import Editor
 from tercet.migration.imports import CLIENT_METHODS, CONNECTED, TRANSPORTS, is_for_clients
 from tercet.migration.rules import calls, handlers
 from tercet.migration.source import arguments, last_name, text_of
 
 _SDK, _FASTMCP = TRANSPORTS
+_KINDS: WeakKeyDictionary[Codebase, dict[str | None, set[str]]] = WeakKeyDictionary()
 _KEPT = (
     "This is still the peer's client, now on a transport to Tercet, so keep its package installed. "
     "The server no longer raises its exceptions here."
@@ -90,7 +94,7 @@ def _data(editor: Editor, call: cst.Call) -> None:
     members = [m for each in results if (m := file.attribute_of(each)) and m.attr.value == "data"]
     if not (given and members):
         return
-    kinds = _result_kinds(editor, text_of(given.value))
+    kinds = _result_kinds(editor).get(text_of(given.value))
     for member in members:
         if kinds == {"text"}:
             editor.put(member, "{}.content[0].text", member.value)
@@ -98,17 +102,19 @@ def _data(editor: Editor, call: cst.Call) -> None:
             editor.put(member, "{}.result", member)
 
 
-def _result_kinds(editor: Editor, name: str | None) -> set[str]:
-    """What the FastMCP tools of this name return."""
-    kinds = set()
+def _result_kinds(editor: Editor) -> dict[str | None, set[str]]:
+    """What the FastMCP tools of each name return. It is worked out once for a project."""
+    if editor.codebase in _KINDS:
+        return _KINDS[editor.codebase]
+    kinds = _KINDS[editor.codebase] = defaultdict(set)
     for home in editor.editors.values():
         for function in home.file.all(cst.FunctionDef):
             kind, server = calls.registration(home, function) or ("", None)
             options = handlers.options_of(function, kind)
             own = text_of(options["name"].value) if "name" in options else function.name.value
-            if kind == "tool" and server and server.peer == "fastmcp" and own == name:
+            if kind == "tool" and server and server.peer == "fastmcp":
                 returns = handlers.result_type(home, function)
                 is_wrapped = re.fullmatch(handlers.WRAPPED, returns)
                 kind = "text" if returns == "str" else "wrapped" if is_wrapped else ""
-                kinds.add("" if "output_schema" in options else kind)
+                kinds[own].add("" if "output_schema" in options else kind)
     return kinds
