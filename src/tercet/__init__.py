@@ -67,6 +67,7 @@ if TYPE_CHECKING:
     from tercet.server.functions.middleware import CallNext
     from tercet.server.functions.sync_context import SyncContext
     from tercet.signatures.markers import Ask, Depends, Header
+    from tercet.sources.openapi.source import OpenAPI
     from tercet.sources.remote.source import Remote
     from tercet.state.handles import Handles
 
@@ -119,6 +120,7 @@ __all__ = [
     "Message",
     "NoAuth",
     "OAuth",
+    "OpenAPI",
     "PromptReference",
     "Remote",
     "Request",
@@ -181,6 +183,7 @@ _HOMES = {
     "server.functions.methods": "typed_method",
     "server.functions.middleware": "CallNext",
     "server.functions.sync_context": "SyncContext",
+    "sources.openapi.source": "OpenAPI",
     "sources.remote.source": "Remote",
     "state.handles": "Handles",
     "signatures.markers": "Ask Depends Header",

@@ -252,6 +252,8 @@ class MCPServer:
                 "async methods entries(kind, request) and find(kind, key, request)."
             )
         self._add_entries_of(getattr(other, "default_extensions", ()))
+        if isinstance(extension := getattr(other, "extension", None), Extension):
+            self._catalogue.add_extension(extension)
         source = _mounts().RuledSource(other, _mounts().Coverage(rules)) if rules else other
         return self._catalogue.add_source(self._source(source, prefix))
 

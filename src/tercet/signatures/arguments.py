@@ -117,13 +117,15 @@ class Arguments:
         return {key for key, shape in shapes if "string" not in shape.kinds}
 
 
-def _uncollected(decode: Callable[[Any], dict[str, Any]], raw: bytes | Raw) -> dict[str, Any]:
+def uncollected(decode: Callable[[Any], dict[str, Any]], raw: Any) -> dict[str, Any]:
     """Pause the garbage collector, which would scan the growing value again and again."""
+    was_collecting = gc.isenabled()
     gc.disable()
     try:
         return decode(raw)
     finally:
-        gc.enable()
+        if was_collecting:
+            gc.enable()
 
 
 class _Typed:
@@ -191,7 +193,7 @@ class _Typed:
 
     def decode(self, raw: bytes | Raw) -> dict[str, Any]:
         if len(raw) > _LARGE_BYTES and gc.isenabled():
-            return _uncollected(self.decode, raw)
+            return uncollected(self.decode, raw)
         try:
             keywords = asdict(self._strict(raw))
             for parameter in self._apart:
@@ -322,7 +324,7 @@ class _Untyped:
 
     def decode(self, raw: bytes | Raw) -> dict[str, Any]:
         if len(raw) > _LARGE_BYTES and gc.isenabled():
-            return _uncollected(self.decode, raw)
+            return uncollected(self.decode, raw)
         keywords: dict[str, Any] = self._handwritten.read(raw, self._own)
         names = list(self._signature.parameters)
         strays = islice((key for key in keywords if not self._takes(key)), MAX_FAULTS + 1)

@@ -1,6 +1,8 @@
 """Enforces a JSON Schema that the author wrote."""
 
+import contextlib
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -26,6 +28,18 @@ from tercet.signatures.shapes import Shapes
 from tercet.signatures.type_schema import Schema
 
 _VALUE = "the value"
+
+
+class _Fraction(Exception):
+    pass
+
+
+def _stop(number: str) -> None:
+    raise _Fraction
+
+
+_read_without_fractions = msgspec.json.Decoder(dict, float_hook=_stop).decode
+_read_object = msgspec.json.Decoder(dict, float_hook=Decimal).decode
 
 
 def _never_fetch(uri: str) -> Any:
@@ -54,15 +68,29 @@ class Handwritten:
             value = keep(msgspec.json.decode(raw, type=dict))
             if self._validator.is_valid(value):
                 return value
-            repair = ArgumentRepair()
-            mended = repair.fit(keep(read_exactly(raw)), self.shape, ())
-            value = msgspec.json.decode(write_exactly(mended))
-            faults = self._faults(value, repair.faults)
+            return self._repaired(keep(read_exactly(raw)))[1]
         except UNREADABLE as error:
             raise ArgumentError(unreadable(error)) from None
-        if faults:
+
+    def read_exactly(self, raw: bytes | msgspec.Raw) -> Any:
+        """As `read`, for a value that is passed on: a fraction is a `Decimal`, with every digit."""
+        try:
+            # Any fraction goes to repair, which makes 5.0 an integer where one is wanted.
+            with contextlib.suppress(_Fraction):
+                if self._validator.is_valid(value := _read_without_fractions(raw)):
+                    return value
+            return self._repaired(_read_object(raw))[0]
+        except UNREADABLE as error:
+            raise ArgumentError(unreadable(error)) from None
+
+    def _repaired(self, exact: Any) -> tuple[Any, Any]:
+        """With exact numbers, and with floats."""
+        repair = ArgumentRepair()
+        mended = repair.fit(exact, self.shape, ())
+        value = msgspec.json.decode(write_exactly(mended))
+        if faults := self._faults(value, repair.faults):
             raise ArgumentError(faults)
-        return value
+        return mended, value
 
     def check(self, data: bytes) -> None:
         """Raise `ResultError` unless the JSON is valid."""

@@ -1,0 +1,1 @@
+"""An HTTP API as a source of tools, from its OpenAPI description."""

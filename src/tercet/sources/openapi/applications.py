@@ -1,0 +1,130 @@
+"""Calls a FastAPI application in this process, inside its lifespan."""
+
+import asyncio
+import contextlib
+import re
+import sys
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from tercet.protocol.errors import DefinitionError
+from tercet.server.core.extension import Extension
+from tercet.server.core.logs import logger
+from tercet.server.core.request import Request
+from tercet.sources.openapi.documents import Json, mapping, sequence
+from tercet.sources.openapi.messages import Message
+from tercet.sources.openapi.network import MAX_REPLY, TooLarge
+from tercet.sources.openapi.replies import Response
+
+
+def routes_of(app: Any) -> Iterator[tuple[str, str, list[str]]]:
+    """Each method and path, hidden ones too, with the variables that may hold slashes."""
+    flatten = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", iter)
+    for route in flatten(app.routes):
+        for method in getattr(route, "methods", None) or ():
+            yield method, route.path_format, re.findall(r"\{(\w+):path\}", route.path)
+
+
+def mark_slashes(app: Any, description: Json) -> None:
+    """Its router takes an escaped slash for a real one, except in a `{name:path}`."""
+    for method, path, open_names in routes_of(app):
+        operation = mapping(mapping(description.get("paths")).get(path)).get(method.lower())
+        for parameter in sequence(mapping(operation).get("parameters")):
+            if parameter.get("in") == "path":
+                parameter["x-multi-segment"] = parameter.get("name") in open_names
+
+
+class Application(Extension):
+    def __init__(self, app: Any, url: str) -> None:
+        self._app, self._url = app, urlsplit(url)
+        self._states: list[Any] = []
+        """What its lifespan has yielded, in each run that is under way."""
+        # The application may be what serves this server, and then its lifespan is running already.
+        own = app.router.lifespan_context
+
+        @contextlib.asynccontextmanager
+        async def watched(app: Any) -> AsyncIterator[Any]:
+            state: Json = {}
+            self._states.append(state)
+            try:
+                async with own(app) as given:
+                    state.update(given or {})
+                    yield given
+            finally:
+                self._states[:] = [each for each in self._states if each is not state]
+
+        app.router.lifespan_context = watched
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        if self._states:
+            yield
+            return
+        async with self._app.router.lifespan_context(self._app) as state:
+            self._states[-1].update(state or {})  # with what routers that came later have added
+            yield
+
+    async def exchange(self, message: Message, request: Request) -> Response:
+        """Returns with the reply, while the application's background tasks go on."""
+        if not self._states:
+            raise DefinitionError(
+                "Mount an application before the server starts, for its lifespan."
+            )
+        response, content = Response(500, {}, b""), bytearray()
+        answered = asyncio.get_running_loop().create_future()
+        unread = [{"type": "http.request", "body": message.body}]
+
+        async def receive() -> Json:
+            if unread:
+                return unread.pop()
+            await asyncio.wait([answered])
+            return {"type": "http.disconnect"}
+
+        async def send(event: Json) -> None:
+            if event["type"] == "http.response.start":
+                response.status = event["status"]
+                response.headers = {name.lower(): value for name, value in event.get("headers", ())}
+            elif event["type"] == "http.response.body" and not answered.done():
+                content.extend(event.get("body", b""))
+                if len(content) > MAX_REPLY:
+                    answered.set_exception(TooLarge())
+                elif not event.get("more_body"):
+                    answered.set_result(None)
+
+        async def run() -> None:
+            try:
+                await self._app(self._scope(message), receive, send)
+            except Exception:
+                logger.exception("The application failed in a %s request.", message.method)
+            finally:
+                if not answered.done():
+                    answered.set_exception(ConnectionError("the application did not end its reply"))
+
+        task = request.runtime.spawn(run())
+        try:
+            await answered
+        except BaseException:
+            task.cancel()
+            raise
+        response.body = b"" if message.method == "HEAD" else bytes(content)
+        return response
+
+    def _scope(self, message: Message) -> Json:
+        path, _, query = message.target.partition("?")
+        framing = {"host": self._url.netloc, "content-length": str(len(message.body))}
+        return {
+            "type": "http",
+            "asgi": {"version": "3.0", "spec_version": "2.3"},
+            "http_version": "1.1",
+            "method": message.method,
+            "scheme": self._url.scheme,
+            "path": unquote(path),
+            "raw_path": path.encode(),
+            "root_path": "",
+            "query_string": query.encode(),
+            "headers": [(k.encode(), v.encode()) for k, v in (framing | message.headers).items()],
+            "client": ("0.0.0.0", 0),  # not loopback, which an application may trust
+            "server": (self._url.hostname, self._url.port or 443),
+            "state": dict(self._states[0]),
+        }

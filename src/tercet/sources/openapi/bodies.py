@@ -1,0 +1,85 @@
+"""Writes a request's body."""
+
+import base64
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote, unquote_to_bytes
+
+from tercet.signatures.encoding import write_exactly
+from tercet.sources.openapi.operations import Body, Field
+from tercet.sources.openapi.schemas import BINARY
+from tercet.sources.openapi.styles import Unsendable, as_text, in_query, pairs
+
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(; ?[\w-]+=[\w-]+)*", re.ASCII)
+_IN_QUOTES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})
+
+
+def written(body: Body, value: Any) -> tuple[str, bytes]:
+    """The content type and the content."""
+    if body.kind == "json":
+        return body.media_type, write_exactly(value)
+    if body.kind == "text":
+        is_plain = value.isascii() or "charset" in body.media_type
+        return body.media_type + ("" if is_plain else "; charset=utf-8"), value.encode()
+    if body.kind == "binary":
+        data, media_type, _ = _file(value)
+        return (media_type if body.media_type == BINARY else "") or body.media_type, data
+    members = [
+        (body.members.get(name) or Field("body", name, style=""), member)
+        for name, member in value.items()
+        if member is not None
+    ]
+    if body.kind == "form":
+        found = (pair for field, member in members for pair in in_query(field, member))
+        return body.media_type, "&".join(map("=".join, found)).encode()
+    boundary = os.urandom(16).hex()
+    parts = (part for field, member in members for part in _parts(field, member))
+    content = b"".join(b"--%b\r\n%b\r\n" % (boundary.encode(), part) for part in parts)
+    return f"multipart/form-data; boundary={boundary}", content + f"--{boundary}--\r\n".encode()
+
+
+def _parts(field: Field, value: Any) -> Iterator[bytes]:
+    values = value if isinstance(value, list) else [value]
+    if field.is_file:
+        for data, media_type, filename in map(_file, values):
+            declared = field.media_type if _MEDIA_TYPE.fullmatch(field.media_type) else BINARY
+            yield _part(field.name, data, media_type or declared, filename or field.name)
+    elif "json" in field.media_type:
+        yield _part(field.name, write_exactly(value), field.media_type)
+    elif field.style:
+        yield from (_part(name, each.encode()) for name, each in pairs(field, value, str))
+    else:
+        for each in values:
+            media_type = "application/json" if isinstance(each, dict | list) else field.media_type
+            yield _part(field.name, as_text(each).encode(), media_type)
+
+
+def _part(name: str, data: bytes, media_type: str = "", filename: str = "") -> bytes:
+    head = f'Content-Disposition: form-data; name="{name.translate(_IN_QUOTES)}"'
+    if filename:
+        head += f'; filename="{filename.translate(_IN_QUOTES)}"'
+    if _MEDIA_TYPE.fullmatch(media_type):
+        head += f"\r\nContent-Type: {media_type}"
+    return f"{head}\r\n\r\n".encode() + data
+
+
+def _file(given: str) -> tuple[bytes, str, str]:
+    """The bytes, the media type and the name, from base64 or a data URL."""
+    media_type, options = "", ["base64"]
+    if given.startswith("data:") and "," in given:
+        head, _, given = given.removeprefix("data:").partition(",")
+        media_type, *options = head.split(";")
+    try:
+        is_encoded = "base64" in options
+        data = (
+            base64.b64decode(re.sub("[\r\n]", "", given), validate=True)
+            if is_encoded
+            else unquote_to_bytes(given)
+        )
+    except ValueError:
+        raise Unsendable("a file must be in base64, or be a URL like data:text/plain,Hi") from None
+    name = next((unquote(each[5:]) for each in options if each.startswith("name=")), "")
+    name = re.split(r"[/\\]", name)[-1]  # a careless server would follow a path
+    return data, media_type if _MEDIA_TYPE.fullmatch(media_type) else "", name

@@ -1,0 +1,111 @@
+"""What the server's owner adds to each request, which the model can neither see nor set."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+from tercet.client.tasks import settled
+from tercet.protocol.errors import DefinitionError, quoted
+from tercet.server.core.request import Request
+from tercet.server.functions.context import Context
+
+T = TypeVar("T")
+PerCaller: TypeAlias = T | Callable[[Context[Any]], T | Awaitable[T]]
+Values: TypeAlias = PerCaller[Mapping[str, PerCaller[str]]]
+
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+_FRAMING = (
+    "connection|content-(length|type)|expect|keep-alive|proxy-.*|te|trailer|transfer-encoding"
+    "|upgrade|accept-encoding|http2-settings|host"
+)
+_SECRET = "(x-)?(authorization|cookie|api-?key|(access|api|auth)-?token)"
+_NEVER_THE_MODELS = {
+    "header": re.compile(
+        f"{_FRAMING}|{_SECRET}|accept|content-encoding|via|(x-)?forwarded(-.*)?|x-real-ip"
+        "|x-(http-)?method(-override)?|x-(original|rewrite)-ur[il]"
+    ),
+    "query": re.compile(f"{_SECRET}|-method"),
+}
+
+
+class Credentials:
+    def __init__(self, token: PerCaller[str] | None, headers: Values, query: Values) -> None:
+        self._given = token, headers, query
+        maps = {"header": headers, "query": query}
+        fixed = {place: given for place, given in maps.items() if not callable(given)}
+        self._names = {(place, _folded(name)) for place, given in fixed.items() for name in given}
+        self._secret_names: set[str] = set()
+        values = [value for given in fixed.values() for value in given.values()]
+        self.vary = any(map(callable, [*self._given, *values]))
+        self._fixed = _checked(
+            None if callable(token) else token,
+            *({k: v for k, v in fixed.get(at, {}).items() if not callable(v)} for at in maps),
+        )
+        for cookie in self._fixed[0].get("cookie", "").split(";"):
+            self._names.add(("cookie", _folded(cookie.partition("=")[0].strip())))
+
+    def declare(self, place: str, name: str) -> None:
+        """Note a name that the description gives to a credential."""
+        self._names.add((place, _folded(name)))
+        self._secret_names.add(_folded(name))
+
+    def reserve(self, place: str, name: str) -> bool:
+        """Whether a parameter is kept from the model."""
+        name, rule = _folded(name), _NEVER_THE_MODELS.get(place)
+        return (place, name) in self._names or bool(rule and rule.fullmatch(name))
+
+    async def of(self, request: Request) -> tuple[dict[str, str], dict[str, str]]:
+        """The headers and the query for this request's caller."""
+        if not self.vary:
+            return self._fixed
+        context = Context[Any](request)
+
+        async def value_of(given: Any) -> Any:
+            value = await settled(given(context)) if callable(given) else given
+            if isinstance(value, Mapping):
+                return {name: await value_of(each) for name, each in value.items()}
+            if value is None and given is not None:  # it must not pass for "no credential"
+                raise DefinitionError("A function that gives a credential returned None.")
+            return value
+
+        return _checked(*[await value_of(given) for given in self._given])
+
+    def secrets_in(self, *sent: Mapping[str, str]) -> list[str]:
+        """What to keep out of an error, in which an API may repeat the request."""
+        return [
+            secret
+            for name, value in (pair for each in sent for pair in each.items())
+            if _folded(name) in self._secret_names
+            or re.search("auth|key|token|secret|cookie|sig", name, re.I)
+            if len(secret := value.rpartition(" ")[2]) >= 8
+        ]
+
+
+def _checked(
+    token: Any, headers: Mapping[str, Any], query: Mapping[str, Any]
+) -> tuple[dict[str, str], dict[str, str]]:
+    """No message quotes a value."""
+    for name, value in [
+        *headers.items(),
+        *query.items(),
+        ("token=", "" if token is None else token),
+    ]:
+        if not isinstance(value, str):
+            raise DefinitionError(f"{quoted(name)} must be text, and is {type(value).__name__}.")
+    sent = {name.lower(): value.strip() for name, value in headers.items()}
+    if token is not None:
+        if not token.strip() or "authorization" in sent:
+            raise DefinitionError("token= is empty, or comes with an Authorization header.")
+        sent["authorization"] = f"Bearer {token.strip()}"
+    for name, value in sent.items():
+        if not HEADER_NAME.fullmatch(name) or re.fullmatch(_FRAMING, name):
+            raise DefinitionError(f"headers= cannot set {quoted(name)}. Leave it out.")
+        if not (value.isascii() and value.isprintable()):
+            raise DefinitionError(f"The {name} header may hold only printable ASCII characters.")
+    return sent, dict(query)
+
+
+def _folded(name: str) -> str:
+    """Servers that pass names through the environment cannot tell these spellings apart."""
+    return name.lower().replace("_", "-")

@@ -1,0 +1,364 @@
+"""Turns a description's schemas into lean JSON Schema 2020-12, for what a caller may send.
+
+Where a rule is malformed or cannot be carried over, it is dropped: the API still enforces its own
+rules, whereas one that is too strict here would make a tool impossible to call.
+"""
+
+import contextlib
+import functools
+import html
+import re
+from collections import Counter
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import msgspec
+
+from tercet.protocol import wire
+from tercet.protocol.portability import host_name
+from tercet.protocol.schema import Schema, reference_to
+from tercet.signatures.encoding import read_exactly, write_exactly
+from tercet.signatures.type_schema import unused
+from tercet.sources.openapi.documents import Documents, Json, mapping, sequence, text
+
+BINARY = "application/octet-stream"
+
+_MAX_DESCRIPTION = 1_000
+_MAX_DEFINITIONS = 30_000  # bytes in one tool. In some APIs, every schema leads to all the others.
+_MAX_INLINE_LEVEL = 6
+_SMALL = 200  # bytes of a schema that is better repeated than named
+_NULL = {"type": "null"}
+_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_COUNTS = {f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties")}
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+_FORMATS = {"date", "date-time", "time", "duration", "uuid", "email", "uri", "ipv4", "ipv6"}
+_COMBINED = ("anyOf", "allOf")
+_MARKUP = re.compile(r"</?(?:(p|br|div|li|[uo]l|h\d)|a|b|i|em|strong|code|span)(?: [^<>]*|/)?>")
+
+
+class Ref:
+    """A named schema with more keywords `beside` it. Each tool decides whether to inline it."""
+
+    def __init__(self, reference: str, beside: Schema) -> None:
+        self.reference, self.beside = reference, beside
+
+
+Node: TypeAlias = Schema | Ref
+
+
+def prose(value: Any, most: int = _MAX_DESCRIPTION) -> str:
+    """A description with no HTML, cut to length."""
+    words = text(value)
+    if "<" in words and _MARKUP.search(words):
+        words = html.unescape(_MARKUP.sub(lambda found: "\n" if found[1] else "", words))
+        words = re.sub(r"\n\s*\n", "\n\n", words)
+    words = words.strip()
+    return words if len(words) <= most else f"{words[: most - 3].rsplit(' ', 1)[0]}..."
+
+
+def annotated(node: Node, more: Schema) -> Node:
+    return Ref(node.reference, node.beside | more) if isinstance(node, Ref) else node | more
+
+
+def nullable(node: Node) -> Schema:
+    if isinstance(node, Ref):
+        return {"anyOf": [node, _NULL]}
+    notes = {key: node[key] for key in ("description", "default") if key in node}
+    rules = {key: value for key, value in node.items() if key not in notes}
+    if not rules or _NULL in rules.get("anyOf", ()):
+        return node
+    options = rules["anyOf"] if rules.keys() == {"anyOf"} else [rules]
+    return {"anyOf": [*options, _NULL]} | notes
+
+
+class Schemas:
+    def __init__(self, documents: Documents) -> None:
+        self._documents = documents
+        self._leaned: dict[str, Schema] = {}
+        self._definitions: dict[str, tuple[Schema, int, list[str]]] = {}
+
+    def lean(self, given: Any) -> Node:
+        if not isinstance(given, dict):
+            return {}
+        schema = self._own(given)
+        node: Node = schema
+        if (reference := given.get("$ref")) and isinstance(reference, str):
+            node = Ref(reference, schema)
+        elif "allOf" in given:
+            node = self._all_of(given, schema)
+        return nullable(node) if True in (given.get("nullable"), given.get("x-nullable")) else node
+
+    def whole(self, node: Node) -> Schema:
+        """The schema itself, in place of a reference to it, and with no null among its options."""
+        schema = self._open(node) if isinstance(node, Ref) else node
+        if _NULL not in schema.get("anyOf", ()):
+            return schema
+        options = [option for option in schema["anyOf"] if option != _NULL]
+        rest = {k: v for k, v in schema.items() if k != "anyOf" and v is not None}
+        if len(options) == 1:
+            return _merged(self.whole(options[0]), rest)
+        return {"anyOf": options} | rest if options else rest
+
+    def published(self, root: Schema) -> bytes:
+        """As JSON. What is used once is inlined, and the rest goes under `$defs`."""
+        data, references = _measured(root)
+        if not references:
+            return data
+        uses, levels, room = Counter(references), dict.fromkeys(references, 1), _MAX_DEFINITIONS
+        kept: dict[str, Schema] = {}
+        names: dict[str, str] = {}
+        for reference in (pending := list(levels)):
+            schema, size, inner = self._definition(reference)
+            if size > max(room, _SMALL):
+                schema, size, inner = _stub(schema), 0, []
+            kept[reference], room = schema, room - size
+            uses.update(inner)
+            for each in inner:
+                if each not in levels:
+                    levels[each] = levels[reference] + 1
+                    pending.append(each)
+            if size > _SMALL or inner:
+                names[reference] = ""
+        definitions: Schema = {}
+        for reference in list(names):
+            if uses[reference] == 1 and levels[reference] % _MAX_INLINE_LEVEL:
+                del names[reference]
+            else:
+                stem = host_name(re.split(r"[/\\]", reference.rstrip("#"))[-1]) or "schema"
+                names[reference] = unused(stem, definitions)
+                definitions[names[reference]] = kept[reference]
+
+        def written(ref: Ref) -> Schema:
+            if name := names.get(ref.reference):
+                return {"$ref": reference_to(name)} | ref.beside
+            return _merged(kept[ref.reference], ref.beside)
+
+        encoder = msgspec.json.Encoder(enc_hook=written, decimal_format="number")
+        return encoder.encode(root | {"$defs": definitions} if definitions else root)
+
+    def _own(self, given: Json) -> Schema:
+        schema: Schema = {}
+        for keyword, value in given.items():
+            if keyword == "type":
+                kinds = [k for k in _TYPES if k in value] if type(value) is list else [value]
+                if kinds and kinds[0] in _TYPES:
+                    schema["type"] = kinds if kinds[1:] else kinds[0]
+                elif value == "file":
+                    schema |= {"type": "string", "contentMediaType": BINARY}
+            elif keyword == "description":
+                if words := prose(value):
+                    schema["description"] = words
+            elif keyword == "properties" and type(value) is dict:
+                sent = (each for each in value.items() if not self._is_read_only(each[1]))
+                schema["properties"] = {name: self.lean(member) for name, member in sent}
+            elif keyword in _COUNTS:
+                if type(value) is int and 0 <= value < 2**31 - 1 and (value or "max" in keyword):
+                    schema[keyword] = value
+            elif keyword in _BOUNDS:
+                is_number = type(value) in (int, Decimal) and -(10**300) < value < 10**300
+                if is_number and (keyword != "multipleOf" or value > 0):
+                    schema[keyword] = value
+            elif keyword in ("items", "additionalProperties") and type(value) is dict:
+                schema[keyword] = self.lean(value)
+            elif keyword in ("anyOf", "oneOf") and sequence(value):
+                # Real options overlap, so that a value which is meant would fail oneOf.
+                schema = _merged(schema, {"anyOf": [self._option(o, given) for o in value]})
+            elif keyword == "prefixItems" and sequence(value):
+                schema[keyword] = [self.lean(member) for member in value]
+            elif keyword in ("additionalProperties", "uniqueItems") and type(value) is bool:
+                schema[keyword] = value
+            elif keyword == "format":
+                if value in ("byte", "base64"):
+                    schema["contentEncoding"] = "base64"
+                elif value == "binary":
+                    schema.setdefault("contentMediaType", BINARY)
+                elif text(value) in _FORMATS:
+                    schema[keyword] = value
+            elif (
+                (keyword == "default" and value is not None)
+                or (keyword == "pattern" and _is_pattern(text(value)))
+                or (keyword in ("contentEncoding", "contentMediaType") and text(value))
+            ):
+                schema[keyword] = value
+        _settle(schema, given)
+        return schema
+
+    def _option(self, option: Any, union: Json) -> Node:
+        """Inlining loses a schema's name, which a discriminator takes as its value."""
+        node, discriminator = self.lean(option), mapping(union.get("discriminator"))
+        if not (isinstance(node, Ref) and (tag := text(discriminator.get("propertyName")))):
+            return node
+        name = node.reference.rpartition("/")[2]
+        named = mapping(discriminator.get("mapping")).items()
+        values = [value for value, target in named if text(target).rpartition("/")[2] == name]
+        own = mapping(self._documents.resolved(option).get("properties")).get(tag)
+        if mapping(own).keys() & {"const", "enum"} or not (values or "#/" in node.reference):
+            return annotated(node, {"required": [tag]})
+        return annotated(node, {"properties": {tag: {"enum": values or [name]}}, "required": [tag]})
+
+    def _all_of(self, given: Json, own: Schema) -> Node:
+        members = [self.lean(member) for member in sequence(given["allOf"])]
+        if len(members) == 1 and own.keys() <= {"description", "default"}:
+            return annotated(members[0], own)
+        schema: Schema = {}
+        for member in members:
+            part = self._leaned_at(member.reference) if isinstance(member, Ref) else member
+            if _NULL in part.get("anyOf", ()) and isinstance(part["anyOf"][0], dict):
+                part = part["anyOf"][0] if len(part["anyOf"]) == 2 else part
+            schema = _merged(schema, part)
+        schema = _merged(schema, own)
+        hidden = self._read_only_in(given, set())
+        if required := [name for name in schema.pop("required", ()) if name not in hidden]:
+            schema["required"] = required
+        if hidden and "properties" in schema:
+            schema["properties"] = {
+                k: v for k, v in schema["properties"].items() if k not in hidden
+            }
+        return schema
+
+    def _is_read_only(self, given: Any) -> bool:
+        given = mapping(given)
+        if "$ref" in given or "allOf" in given:
+            parts = map(self._documents.resolved, [given, *sequence(given.get("allOf"))])
+            return any(part.get("readOnly") is True for part in parts)
+        return given.get("readOnly") is True
+
+    def _read_only_in(self, given: Json, seen: set[str]) -> set[str]:
+        """One member of an allOf may require what another marks as read-only."""
+        if reference := text(given.get("$ref")):
+            if reference in seen:
+                return set()
+            seen.add(reference)
+            given = self._documents.resolved(given)
+        names = {k for k, v in mapping(given.get("properties")).items() if self._is_read_only(v)}
+        members = map(mapping, sequence(given.get("allOf")))
+        return names.union(*(self._read_only_in(member, seen) for member in members))
+
+    def _leaned_at(self, reference: str) -> Schema:
+        if reference not in self._leaned:
+            self._leaned[reference] = {}  # for a schema that extends itself
+            try:
+                node = self.lean(self._documents.target(reference))
+                if isinstance(node, Ref):
+                    node = _merged(self._leaned_at(node.reference), node.beside)
+            except BaseException:
+                del self._leaned[reference]
+                raise
+            self._leaned[reference] = node
+        return self._leaned[reference]
+
+    def _open(self, ref: Ref) -> Schema:
+        return _merged(self._definition(ref.reference)[0], ref.beside)
+
+    def _definition(self, reference: str) -> tuple[Schema, int, list[str]]:
+        """A named schema, its size, and the references in it."""
+        if reference not in self._definitions:
+            schema = self._leaned_at(reference)
+            if self._is_option_of_itself(reference):  # as a Cat is, that extends "Cat or Dog"
+                schema = {key: value for key, value in schema.items() if key not in _COMBINED}
+            data, inner = _measured(schema)
+            self._definitions[reference] = schema, len(data), inner
+        return self._definitions[reference]
+
+    def _is_option_of_itself(self, reference: str) -> bool:
+        pending: list[Node] = [self._leaned_at(reference)]
+        seen = set()
+        for node in pending:
+            if not isinstance(node, Ref):
+                pending += [member for keyword in _COMBINED for member in node.get(keyword, ())]
+            elif node.reference not in seen:
+                seen.add(node.reference)
+                pending.append(self._leaned_at(node.reference))
+        return reference in seen
+
+
+def _settle(schema: Schema, given: Json) -> None:
+    """The keywords that depend on others."""
+    if "properties" in schema or "items" in schema:
+        schema.setdefault("type", "array" if "items" in schema else "object")
+    kind = schema.get("type")
+    if "required" in given:
+        hidden = mapping(given.get("properties")).keys() - schema.get("properties", {}).keys()
+        names = (name for name in sequence(given["required"]) if text(name) and name not in hidden)
+        if required := list(dict.fromkeys(names)):
+            schema["required"] = required
+    if kind == "array":
+        schema.setdefault("items", {})
+    elif kind in ("integer", "number"):
+        for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+            if given.get(flag) is True and bound in schema:
+                schema[flag] = schema.pop(bound)
+    if "patternProperties" in given or ("discriminator" in given and "anyOf" not in schema):
+        schema["additionalProperties"] = True  # its subtypes add their own
+    if "default" in schema:
+        schema["default"] = _as_kind(schema["default"], kind)
+    if choices := [given["const"]] if "const" in given else sequence(given.get("enum")):
+        holder = schema
+        if kind == "array" and not isinstance(choices[0], list):  # meant for the items
+            holder = schema["items"] = dict(mapping(schema["items"]))
+        choices = [_as_kind(choice, holder.get("type")) for choice in choices]
+        holder["enum"] = list({repr(choice): choice for choice in choices}.values())
+
+
+def _as_kind(value: Any, kind: Any) -> Any:
+    """A value that the description spells as another type than it declares."""
+    if kind == "string" and type(value) in (bool, int, Decimal):
+        return write_exactly(value).decode()
+    if kind in ("integer", "number", "boolean") and type(value) is str:
+        with contextlib.suppress(ValueError):
+            return int(value) if value.isdecimal() else read_exactly(value)
+    return value
+
+
+def _merged(first: Schema, second: Schema) -> Schema:
+    """A schema for what meets both. Where they cannot be joined, the second counts."""
+    both = first | second
+    for keyword in first.keys() & second.keys():
+        one, other = first[keyword], second[keyword]
+        if keyword == "properties":
+            both[keyword] = one | {k: _joined(one.get(k), v) for k, v in other.items()}
+        elif keyword == "items":
+            both[keyword] = _joined(one, other)
+        elif keyword in ("required", "allOf"):
+            both[keyword] = one + [each for each in other if each not in one]
+        elif keyword in _COUNTS or (keyword in _BOUNDS and keyword != "multipleOf"):
+            both[keyword] = (max if "min" in keyword.lower() else min)(one, other)
+    if "anyOf" in first and "anyOf" in second and first["anyOf"] != second["anyOf"]:
+        both["allOf"] = [*both.get("allOf", ()), {"anyOf": first["anyOf"]}]
+    return both
+
+
+def _joined(first: Node | None, second: Node) -> Node:
+    if not first or isinstance(second, Ref):
+        return second
+    if isinstance(first, Ref):
+        return second if "type" in second else annotated(first, second)
+    is_other_kind = "anyOf" in second or second.get("type", first.get("type")) != first.get("type")
+    return second if is_other_kind else _merged(first, second)
+
+
+def _stub(schema: Schema) -> Schema:
+    kind = wire.present(type=schema.get("type"))
+    note = {"description": "Too large to describe here. It is sent as it is given."}
+    return kind | note | ({"items": {}} if kind.get("type") == "array" else {})
+
+
+def _measured(schema: Schema) -> tuple[bytes, list[str]]:
+    """Its JSON, which is whole only if it has no references, and those."""
+    references = []
+
+    def noted(ref: Ref) -> Schema:
+        references.append(ref.reference)
+        return ref.beside
+
+    return msgspec.json.Encoder(enc_hook=noted, decimal_format="number").encode(schema), references
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_pattern(pattern: str) -> bool:
+    """Whether hosts can read it. One between slashes was meant as JavaScript's literal."""
+    import jsonschema_rs
+
+    if not pattern or re.fullmatch(r"/.*/[gimu]*", pattern):
+        return False
+    return jsonschema_rs.is_valid({"format": "regex"}, pattern, validate_formats=True)

@@ -1,0 +1,162 @@
+"""`OpenAPI`: an HTTP API, served as tools."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, quote, urljoin, urlsplit
+
+from tercet.client.client import is_url
+from tercet.client.connections import Endpoint
+from tercet.client.errors import ClientError
+from tercet.extensions.paging.extension import ResultPages
+from tercet.protocol.errors import DefinitionError, printable
+from tercet.protocol.kinds import Kind
+from tercet.server.core.logs import logger
+from tercet.server.core.request import Request
+from tercet.server.core.settings import Duration, seconds
+from tercet.signatures.arguments import uncollected
+from tercet.sources.openapi import swagger
+from tercet.sources.openapi.applications import Application, mark_slashes, routes_of
+from tercet.sources.openapi.credentials import Credentials, PerCaller, Values
+from tercet.sources.openapi.documents import Documents, Unusable, mapping, text
+from tercet.sources.openapi.names import tool_names
+from tercet.sources.openapi.network import Pools
+from tercet.sources.openapi.operations import OperationReader, operations_in, server_in
+from tercet.sources.openapi.tools import Api, OperationTool
+
+_IN_PROCESS = "https://localhost"
+
+
+class OpenAPI:
+    """An HTTP API, for `mcp.mount`.
+
+    Args:
+        description_or_app: A JSON or YAML file, its contents as a dict, or a FastAPI application.
+        base_url: What goes before each path. By default, the description's first server.
+        token: A bearer token.
+        headers: More headers for each request, such as an API key.
+        query: More query parameters for each request.
+        timeout: How long the API has to answer a call.
+        pages: How a large result is cut into pages. False sends it whole.
+        folder: How far references to other files may reach. By default, the file's own folder.
+
+    `token`, `headers`, `query` and each of their values may be a function of the context.
+    """
+
+    def __init__(
+        self,
+        description_or_app: Any,
+        base_url: str | None = None,
+        *,
+        token: PerCaller[str] | None = None,
+        headers: Values | None = None,
+        query: Values | None = None,
+        timeout: Duration = 60,
+        pages: ResultPages | bool = True,
+        folder: str | os.PathLike[str] | None = None,
+    ) -> None:
+        given = description_or_app
+        self._label = f"OpenAPI({given})" if isinstance(given, str | os.PathLike) else "OpenAPI"
+        if isinstance(given, str) and (is_url(given) or "\n" in given or given.startswith("{")):
+            raise DefinitionError("OpenAPI takes the path of a file. Save the description as one.")
+        self._app = given if callable(getattr(given, "openapi", None)) else None
+        if not (self._app or isinstance(given, str | os.PathLike | Mapping)):
+            kind = type(given).__name__
+            raise DefinitionError(f"OpenAPI takes a file, a dict or a FastAPI app, not a {kind}.")
+        if not seconds(timeout) > 0:
+            raise DefinitionError(f"{self._label}: timeout= is a number of seconds above zero.")
+        if urlsplit(base_url or "").query and callable(query):
+            raise DefinitionError(f"{self._label}: move base_url's query into query=.")
+        if in_url := dict(parse_qsl(urlsplit(base_url or "").query, keep_blank_values=True)):
+            query = in_url | dict(query or {})  # type: ignore[arg-type]
+        self._credentials = Credentials(token, headers or {}, query or {})
+        self._has_token, self._timeout = token is not None, seconds(timeout)
+        self._given = Path(given) if isinstance(given, str | os.PathLike) else given
+        self._folder = None if folder is None else Path(folder)
+        self._base_url = _IN_PROCESS if self._app and base_url is None else base_url
+        self._skipped: dict[str, str] = {}
+        self.extension = Application(self._app, base_url or _IN_PROCESS) if self._app else None
+        pages = ResultPages() if pages is True else pages
+        self.default_extensions = [pages] if pages else []
+        if not self._app:  # an application may yet gain routes, so it is read when first needed
+            _ = self._tools
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """Each operation that is not served, such as "GET /pets", with the reason."""
+        _ = self._tools
+        return dict(self._skipped)
+
+    async def entries(self, kind: Kind, request: Request) -> Sequence[OperationTool]:
+        return list(self._tools.values()) if kind == "tool" else ()
+
+    async def find(self, kind: Kind, key: str, request: Request) -> OperationTool | None:
+        return self._tools.get(key) if kind == "tool" else None
+
+    @cached_property
+    def _tools(self) -> dict[str, OperationTool]:
+        try:
+            tools = uncollected(self._read, self._app.openapi() if self._app else self._given)
+        except (Unusable, ClientError) as error:
+            raise DefinitionError(f"{self._label}: {str(error).rstrip('.')}.") from None
+        for route, reason in self._skipped.items():
+            logger.warning("%s skips %s: %s.", self._label, printable(route), reason)
+        return tools
+
+    def _read(self, given: Any) -> dict[str, OperationTool]:
+        documents = Documents(given, self._folder)
+        root, credentials = documents.root, self._credentials
+        schemes = mapping(root.get("components")).get("securitySchemes")
+        for scheme in map(
+            documents.resolved, mapping(schemes or root.get("securityDefinitions")).values()
+        ):
+            credentials.declare(text(scheme.get("in")), text(scheme.get("name")))
+        paths: dict[str, list[str]] = defaultdict(list)
+        if self._app:
+            mark_slashes(self._app, root)
+            for method, path, _ in routes_of(self._app):
+                paths[method].append(path)
+        base_url = self._checked_url(documents)
+        exchange = (self.extension or Pools(base_url)).exchange
+        api = Api(Endpoint(base_url), exchange, credentials, self._timeout, paths)
+        reader, found = (
+            OperationReader(documents, credentials.reserve),
+            list(operations_in(documents)),
+        )
+        ids = [
+            (method, path, text(mapping(each).get("operationId"))) for method, path, each in found
+        ]
+        tools = {}
+        for name, (method, path, each) in zip(tool_names(ids), found, strict=True):
+            paths[method].append(path)
+            try:
+                if isinstance(each, Unusable):
+                    raise each
+                operation = reader.read(method, path, each)
+                url = base_url if self._base_url else urljoin(base_url, operation.server)
+                if url != base_url and not api.endpoint.within_origin(base_url, url):
+                    raise Unusable("it is on another server. Mount it apart, with that base_url=")
+                tools[name] = OperationTool(name, operation, api, quote(url, "%/:?@!$&'()*+,;=[]"))
+                api.has_preconditions |= b'"if-match"' in operation.schema[:20_000].lower()
+            except (ValueError, OSError, RecursionError) as error:
+                is_deep = isinstance(error, RecursionError)
+                self._skipped[f"{method} {path}"] = (
+                    "it is nested too deeply" if is_deep else str(error)
+                )
+        return tools
+
+    def _checked_url(self, documents: Documents) -> str:
+        described = (swagger.server_in if documents.is_swagger else server_in)(documents.root)
+        if self._base_url is None and (not is_url(described) or "{" in described):
+            raise Unusable("it does not say where the API is. Pass base_url=, or --base-url")
+        url = described if self._base_url is None else self._base_url
+        endpoint = Endpoint(url)
+        if self._has_token and not (endpoint.is_secure or endpoint.is_loopback or self._app):
+            raise Unusable(
+                f"a token would travel to {endpoint.origin} unencrypted. Use https, or, on a "
+                "network that you trust, pass it as an Authorization header"
+            )
+        return url

@@ -1,0 +1,118 @@
+"""Writes one value in one of OpenAPI's styles. What would be read as another value is refused."""
+
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from tercet.protocol.errors import quoted
+from tercet.signatures.encoding import write_exactly
+from tercet.sources.openapi.operations import Field
+
+Escape = Callable[[str], str]
+
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+# The reserved characters that cannot end a value, or be read as a space.
+_HARMLESS = ":/@!$'()*,"
+
+
+class Unsendable(ValueError):
+    """Why a value cannot go where its argument does."""
+
+
+escaped: Escape = partial(quote, safe="")
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Decimal) and abs(value.adjusted()) < 40:
+        return f"{value:f}"  # many servers cannot read an exponent
+    return "" if value is None else write_exactly(value).decode()
+
+
+def in_path(field: Field, value: Any) -> str:
+    escape = partial(quote, safe=_HARMLESS) if field.keeps_reserved else escaped
+    value = _as_content(field, value)
+    if field.style == "matrix":
+        written = pairs(field, value, escape)
+        return "".join(f";{name}={each}" if each else f";{name}" for name, each in written)
+    if field.style == "label":
+        return "." + _joined(field, value, escape, "." if field.explode else ",")
+    return _joined(field, value, escape)
+
+
+def in_header(field: Field, value: Any) -> str:
+    written = _joined(field, _as_content(field, value), str)
+    if not (written.isascii() and written.isprintable()) or written != written.strip():
+        raise Unsendable("a header takes only printable ASCII, with no space at either end")
+    return written
+
+
+def in_cookie(field: Field, value: Any) -> list[tuple[str, str]]:
+    # Some servers undo percent-encoding in a cookie and some do not, so none is used.
+    written = pairs(field, value, str)
+    for name, each in written:
+        if re.search(r"[^!-~]|[=;]", name) or re.search(r'[^ -~]|[;\\]|^[ "]| $', each):
+            raise Unsendable("a cookie takes only printable ASCII, with no ; or \\ and no padding")
+    return written
+
+
+def in_query(field: Field, value: Any) -> list[tuple[str, str]]:
+    return pairs(field, value, partial(quote, safe=_HARMLESS) if field.keeps_reserved else escaped)
+
+
+def pairs(field: Field, value: Any, escape: Escape) -> list[tuple[str, str]]:
+    """Names and values, both escaped. An empty array or object gives none, as in RFC 6570."""
+    name = field.name
+    if not isinstance(value := _as_content(field, value), dict | list):
+        return [(escape(name), escape(as_text(value)))]
+    if field.style == "deepObject":
+        found = list(_deep(name, value))
+    elif not field.explode:
+        return [(escape(name), _joined(field, value, escape))] if value else []
+    elif isinstance(value, dict) and field.style:
+        listed = ((k, v if isinstance(v, list) else [v]) for k, v in value.items() if v is not None)
+        found = [(key, each) for key, values in listed for each in values]
+    else:
+        found = [(name, each) for each in (value if isinstance(value, list) else [value])]
+    return [(escape(key), escape(as_text(each))) for key, each in found]
+
+
+def _as_content(field: Field, value: Any) -> Any:
+    """A parameter with `content` is one piece of text."""
+    if "json" in field.media_type:
+        return write_exactly(value).decode()
+    return as_text(value) if field.media_type and field.place != "body" else value
+
+
+def _joined(field: Field, value: Any, escape: Escape, delimiter: str = ",") -> str:
+    if not isinstance(value, dict | list):
+        return escape(as_text(value))
+    delimiter = escape(_DELIMITERS[field.style]) if field.style in _DELIMITERS else delimiter
+    if isinstance(value, list):
+        parts = [escape(as_text(each)) for each in value]
+    else:
+        given = [(escape(k), escape(as_text(v))) for k, v in value.items() if v is not None]
+        parts = [*map("=".join, given)] if field.explode else [each for p in given for each in p]
+    if any(delimiter in part for part in parts):
+        mark = _DELIMITERS.get(field.style, delimiter)
+        raise Unsendable(f"its members are sent with {quoted(mark)} between, so none may hold that")
+    return delimiter.join(parts)
+
+
+def _deep(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """OpenAPI defines one level. Below that, this is what Stripe, Rails and PHP read."""
+    if isinstance(value, dict):
+        for key, member in value.items():
+            if not key or "[" in key or "]" in key:
+                raise Unsendable("a key is sent in brackets, so it cannot be empty or hold one")
+            yield from _deep(f"{name}[{key}]", member)
+    elif isinstance(value, list):
+        is_flat = not any(isinstance(member, dict | list) for member in value)
+        for index, member in enumerate(value):
+            yield from _deep(f"{name}[{'' if is_flat else index}]", member)
+    else:
+        yield name, value

@@ -1,0 +1,128 @@
+"""An operation as a tool. What only a call needs is made at the first one."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Raw, Struct
+
+from tercet.client.connections import Endpoint
+from tercet.protocol import wire
+from tercet.protocol.errors import DefinitionError, ToolError
+from tercet.protocol.kinds import Kind
+from tercet.protocol.schema import subschemas
+from tercet.server.core.request import Request
+from tercet.server.core.result import Result
+from tercet.signatures.adapters import handwritten
+from tercet.signatures.faults import ArgumentError
+from tercet.sources.openapi.credentials import Credentials
+from tercet.sources.openapi.messages import Message, Writer
+from tercet.sources.openapi.network import MAX_REPLY, TooLarge
+from tercet.sources.openapi.operations import Operation
+from tercet.sources.openapi.replies import MAY_HAVE_RUN, SAFE_METHODS, Response, result_of
+from tercet.sources.openapi.styles import escaped
+
+TAGS_KEY = "tercet/tags"
+
+_MAX_REDIRECTS = 5
+_HINTS = {
+    **{method: {"readOnlyHint": True} for method in SAFE_METHODS},
+    "POST": {"readOnlyHint": False},
+    "PATCH": {"readOnlyHint": False, "destructiveHint": True},
+    "PUT": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True},
+    "DELETE": {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True},
+}
+
+
+class Api(Struct):
+    """What the tools of one description share."""
+
+    endpoint: Endpoint
+    exchange: Callable[[Message, Request], Awaitable[Response]]
+    credentials: Credentials
+    timeout: float
+    paths: Mapping[str, list[str]]
+    """By method."""
+    has_preconditions: bool = False
+    """Whether an operation takes If-Match, so that the model needs ETags."""
+
+
+class OperationTool:
+    kind: Kind = "tool"
+    scopes: frozenset[str] = frozenset()
+
+    def __init__(self, name: str, operation: Operation, api: Api, url: str) -> None:
+        self.key, self.operation, self._api, self._url = name, operation, api, url
+        route = f"{operation.method} {operation.path}"
+        self.tags = (*operation.tags, operation.method, operation.path, route)
+        self.listing = wire.encode(
+            {
+                "name": name,
+                "description": operation.description,
+                "inputSchema": Raw(operation.schema),
+                "annotations": _HINTS[operation.method],
+                "_meta": {TAGS_KEY: [route, *operation.tags]},
+            }
+        )
+
+    async def serve(self, request: Request) -> Result:
+        api, operation = self._api, self.operation
+        try:
+            arguments = self._checker.read_exactly(request.params.arguments)
+            headers, query = await api.credentials.of(request)
+            message = self._writer.write(arguments, headers, query)
+        except ArgumentError as error:
+            raise ToolError(str(error)) from None
+        doubt = "" if operation.method in SAFE_METHODS else MAY_HAVE_RUN
+        try:
+            async with asyncio.timeout(api.timeout):
+                response = await self._follow(message, request)
+        except TimeoutError:
+            problem = f"The API did not answer within {api.timeout:g} seconds. {doubt}"
+        except TooLarge:
+            problem = f"The API's reply is over {MAX_REPLY >> 20} MiB. {doubt or 'Ask for less.'}"
+        except OSError as error:
+            is_unsent = isinstance(error, ConnectionRefusedError | socket.gaierror)
+            problem = f"{api.endpoint.explain(error)} {'Nothing was sent.' if is_unsent else doubt}"
+        else:
+            secrets = api.credentials.secrets_in(headers, query)
+            secrets += map(escaped, secrets.copy())
+            return result_of(response, operation, secrets, api.has_preconditions)
+        raise ToolError(problem.strip())
+
+    async def _follow(self, message: Message, request: Request) -> Response:
+        """Only within the origin, and a write only where the redirect says that it was not done."""
+        api = self._api
+        followed = (301, 302, 303, 307, 308) if message.method in SAFE_METHODS else (307, 308)
+        for _ in range(_MAX_REDIRECTS):
+            response = await api.exchange(message, request)
+            if response.status not in followed:
+                break
+            url, location = api.endpoint.origin + message.target, response.header(b"location")
+            message.target = api.endpoint.within_origin(url, location)
+            if not message.target:
+                break
+        return response
+
+    @cached_property
+    def _writer(self) -> Writer:
+        api, operation = self._api, self.operation
+        base_path = urlsplit(self._url).path.rstrip("/")
+        return Writer(operation, base_path, api.paths[operation.method], api.credentials.reserve)
+
+    @cached_property
+    def _checker(self) -> Any:
+        schema = msgspec.json.decode(self.operation.schema)
+        nodes = [node for _, node in subschemas(schema)]
+        for node in nodes:  # APIs take more than a format's standard does, such as a local time
+            node.pop("format", None)
+        try:
+            return handwritten(schema, self.key)
+        except DefinitionError:  # a pattern that hosts can read, and this validator cannot
+            for node in nodes:
+                node.pop("pattern", None)
+            return handwritten(schema, self.key)

@@ -1,0 +1,110 @@
+"""Reads YAML as the JSON that it stands for, which is what OpenAPI asks.
+
+PyYAML's own loader follows YAML 1.1, where `no` is false, `010` is 8, `1:30` is 90 and a key may
+be a number. So only its parser is used.
+"""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from tercet.protocol.errors import quoted
+from tercet.server.core.logs import logger
+
+_MAX_DEPTH = 200
+_MAX_REPEATED = 20_000_000  # characters that aliases may add; a value counts for at least ten
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})((\.[0-9]+)?([eE][-+]?[0-9]{1,3})?)")
+_WORDS = {
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+    **dict.fromkeys(("null", "Null", "NULL", "~", "")),
+}
+
+
+def read_yaml(data: bytes, label: str) -> Any:
+    """Raises `ValueError`."""
+    import yaml
+
+    events = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    reader = _Reader(events, label)
+    try:
+        starts = (event for event in events if isinstance(event, yaml.NodeEvent))
+        documents = [each for start in starts if (each := reader.value(start, 0)) is not None]
+    except yaml.YAMLError as error:
+        raise ValueError(
+            " ".join(str(error).replace('in "<byte string>",', "at").split())
+        ) from None
+    if len(documents) > 1:
+        raise ValueError("it holds several YAML documents. Keep one in each file")
+    return documents[0] if documents else None
+
+
+class _Reader:
+    def __init__(self, events: Iterator[Any], label: str) -> None:
+        self._events, self._label = events, label
+        self._anchors: dict[str, tuple[Any, int]] = {}
+        self._size = self._repeated = 0
+
+    def value(self, event: Any, depth: int) -> Any:
+        kind, start = type(event).__name__, self._size
+        if kind == "AliasEvent":
+            return self._alias(event)
+        if depth > _MAX_DEPTH:
+            raise _at(event, f"it is nested more than {_MAX_DEPTH} deep")
+        self._size += 10
+        if kind == "ScalarEvent":
+            self._size += len(event.value)
+            value = _scalar(event)
+        elif kind == "SequenceStartEvent":
+            value = [self.value(each, depth + 1) for each in self._members()]
+        else:
+            value = self._mapping(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - start
+        return value
+
+    def _members(self) -> Iterator[Any]:
+        while not type(event := next(self._events)).__name__.endswith("EndEvent"):
+            yield event
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for event in self._members():
+            key = self.value(event, depth)
+            if not isinstance(key := getattr(event, "value", key), str):
+                raise _at(event, "a key is not text. If it starts with a brace, put it in quotes")
+            value = self.value(next(self._events), depth)
+            if key == "<<" and not getattr(event, "style", None):
+                for each in value if isinstance(value, list) else [value]:
+                    merged = each | merged if isinstance(each, dict) else merged
+                continue
+            if key in own:
+                problem = _at(event, f"{quoted(key)} is given twice, and the last one counts")
+                logger.warning("%s: %s.", self._label, problem)
+            own[key] = value
+        return merged | own if merged else own
+
+    def _alias(self, event: Any) -> Any:
+        if event.anchor not in self._anchors:
+            raise _at(event, f"*{event.anchor} names nothing that ends before it. Use $ref")
+        value, size = self._anchors[event.anchor]
+        self._size += size
+        self._repeated += size
+        if self._repeated > _MAX_REPEATED:
+            raise _at(event, f"its aliases repeat over {_MAX_REPEATED:,} characters. Use $ref")
+        return value
+
+
+def _scalar(event: Any) -> Any:
+    text = event.value
+    if event.style or event.tag in ("!", "tag:yaml.org,2002:str"):
+        return text
+    if number := _NUMBER.fullmatch(text):
+        return Decimal(text) if number[2] else int(text)
+    return _WORDS.get(text, text)
+
+
+def _at(event: Any, problem: str) -> ValueError:
+    return ValueError(f"at line {event.start_mark.line + 1}, {problem}")
