@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tercet import Client
 from tests.client.signing_in import Person, saved_in, way_back
 from tests.commands.running import tercet
 from tests.support import TERCET, output_of
@@ -57,6 +58,13 @@ def test_a_token_that_is_given_takes_the_place_of_the_login(official):
     tercet("call", official.url, "whoami", "--token", "wrong", status=2)
     tercet("call", official.url, "whoami", "-H", "Authorization: Bearer wrong", status=2)
     assert official.control()["calls"] == 0
+
+
+async def test_the_guard_uses_the_login(official, tmp_path):
+    log_in(official.url)
+    tercet("lock", official.url, "-o", tmp_path / "lock.json")
+    async with Client([*TERCET, "guard", tmp_path / "lock.json", "--", official.url]) as host:
+        assert (await host.call_tool("whoami")).text == "alice"
 
 
 def test_processes_that_share_a_login_refresh_it_once(official):

@@ -17,7 +17,7 @@ from tercet.audit.catalogue import Catalogue
 from tercet.audit.guard import Guard
 from tercet.cli import terminal
 from tercet.cli.reviewing import explained
-from tercet.cli.targets import connection_options, run
+from tercet.cli.targets import Target, connection_options, run
 from tercet.client.client import REQUEST_SECONDS, is_url
 from tercet.client.errors import ClientError, SessionEnded
 from tercet.client.http import HttpLink
@@ -69,7 +69,8 @@ def _link(
 ) -> ServerLink:
     if len(server) == 1 and is_url(server[0]):
         token = options["token"] or os.environ.get("TERCET_TOKEN")
-        return HttpLink(server[0], token=token, headers=options["headers"])
+        auth = Target.parse(server[0], token=token, headers=options["headers"]).auth
+        return HttpLink(server[0], token=token, headers=options["headers"], auth=auth)
     return ProcessLink(server, env=environment.basic(variables), on_stderr=terminal.show_log)
 
 
