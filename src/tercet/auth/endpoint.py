@@ -2,8 +2,10 @@
 
 import asyncio
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 from urllib.parse import quote, quote_plus, urlencode
+
+import msgspec
 
 from tercet.auth.issuer import IssuerError, IssuerRefusal, discover, exchange, fetch, http_client
 from tercet.protocol.errors import quoted
@@ -15,6 +17,24 @@ MAX_QUESTIONS = 100
 """Questions put to one endpoint at once. Any more fail at once."""
 
 _WORD = re.compile(r"[\w-]{12,}")
+
+
+class IssuedToken(msgspec.Struct):
+    """A token endpoint's answer."""
+
+    # Nothing that could break out of the header in which a tool will send it.
+    access_token: Annotated[str, msgspec.Meta(pattern=r"\A[!-~]+\Z", max_length=16 << 10)]
+    token_type: Annotated[str, msgspec.Meta(pattern=r"(?i)\Abearer\Z")] = "Bearer"
+    expires_in: float | None = None
+    refresh_token: str | None = None
+    id_token: str | None = None
+
+    @classmethod
+    def of(cls, answer: dict[str, Any]) -> Self:
+        try:
+            return msgspec.convert(answer, cls, strict=False)  # some quote expires_in
+        except msgspec.ValidationError as error:
+            raise IssuerError(f"the issuer's answer holds no bearer token ({error})") from None
 
 
 class IssuerEndpoint:
@@ -63,11 +83,14 @@ class IssuerEndpoint:
             signer = ClientAuth(*self._credentials, self._method)
             url, headers, body = signer.prepare("POST", self._url, form_type, body)
             try:
-                return await fetch(client, "POST", url, headers=headers, content=body)
+                answer: dict[str, Any] = await fetch(
+                    client, "POST", url, headers=headers, content=body
+                )
             except IssuerRefusal as refusal:
                 secrets = (token, self._credentials[1], headers.get("Authorization", token))
                 reason = quoted(_without(secrets, f"{refusal.code} {refusal.description}".strip()))
                 raise IssuerRefusal(f"{refusal}, {reason}", refusal.code) from None
+        return answer
 
 
 def _without(secrets: tuple[str, ...], text: str) -> str:

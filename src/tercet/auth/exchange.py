@@ -5,12 +5,11 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Annotated
 
 import msgspec
 
 from tercet.auth.dialects import Dialect
-from tercet.auth.endpoint import IssuerEndpoint
+from tercet.auth.endpoint import IssuedToken, IssuerEndpoint
 from tercet.auth.issuer import IssuerError, IssuerRefusal
 from tercet.protocol.errors import ToolError, quoted
 
@@ -27,13 +26,6 @@ _FIXES = {
     "interaction_required": "The user must sign in again, in the way that this API demands.",
 }
 _USUAL_FIX = "The server's owner must let its client exchange tokens for that API and those scopes."
-
-
-class _Issued(msgspec.Struct):
-    # Nothing that could break out of the header in which a tool will send it.
-    access_token: Annotated[str, msgspec.Meta(pattern=r"\A[!-~]+\Z", max_length=16 << 10)]
-    token_type: Annotated[str, msgspec.Meta(pattern=r"(?i)\Abearer\Z")] = "Bearer"
-    expires_in: float | None = None
 
 
 class TokenExchange:
@@ -76,13 +68,9 @@ class TokenExchange:
         self._kept.clear()
         await self._endpoint.close()
 
-    async def _ask(self, token: str, audience: str, scopes: Sequence[str]) -> _Issued:
+    async def _ask(self, token: str, audience: str, scopes: Sequence[str]) -> IssuedToken:
         form = self._dialect.exchange_form(token, audience, scopes)
-        answer = await self._endpoint.ask(form, token)
-        try:
-            issued = msgspec.convert(answer, _Issued, strict=False)  # some quote expires_in
-        except msgspec.ValidationError as error:
-            raise IssuerError(f"the issuer's answer holds no bearer token ({error})") from None
+        issued = IssuedToken.of(await self._endpoint.ask(form, token))
         if issued.access_token == token:
             raise IssuerError("the issuer gave back the client's own token, which is not passed on")
         return issued

@@ -5,6 +5,8 @@ The HTTP libraries are imported where they are used, so that a stdio start never
 
 import asyncio
 import contextlib
+import functools
+import os
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -15,6 +17,8 @@ from tercet.auth import urls
 from tercet.protocol.errors import quoted
 
 if TYPE_CHECKING:
+    import ssl
+
     import httpx2
 
 TIMEOUT = 5.0
@@ -24,22 +28,38 @@ MAX_BYTES = 1 << 20
 class IssuerError(Exception):
     """The authorization server gave no usable answer."""
 
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
 
 class IssuerRefusal(IssuerError):
     """An error as RFC 6749, 5.2 has it. The issuer's words may repeat what it was sent."""
 
-    def __init__(self, message: str, code: str, description: str = "") -> None:
-        super().__init__(message)
+    def __init__(
+        self, message: str, code: str, description: str = "", status: int | None = None
+    ) -> None:
+        super().__init__(message, status)
         self.code = code
         self.description = description
 
 
-def http_client(url: str) -> "httpx2.AsyncClient":
+def http_client(url: str, *, is_direct: bool = False) -> "httpx2.AsyncClient":
     import httpx2
 
     # Uncompressed, so that the size limit counts real bytes. No proxy can reach our loopback.
     headers = {"accept": "application/json", "accept-encoding": "identity"}
-    return httpx2.AsyncClient(headers=headers, timeout=None, trust_env=not urls.is_local(url))
+    tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    uses_proxy = not (is_direct or urls.is_local(url))
+    return httpx2.AsyncClient(headers=headers, timeout=None, verify=tls, trust_env=uses_proxy)
+
+
+@functools.cache
+def _tls(*settings: str | None) -> "ssl.SSLContext":
+    """Made once for these settings, since reading the trusted certificates takes 30 ms."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 @contextlib.asynccontextmanager
@@ -68,36 +88,50 @@ def _detour(url: str) -> str:
 
 
 async def fetch(
-    client: "httpx2.AsyncClient", method: str, url: str, **request: Any
-) -> dict[str, Any]:
-    """The JSON object at a URL. Redirects are not followed: they could lead to plain http."""
+    client: "httpx2.AsyncClient",
+    method: str,
+    url: str,
+    *,
+    shape: Any = dict[str, Any],
+    max_bytes: int = MAX_BYTES,
+    **request: Any,
+) -> Any:
+    """The JSON at a URL. Redirects are not followed: they could lead to plain http."""
     body = bytearray()
     async with client.stream(method, url, **request) as response:
-        answered = f"{url} answered with HTTP {response.status_code}"
-        if response.status_code not in (200, 400, 401, 403):
-            raise IssuerError(answered)
+        status = response.status_code
+        answered = f"{url} answered with HTTP {status}"
+        if status not in (200, 400, 401, 403):
+            raise IssuerError(answered, status)
         async for chunk in response.aiter_raw():
             body += chunk
-            if len(body) > MAX_BYTES:
-                raise IssuerError(f"{url} sent more than {MAX_BYTES} bytes")
+            if len(body) > max_bytes:
+                raise IssuerError(f"{url} sent more than {max_bytes} bytes")
     try:
-        answer = msgspec.json.decode(body, type=dict[str, Any])
+        answer = msgspec.json.decode(body, type=shape if response.is_success else dict[str, Any])
     except (ValueError, RecursionError):
         problem = f"{url} did not send a JSON object" if response.is_success else answered
-        raise IssuerError(problem) from None
+        raise IssuerError(problem, status) from None
     if response.is_success:
         return answer
     if code := answer.get("error"):
-        raise IssuerRefusal(answered, str(code), str(answer.get("error_description") or ""))
-    raise IssuerError(answered)
+        raise IssuerRefusal(answered, str(code), str(answer.get("error_description") or ""), status)
+    raise IssuerError(answered, status)
 
 
 async def discover(client: "httpx2.AsyncClient", issuer: str, field: str) -> str:
     """The URL that an issuer's metadata gives under `field`."""
+    return str((await describe(client, issuer, field, urls.issuer_metadata_urls(issuer)))[field])
+
+
+async def describe(
+    client: "httpx2.AsyncClient", issuer: str, field: str, places: list[str]
+) -> dict[str, Any]:
+    """The first of the documents at `places` that is the issuer's own and has a URL in `field`."""
     problems = []
-    for url in urls.issuer_metadata_urls(issuer):
+    for url in places:
         try:
-            metadata = await fetch(client, "GET", url)
+            metadata: dict[str, Any] = await fetch(client, "GET", url)
         except IssuerError as error:
             problems.append(str(error))
             continue
@@ -106,5 +140,5 @@ async def discover(client: "httpx2.AsyncClient", issuer: str, field: str) -> str
         elif not urls.is_secure(metadata.get(field), loopback=urls.is_local(issuer)):
             problems.append(f"{url} gives no https {field}")
         else:
-            return str(metadata[field])
+            return metadata
     raise IssuerError("; ".join(problems))

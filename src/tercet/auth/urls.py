@@ -1,6 +1,7 @@
 """The URLs that authorization rests on: checking them, comparing them, and deriving others."""
 
 import re
+from urllib.parse import urlsplit
 
 from tercet.protocol.addresses import is_loopback
 from tercet.protocol.errors import DefinitionError
@@ -45,6 +46,10 @@ def is_local(url: str) -> bool:
 def is_secure(url: object, *, loopback: bool = True) -> bool:
     """Whether nobody on the network can read or alter what passes to and from this URL."""
     if not isinstance(url, str) or not _URL.fullmatch(url):
+        return False
+    try:
+        _ = urlsplit(url).port  # which also checks an address in brackets
+    except ValueError:
         return False
     return url.lower().startswith("https:") or (loopback and is_local(url))
 

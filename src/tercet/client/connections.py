@@ -6,8 +6,6 @@ start. This one serves a single origin, and leaves parsing to httptools.
 
 import asyncio
 import contextlib
-import enum
-import ipaddress
 import os
 import socket
 import time
@@ -22,7 +20,7 @@ import httptools
 from tercet.client.cookies import Cookies
 from tercet.client.errors import ClientError, Unavailable
 from tercet.client.proxies import ProxyError, proxy_for
-from tercet.protocol.addresses import is_loopback
+from tercet.protocol.addresses import Reach, is_loopback
 
 if TYPE_CHECKING:
     import ssl
@@ -33,22 +31,6 @@ _MAX_IDLE_SECONDS = 1.5
 _MAX_OVERHEAD = 2**20  # of headers, or anything else that is not body
 _MAX_REDIRECTS = 5
 _CHUNK = 2**18
-
-
-class Reach(enum.IntEnum):
-    """How far inside our own network an address lies. A server may not send us further in."""
-
-    PUBLIC = 0
-    PRIVATE = 1
-    LOCAL = 2
-
-    @classmethod
-    def of(cls, address: str) -> "Reach":
-        ip = ipaddress.ip_address(address)
-        ip = getattr(ip, "ipv4_mapped", None) or ip
-        if ip.is_loopback or ip.is_link_local or ip.is_unspecified:
-            return cls.LOCAL
-        return cls.PUBLIC if ip.is_global else cls.PRIVATE
 
 
 class Reply:

@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from tercet.auth import urls
-from tercet.client.connections import Reach
 from tercet.client.errors import ClientError, HTTPError, SignInNeeded
 from tercet.client.oauth import discovery, grants
 from tercet.client.oauth.callback import ANY_PORT, Browser, Callback, Paste, called, open_browser
@@ -18,6 +17,7 @@ from tercet.client.oauth.challenge import Challenge
 from tercet.client.oauth.discovery import IssuerMetadata, shown
 from tercet.client.oauth.keeper import Keeper
 from tercet.client.oauth.logins import Login, LoginFile, MemoryLogin, Registration
+from tercet.protocol.addresses import Reach
 from tercet.protocol.errors import printable, quoted
 
 

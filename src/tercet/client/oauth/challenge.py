@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from tercet.client.connections import Reach
+from tercet.protocol.addresses import Reach
 
 _PART = re.compile(r'([\w.~+/-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
 

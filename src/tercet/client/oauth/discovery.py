@@ -7,9 +7,10 @@ import msgspec
 from msgspec import Struct
 
 from tercet.auth import urls
-from tercet.client.connections import Endpoint, Reach
+from tercet.client.connections import Endpoint
 from tercet.client.errors import ClientError, Unavailable
 from tercet.client.oauth.challenge import Challenge, bearer_params
+from tercet.protocol.addresses import Reach
 from tercet.protocol.errors import DefinitionError, quoted
 
 T = TypeVar("T")

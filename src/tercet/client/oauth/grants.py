@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from tercet.client.connections import Reach
 from tercet.client.errors import ClientError, Unavailable
 from tercet.client.oauth.discovery import JSON_BODY, IssuerMetadata, exchange
 from tercet.client.oauth.logins import Confidential, Login, Registration
+from tercet.protocol.addresses import Reach
 from tercet.protocol.errors import quoted
 
 T = TypeVar("T")

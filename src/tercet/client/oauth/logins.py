@@ -13,9 +13,9 @@ import msgspec
 from msgspec import Struct
 
 from tercet.auth import urls
-from tercet.client.connections import Reach
 from tercet.client.errors import ClientError, Unavailable
 from tercet.client.oauth.discovery import IssuerMetadata, shown
+from tercet.protocol.addresses import Reach
 
 _LOCK_SECONDS = 25.0
 _SERVICE = "tercet"
