@@ -1,5 +1,6 @@
 """Starts the servers, keeps them running between rows, and stops them all at the end."""
 
+import asyncio
 import json
 import os
 import shutil
@@ -15,6 +16,8 @@ from functools import cached_property
 from pathlib import Path
 
 from benchmarks.links import Broken, Http, Pipe
+from tests.signin.providers import GitHub
+from tests.signin.visitor import Visitor
 
 SERVERS = Path(__file__).parent / "servers"
 ROOT = Path(__file__).parent.parent
@@ -133,6 +136,7 @@ class Lab:
             "BENCH_LOG": setup.log,
             "BENCH_STARTING": "yes" if setup.is_starting else "",
             "BENCH_ISSUER": self._issuer[0] if setup.feature == "jwt" else "",
+            "BENCH_PROVIDER": self._github.origin if setup.feature == "sign-in" else "",
             "TERCET_STORE": self._redis if on_redis else f"sqlite:///{self.scratch}/store.db",
         }
 
@@ -177,6 +181,8 @@ class Lab:
 
     def connect(self, contender: str, setup: Setup) -> Http:
         token = self._issuer[1] if setup.feature == "jwt" else None
+        if setup.feature == "sign-in":
+            token = asyncio.run(self._sign_in(self.port(contender, setup)))
         link = Http(self.port(contender, setup), token)
         if setup.legacy:
             link.shake_hands()
@@ -207,6 +213,15 @@ class Lab:
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), *durable]
         self.listening("redis", pinned([LOAD_CORE], [*command, "--logfile", "redis.log"]), port)
         return f"redis://127.0.0.1:{port}"
+
+    @cached_property
+    def _github(self) -> GitHub:
+        return GitHub().__enter__()  # its thread ends with this process
+
+    async def _sign_in(self, port: int) -> str:
+        visitor = Visitor(f"http://127.0.0.1:{port}/mcp")
+        async with visitor.http:
+            return (await visitor.sign_in())["access_token"]
 
     @cached_property
     def _issuer(self) -> tuple[str, str]:

@@ -94,12 +94,13 @@ def features() -> Iterator[Row]:
 def tokens() -> Iterator[Row]:
     yield Row("jwt", "HTTP: JWT seen before", each(load(calls.ADD, Setup("jwt")), PYTHON))
     for log in ("on", "off"):
-        measures = {
-            "tercet": load(calls.ADD, Setup("jwt", log=log)),
-            BASELINE: load(calls.ADD, Setup(log=log)),
-        }
-        title = f"HTTP: JWT against no auth, both with logging {log}"
-        yield Row(f"jwt-cost-log-{log}", title, measures, {BASELINE: 1 / 1.25})
+        for feature, name in (("jwt", "JWT"), ("sign-in", "`SignIn` token")):
+            measures = {
+                "tercet": load(calls.ADD, Setup(feature, log=log)),
+                BASELINE: load(calls.ADD, Setup(log=log)),
+            }
+            title = f"HTTP: {name} against no auth, both with logging {log}"
+            yield Row(f"{feature}-cost-log-{log}", title, measures, {BASELINE: 1 / 1.25})
 
 
 def state() -> Iterator[Row]:

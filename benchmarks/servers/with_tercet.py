@@ -10,10 +10,25 @@ options = {}
 if log := os.environ.get("BENCH_LOG"):
     options["log_calls"] = log == "on"
 if FEATURE == "jwt":
-    from tercet import JWTAuth, Limits
+    from tercet import JWTAuth
 
     options["auth"] = JWTAuth(issuer=ISSUER, jwks_url=f"{ISSUER}/jwks.json")
     options["public_url"] = AUDIENCE
+if FEATURE == "sign-in":
+    from tercet import SignIn
+
+    github = os.environ["BENCH_PROVIDER"]
+    options["public_url"] = f"http://127.0.0.1:{PORT}/mcp"
+    options["auth"] = SignIn(
+        "github",
+        client_id="our-app",
+        client_secret="our-secret-0123456789abcdef",
+        allow=lambda user: [],
+        metadata={"issuer": f"{github}/login/oauth", "userinfo_endpoint": f"{github}/user"},
+    )
+if "auth" in options:
+    from tercet import Limits
+
     # One caller makes every call, so the limit is raised out of reach. It still counts.
     options["limits"] = Limits(calls_per_second=1_000_000)
 

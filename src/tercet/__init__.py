@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from tercet.client.oauth.auth import IdentityProvider, OAuth
     from tercet.extensions.paging.extension import ResultPages
     from tercet.extensions.schemas.extension import InputSchemas
+    from tercet.extensions.signin.options import User
+    from tercet.extensions.signin.signin import SignIn
     from tercet.extensions.tasks.extension import Tasks
     from tercet.hosts.connector import connector
     from tercet.hosts.gateway import HostConfig
@@ -132,6 +134,7 @@ __all__ = [
     "ResultPages",
     "Route",
     "Sample",
+    "SignIn",
     "Source",
     "SyncContext",
     "Tasks",
@@ -139,6 +142,7 @@ __all__ = [
     "TextResourceContents",
     "ToolAnnotations",
     "ToolError",
+    "User",
     "UserMessage",
     "Verifier",
     "Wrapper",
@@ -156,6 +160,8 @@ _HOMES = {
     "client.client": "Client",
     "client.errors": "ClientError",
     "client.oauth.auth": "IdentityProvider OAuth",
+    "extensions.signin.options": "User",
+    "extensions.signin.signin": "SignIn",
     "hosts.connector": "connector",
     "hosts.gateway": "HostConfig",
     "protocol.content": (

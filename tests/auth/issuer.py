@@ -28,14 +28,14 @@ def jwk(name, algorithm="ES256", bits=2048, **fields):
 class Issuer:
     """`routes` maps a path to a JSON value, or to a function of the request's handler."""
 
-    def __init__(self, path="", metadata_at="/.well-known/oauth-authorization-server"):
+    def __init__(self, path="", metadata_at="/.well-known/oauth-authorization-server", tls=None):
         issuer = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 issuer.requests.append(self.path)
                 self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
-                route = issuer.routes.get(self.path)
+                route = issuer.routes.get(self.path.partition("?")[0])
                 answer = route(self) if callable(route) else route
                 if route is None or issuer.down:
                     self.answer(503 if issuer.down else 404, b"")
@@ -57,6 +57,9 @@ class Issuer:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *hung_up: None
         self.origin = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+            self.origin = f"https://localhost:{self._server.server_port}"
         self.url = self.origin + path
         self.down = False
         self.requests = []

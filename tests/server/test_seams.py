@@ -87,7 +87,7 @@ def test_the_export_list():
         TextContent TextResourceContents ToolAnnotations ToolError UserMessage Wrapper
         connector typed_method
         ResultPages
-        HostConfig IdentityProvider OAuth Remote
+        HostConfig IdentityProvider OAuth SignIn User Remote
         CallNext Handles SyncContext Verifier
         INTERNAL_ERROR INVALID_PARAMS INVALID_REQUEST METHOD_NOT_FOUND PARSE_ERROR""".split()  # noqa: SIM905
     )

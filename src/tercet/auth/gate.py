@@ -40,14 +40,14 @@ class Gate:
             getattr(verifier, "verify", None)
         ):
             raise DefinitionError(
-                "auth= takes JWTAuth(...), IntrospectionAuth(...), APIKeys(...), NoAuth(), or an"
-                " object with `async def verify(self, token) -> Caller | None`."
+                "auth= takes SignIn(...), JWTAuth(...), IntrospectionAuth(...), APIKeys(...),"
+                " NoAuth(), or an object with `async def verify(self, token) -> Caller | None`."
             )
         metadata_url = urls.resource_metadata_url(public_url) if public_url else None
         self._required: frozenset[str] = frozenset()
         if isinstance(verifier, OAuthVerifier):
             self._required = verifier.required_scopes
-            verifier = verifier.serving(public_url, on_withdrawal=self._forget)
+            verifier = verifier.serving(public_url, on_withdrawal=self.forget)
         self._verifier = verifier
         self._issuer: str | None = getattr(verifier, "issuer", None)
         self._cache_for: float = getattr(verifier, "cache_for", 0)
@@ -121,8 +121,13 @@ class Gate:
         # A proxy may keep, strip or rewrite what stands on either side of the well-known part.
         return self._metadata_url is not None and f"{urls.RESOURCE_METADATA}/" in f"{path}/"
 
+    def forget(self) -> None:
+        """Have every token checked again."""
+        self._seen.clear()
+        self._seen_bytes = 0
+
     async def close(self) -> None:
-        self._forget()
+        self.forget()
         if isinstance(self._verifier, OAuthVerifier):
             await self._verifier.close()
 
@@ -147,10 +152,6 @@ class Gate:
         while len(self._seen) > CACHED_TOKENS or self._seen_bytes > CACHED_BYTES:
             oldest, _ = self._seen.popitem(last=False)
             self._seen_bytes -= len(oldest or b"")
-
-    def _forget(self) -> None:
-        self._seen.clear()
-        self._seen_bytes = 0
 
     def _unauthorized(self, message: str, error: str | None = None) -> Refusal:
         # Every scope: lists hide what a token does not cover, so a client that began with

@@ -33,7 +33,8 @@ RECHECK = 0.1
 
 
 class Sealer:
-    def __init__(self, store: Keyspace) -> None:
+    def __init__(self, store: Keyspace, last_secret: str = "") -> None:
+        """`last_secret` makes a key too, after those in TERCET_SECRET."""
         self._store = store
         listed = os.environ.get("TERCET_SECRET", "").split(",")
         self._secrets = [secret.strip() for secret in listed if secret.strip()]
@@ -46,6 +47,7 @@ class Sealer:
             logger.warning(
                 "TERCET_SECRET is short enough to guess. Use 32 or more random characters."
             )
+        self._secrets += [last_secret] if last_secret else []
 
     async def seal(self, payload: bytes, bound_to: bytes, ttl: float) -> str:
         expires = time.time() + ttl

@@ -46,7 +46,7 @@ class HttpApp:
         self.path = "/" + path.strip("/")
         paths = [self.path, *([urlsplit(exposure.public_url).path] if exposure.public_url else [])]
         self._paths = {path.rstrip("/") + slash for path in paths for slash in ("", "/")}
-        self._routes = Routes(catalogue, self._gate, taken=self._paths)
+        self._routes = Routes(catalogue, exposure, taken=self._paths)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

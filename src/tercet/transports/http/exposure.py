@@ -1,7 +1,7 @@
 """Who may reach a server over HTTP, and as whom."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -9,6 +9,7 @@ from tercet.auth.caller import ANONYMOUS, LOCAL_USER, Caller, NoAuth
 from tercet.protocol.addresses import is_loopback
 from tercet.protocol.errors import DefinitionError, Refusal, ToolError, quoted
 from tercet.server.core.catalogue import Catalogue
+from tercet.server.core.extension import Route
 from tercet.transports.http.exchange import Exchange, Headers, Scope
 
 _FORWARDING = frozenset(
@@ -36,10 +37,19 @@ class Exposure:
             self._origins.add(_origin(self.public_url))
         self.check()
         self.gate = None
+        self.routes: Sequence[Route] = ()
+        """Those of an `auth=` that issues its own tokens."""
         if self._auth is not None and not isinstance(self._auth, NoAuth):
             from tercet.auth.gate import Gate
 
-            self.gate = Gate(self._auth, public_url=self.public_url, scopes=catalogue.scopes)
+            verifier = self._auth
+            if issuing := getattr(verifier, "issuing", None):
+                verifier, self.routes = issuing(catalogue, self.public_url, self._forget_tokens)
+            self.gate = Gate(verifier, public_url=self.public_url, scopes=catalogue.scopes)
+
+    def _forget_tokens(self) -> None:
+        if self.gate is not None:
+            self.gate.forget()
 
     def check(self) -> None:
         """Refuse to start a server that would be more open than its author meant."""

@@ -1,11 +1,9 @@
 """The HTTP routes that extensions add beside the MCP endpoint."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection, MutableMapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tercet.protocol.errors import DefinitionError, Refusal
 from tercet.server.core.catalogue import Catalogue
@@ -13,17 +11,16 @@ from tercet.server.core.extension import Route
 from tercet.server.core.logs import logger
 from tercet.server.core.runtime import CURRENT
 from tercet.transports.http.exchange import Exchange, Receive, Scope, Send
+from tercet.transports.http.exposure import Exposure
 from tercet.transports.messages import too_large
-
-if TYPE_CHECKING:
-    from tercet.auth.gate import Gate
 
 
 class Routes:
-    def __init__(self, catalogue: Catalogue, gate: Gate | None, *, taken: Collection[str]) -> None:
+    def __init__(self, catalogue: Catalogue, exposure: Exposure, *, taken: Collection[str]) -> None:
         self._catalogue = catalogue
         self._runtime = catalogue.runtime
-        self._gate = gate
+        self._gate = exposure.gate
+        self._sign_in_routes = exposure.routes
         self._taken = taken
         self._all()  # so that a mistake is reported at the start
 
@@ -32,7 +29,7 @@ class Routes:
         derived = self._catalogue.derived
         if self not in derived:
             routes = [route for each in self._catalogue.extensions() for route in each.routes()]
-            found = [(route, _methods(route)) for route in routes]
+            found = [(route, _methods(route)) for route in (*routes, *self._sign_in_routes)]
             uses = Counter((method, route.path) for route, methods in found for method in methods)
             for (method, path), count in uses.items():
                 if (

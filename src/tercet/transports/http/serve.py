@@ -82,7 +82,7 @@ def _listening(
         "access_log": False,
         "server_header": False,
         # Only limits by peer address need the address behind a proxy.
-        "proxy_headers": is_shared and app.exposure.gate is None,
+        "proxy_headers": is_shared and (app.exposure.gate is None or bool(app.exposure.routes)),
         "timeout_lame_duck": LAME_DUCK_SECONDS if is_shared else 0,
         "timeout_graceful_shutdown": app.limits.stop_seconds,
     }

@@ -1,0 +1,1 @@
+"""`SignIn`: an authorization server for MCP clients, in front of the users' own provider."""

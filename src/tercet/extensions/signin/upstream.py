@@ -1,0 +1,100 @@
+"""A user's token at the provider: handed to tools, and renewed by one worker at a time."""
+
+import asyncio
+import time
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from tercet.auth.issuer import IssuerError
+from tercet.auth.oauth import logger
+from tercet.extensions.signin.grants import Grant, GrantId, Grants
+from tercet.extensions.signin.provider import GrantEnded, Provider, ProviderTokens
+from tercet.protocol.errors import ToolError
+from tercet.server.core.runtime import Runtime
+from tercet.state.errors import StoreError
+from tercet.state.presence import backoff
+
+RENEWAL_SECONDS = 15.0
+"""How long other workers wait for the one that is renewing a token."""
+
+
+class UpstreamTokens:
+    def __init__(
+        self, runtime: Runtime, provider: Provider, grants: Grants, scopes: Collection[str]
+    ) -> None:
+        self._runtime = runtime
+        self._provider = provider
+        self._grants = grants
+        self._scopes = frozenset(scopes)
+        self._renewals: dict[GrantId, asyncio.Task[ProviderTokens]] = {}
+
+    async def for_tool(self, id: GrantId, audience: str | None, scopes: Sequence[str]) -> str:
+        name = self._provider.name
+        if audience is not None or not self._scopes.issuperset(scopes):
+            raise ToolError(
+                f"Under SignIn there is one upstream token, for {name}. The server's owner must"
+                " call ctx.upstream_token() with no audience, and list its scopes in"
+                " upstream_scopes=."
+            )
+        try:
+            tokens = (await self._current(id))[0].upstream
+            if time.time() < (tokens.renew_at if tokens.refresh else tokens.expires_at):
+                return tokens.access
+            return (await self.renewed(id, tokens)).access
+        except GrantEnded as error:
+            raise ToolError(f"The sign-in at {name} has ended: {error}. Sign in again.") from None
+        except IssuerError as error:
+            logger.warning("SignIn cannot renew a token at %s: %s.", name, error)
+            if time.time() < tokens.expires_at:
+                return tokens.access
+            raise ToolError(f"The token for {name} cannot be renewed just now: {error}.") from None
+
+    async def renewed(self, id: GrantId, seen: ProviderTokens) -> ProviderTokens:
+        """Newer tokens than `seen`, if the provider has any to give."""
+        if (renewal := self._renewals.get(id)) is None:
+            # A task of its own: the provider may rotate its token, which must be saved regardless.
+            renewal = self._renewals[id] = self._runtime.spawn(self._renew(id, seen))
+            renewal.add_done_callback(lambda _: self._renewals.pop(id))
+        return await asyncio.shield(renewal)
+
+    async def _renew(self, id: GrantId, seen: ProviderTokens) -> ProviderTokens:
+        waits = backoff()
+        while True:
+            grant, stored = await self._current(id)
+            if grant.upstream != seen:
+                return grant.upstream
+            mine = replace(grant, renewing_until=time.time() + RENEWAL_SECONDS)
+            if grant.renewing_until < time.time() and await self._grants.write(id, stored, mine):
+                break
+            await asyncio.sleep(next(waits))
+        try:
+            tokens = await self._provider.renew(seen)
+        except GrantEnded:
+            await self._grants.end(id)
+            raise
+        except IssuerError:
+            await self._save(id, seen)
+            raise
+        await self._save(id, tokens)
+        return tokens
+
+    async def _save(self, id: GrantId, tokens: ProviderTokens) -> None:
+        """This also lets the next worker renew. It outlasts a short failure of the store."""
+        deadline, waits = time.monotonic() + RENEWAL_SECONDS, backoff()
+        while True:
+            try:
+                grant, stored = await self._current(id)
+                renewed = replace(grant, upstream=tokens, renewing_until=0)
+                if await self._grants.write(id, stored, renewed):
+                    return
+            except StoreError:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(next(waits))
+
+    async def _current(self, id: GrantId) -> tuple[Grant, bytes | None]:
+        grant, stored = await self._grants.read(id)
+        if grant is None:
+            raise GrantEnded("it was revoked, or has expired")
+        return grant, stored
