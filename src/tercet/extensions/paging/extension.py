@@ -75,6 +75,18 @@ class _Paged(Wrapper):
 
     async def paginate(self, request: Request, result: Result, ttl: float) -> Result:
         """The first page. The call has had its effect, so if that fails, the whole result."""
+        try:
+            return await self._first_page(request, result, max(ttl, self._ttl))
+        except QuotaError:
+            reason = "its caller's pages fill their quota. Raise Limits(stored_bytes=)"
+        except StoreError as error:
+            reason = f"the store failed. {str(error).rstrip('.')}"
+        except Exception as error:  # such as another server's malformed result, or a rule's fault
+            reason = f"paging it raised {type(error).__name__}"
+            logger.debug("%s: its result could not be paged.", self.label, exc_info=error)
+        return self._whole(result, reason)
+
+    async def _first_page(self, request: Request, result: Result, ttl: float) -> Result:
         channels = read_channels(result.body)
         may_fit = len(channels.structured_content) <= self.budget
         if may_fit and len(channels.shown().encode()) <= self.budget:
@@ -88,14 +100,7 @@ class _Paged(Wrapper):
         # Hosts drop the middle of a long error.
         budget = min(self._page_bytes, MAX_ERROR_TEXT) if result.is_error else self._page_bytes
         layout = await asyncio.to_thread(Layout, channels, budget)
-        try:
-            page = await Shelf(request).keep(layout, result, max(ttl, self._ttl))
-        except QuotaError:
-            return self._whole(
-                result, "its caller's pages fill their quota. Raise Limits(stored_bytes=)"
-            )
-        except StoreError as error:
-            return self._whole(result, f"the store failed. {str(error).rstrip('.')}")
+        page = await Shelf(request).keep(layout, result, ttl)
         return msgspec.structs.replace(result, body=wire.encode(wire.members(result.body) | page))
 
     def _whole(self, result: Result, reason: str) -> Result:

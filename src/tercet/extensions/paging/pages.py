@@ -104,7 +104,7 @@ class Layout:
         room = self._sheet.room
         try:
             pieces = self._pieces(cutter(self.whole, "", self._room), room)
-        except (Uncuttable, RecursionError):
+        except (Uncuttable, RecursionError, msgspec.DecodeError):  # or a lone surrogate
             self.contents.form = "json_text"
             text = wire.encode({"result": data.decode()})
             pieces = self._pieces(cutter(text, "", self._room), room)

@@ -7,6 +7,7 @@ interrupts. Only a process can be given a limit on its memory, and be stopped.
 import contextlib
 import subprocess
 import sys
+from typing import Any
 
 import msgspec
 
@@ -47,20 +48,26 @@ def _number(text: str) -> float:
     return number
 
 
+def _spelling(value: Any) -> msgspec.Raw:
+    if type(value) is not _Spelt:
+        raise TypeError("its answer is no JSON. Use & only in a function's arguments.")
+    return msgspec.Raw(vars(value)["text"])
+
+
 def _evaluate(query: str, whole: bytes) -> bytes:
     import jmespath  # which the server itself never needs
 
     try:
         compiled = jmespath.compile(query)
         found = compiled.search(msgspec.json.Decoder(float_hook=_number).decode(whole))
-        selected = msgspec.json.encode(found, enc_hook=lambda number: msgspec.Raw(number.text))
+        selected = msgspec.json.encode(found, enc_hook=_spelling)
     except (MemoryError, RecursionError):
         raise SelectionError(f"it needs too much memory, or nests too deeply. {_ADVICE}") from None
     except jmespath.exceptions.JMESPathTypeError as error:  # whose own text quotes all the value
         wanted = " or ".join(error.expected_types)
         problem = f"{error.function_name}() takes {wanted}, and got {error.actual_type}."
         raise SelectionError(problem) from None
-    except (ValueError, TypeError, ArithmeticError, AttributeError) as error:
+    except (ValueError, TypeError, ArithmeticError) as error:
         raise SelectionError(str(error)[:1000]) from None
     if len(selected) > 2 * len(whole) + _SPARE_BYTES:
         raise SelectionError(f"its answer is far larger than the result itself. {_ADVICE}")

@@ -9,6 +9,7 @@ import msgspec
 from tercet.extensions.paging.pages import Contents, Layout, Page
 from tercet.protocol import wire
 from tercet.protocol.errors import ToolError
+from tercet.server.calls.outcomes import binding
 from tercet.server.core.errors import InsufficientScope
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
@@ -42,9 +43,8 @@ class Shelf:
     def _encode(self, layout: Layout, result: Result) -> tuple[str, dict[str, bytes]]:
         # A replay gets the same id, and takes no more room. Nobody can work the id out who could
         # not have made the call.
-        request = self._request
-        call = [self._owner, request.name, request.params.arguments, layout.contents]
-        digest = hashlib.sha256(wire.encode(call))
+        call = binding(self._request.entry, self._request)
+        digest = hashlib.sha256(call + wire.encode(layout.contents))
         digest.update(result.body)
         id = digest.hexdigest()[:32]
         pages = {f"{id}/{n}": wire.encode(page) for n, page in enumerate(layout.pages, 1)}

@@ -54,9 +54,9 @@ async def fitted(entry: CatalogueEntry, request: Request, result: Result, ttl: f
     """For a result whose body is longer than `entry.budget`. Its pages last `ttl` at least."""
     if entry.kind != "tool" or result.kind != "complete":
         return result
+    if entry.paginate is not None:
+        return await entry.paginate(request, result, ttl)
     try:
-        if entry.paginate is not None:
-            return await entry.paginate(request, result, ttl)
         size = len(read_channels(result.body).shown())
     except (ValueError, RecursionError):  # another server's, which is the client's to judge
         return result

@@ -1,0 +1,99 @@
+"""`read_result_page`: its arguments, and JMESPath within its limits."""
+
+import contextlib
+import json
+import sys
+
+import jmespath
+import pytest
+
+from tercet import Client, MCPServer
+from tercet.extensions.paging import selection
+from tests.paging.support import READER, Fixed, call, notice, pages_from, rebuilt, structured
+
+DATA = {"rows": [{"id": n, "name": f"Zoë {n}", "cost": n / 4} for n in range(300)], "more": None}
+DOUBLED = "|".join(["[@,@]"] * 60)
+
+
+@contextlib.asynccontextmanager
+async def reading(body=None):
+    server = MCPServer("pages")
+    server.mount(Fixed(body or structured(json.dumps(DATA)), pages=300))
+    async with Client(server) as client:
+        id = notice(await call(client, "get"))["next"]["result_id"]
+        yield client, lambda **wanted: client.call_tool(READER, {"result_id": id, **wanted})
+
+
+async def test_a_selection_is_what_the_library_gives():
+    queries = ["length(rows)", "rows[?cost > `74`].name", "rows[?name=='Zoë 7']", "nothing"]
+    queries += ["sum(rows[].cost)", "max_by(rows, &cost).{n: name}", "rows[5:7]\n| [0]"]
+    async with reading() as (_, read):
+        for query in queries:
+            found = await read(select=query)
+            assert found.structured_content == {"result": jmespath.search(query, DATA)}
+            assert json.loads(found.text) == found.structured_content
+
+
+async def test_a_long_selection_comes_in_pages():
+    async with reading() as (client, read):
+        pages = await pages_from(client, (await read(select="rows[].name")).raw)
+    assert len(pages) > 2
+    assert rebuilt(pages) == ({"result": jmespath.search("rows[].name", DATA)}, [])
+
+
+async def test_a_selection_keeps_every_digit():
+    numbers = f"[0.1234567890123456789012345,1.10,1E5,{2**100}]"
+    async with reading(structured(f'{{"n":{numbers},"pad":"{"x" * 2000}"}}')) as (_, read):
+        assert (await read(select="n")).text == f'{{"result":{numbers}}}'
+        assert (await read(select="sort(n)[1]")).text == '{"result":1.10}'
+
+
+async def test_text_can_be_selected_from_if_it_is_json():
+    def text(words):
+        return json.dumps({"content": [{"type": "text", "text": words}]}).encode()
+
+    async with reading(text(json.dumps(DATA, indent=2))) as (_, read):
+        assert (await read(select="rows[9].id")).structured_content == {"result": 9}
+    async with reading(text("Words. " * 900)) as (_, read):
+        assert "select" not in notice((await read(page=1)).raw)["note"]
+        assert (await read(select="@")).text == "select: this result is not JSON. Read it by page."
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cause"),
+    [
+        ({"page": 0}, ">= 1"),
+        ({"page": 99}, "page: this result has"),
+        ({"page": "two"}, "$.page"),
+        ({"query": "rows"}, "unknown field `query`"),
+        ({"result_id": "x/1"}, "unknown or has expired"),
+        ({"select": "rows["}, "Incomplete expression"),
+        ({"select": "upper(rows)"}, "Unknown function: upper"),
+        ({"select": "abs(rows)"}, "abs() takes number, and got array."),
+        ({"select": "rows[?name > `1`]"}, "not supported between"),
+        ({"select": "rows[::0]"}, "step cannot be zero"),
+        ({"select": "&rows"}, "no JSON"),
+        ({"select": "(" * 900 + "a" + ")" * 900}, "nests too deeply"),
+        ({"select": "a" * 2001}, "length <= 2000"),
+        ({"select": "|".join(["[@,@]"] * 8)}, "far larger than the result"),
+    ],
+    ids=range(14),
+)
+async def test_a_mistake_gets_a_short_error_that_names_it(wanted, cause):
+    async with reading() as (_, read):
+        refused = await read(**wanted)
+        assert refused.is_error and cause in refused.text and len(refused.text) < 300
+        assert notice((await read(page="2")).raw)["number"] == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the limit on memory.")
+async def test_a_query_that_would_fill_the_memory_is_stopped():
+    query = "to_string(@)" + "|join('',[@,@,@,@,@,@,@,@])" * 6 + "|length(@)"
+    async with reading() as (_, read):
+        assert "memory" in (await read(select=query)).text
+
+
+async def test_a_query_that_would_never_end_is_stopped(monkeypatch):
+    monkeypatch.setattr(selection, "SECONDS", 1)
+    async with reading() as (_, read):
+        assert "it took over 1 seconds" in (await read(select=f"({DOUBLED}) == ({DOUBLED})")).text
