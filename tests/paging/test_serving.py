@@ -164,6 +164,17 @@ async def test_a_page_is_read_without_the_rest_of_the_result(tmp_path, tag):
         assert await pages_from(client, pages[0]) == pages
 
 
+async def test_a_result_of_many_megabytes_is_kept_whole(store_url):
+    server = MCPServer("large", store=store_url, extensions=[ResultPages(100_000)])
+    server.tool(lambda: BOOKS * 600, name="all")
+    async with Client(server) as client:
+        first = await call(client, "all")
+        assert rebuilt(await pages_from(client, first)) == ({"result": BOOKS * 600}, [])
+        wanted = notice(first)["next"] | {"select": "sum(result[].id)"}
+        total = (await call(client, READER, wanted))["structuredContent"]["result"]
+        assert total == 600 * sum(range(200))
+
+
 async def test_pages_expire(tag):
     async with Client(lending(pages={"ttl": 0.05})) as client:
         following = notice(await call(client, "lend", {"tag": tag}))["next"]

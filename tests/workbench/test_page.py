@@ -112,6 +112,7 @@ def test_the_models_view_has_the_hosts_name_cut_and_channel(page):
     expect(definition).not_to_contain_text("THE END")
     expect(page.get_by_role("list", name="Findings")).to_contain_text("text-cut")
     expect(model(page, "result")).to_contain_text("over the limit of 50,000")
+    expect(model(page, "result")).to_contain_text("ResultPages()")
 
     call(page, "both")
     expect(result(page)).to_contain_text("Only a person reads this.")

@@ -36,7 +36,8 @@ class Contents(Struct, omit_defaults=True):
     ttl: float = 0
     scopes: list[str] = []
     is_structured: bool = False
-    is_selectable: bool = False
+    whole_bytes: int = 0
+    """The length of the JSON that a selection is made from, if there is any."""
     form: str | None = None
     """How the data was made an object: "wrapped" under `result`, or as "json_text" there."""
 
@@ -45,7 +46,7 @@ class Contents(Struct, omit_defaults=True):
         note = "This is the last page."
         if number < self.pages:
             note = f"Partial result. Call {READER} with `next` for more. Do not repeat the call."
-            if self.is_selectable:
+            if self.whole_bytes:
                 note += " Or give it result_id and select, a JMESPath query over the whole."
         notice = wire.present(
             number=number,
@@ -98,13 +99,13 @@ class Layout:
             self._add_block(at, raw, sizes[at])
         if data and blocks_lead:
             self._add_data(data)
-        self.contents.pages, self.contents.is_selectable = len(self.pages), bool(self.whole)
+        self.contents.pages, self.contents.whole_bytes = len(self.pages), len(self.whole)
 
     def _add_data(self, data: bytes) -> None:
         room = self._sheet.room
         try:
             pieces = self._pieces(cutter(self.whole, "", self._room), room)
-        except (Uncuttable, RecursionError, msgspec.DecodeError):  # or a lone surrogate
+        except (Uncuttable, RecursionError):
             self.contents.form = "json_text"
             text = wire.encode({"result": data.decode()})
             pieces = self._pieces(cutter(text, "", self._room), room)

@@ -76,11 +76,11 @@ class Reader:
 async def _selection(
     request: Request, shelf: Shelf, id: str, contents: Contents, query: str
 ) -> Result:
-    if not contents.is_selectable:
+    if not contents.whole_bytes:
         raise ToolError("select: this result is not JSON. Read it by page.")
     turns = request.runtime.notes.setdefault(Reader, WeakValueDictionary())
     async with turns.setdefault(request.channel.account, asyncio.Lock()):  # so that none hogs both
-        whole, loop = await shelf.whole(id), request.runtime.loop
+        whole, loop = await shelf.whole(id, contents), request.runtime.loop
         try:
             data = b'{"result":%b}' % await loop.run_in_executor(_selecting, select, query, whole)
         except SelectionError as error:

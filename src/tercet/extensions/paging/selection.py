@@ -5,6 +5,7 @@ interrupts. Only a process can be given a limit on its memory, and be stopped.
 """
 
 import contextlib
+import gc
 import subprocess
 import sys
 from typing import Any
@@ -75,6 +76,7 @@ def _evaluate(query: str, whole: bytes) -> bytes:
 
 
 def _main() -> None:
+    gc.disable()  # decoded JSON has no cycles to find
     query, whole = sys.stdin.buffer.readline(), sys.stdin.buffer.read()
     if sys.platform != "win32":
         import resource

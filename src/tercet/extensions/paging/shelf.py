@@ -15,6 +15,9 @@ from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.state.errors import QuotaError
 
+_BATCH_BYTES = 1024 * 1024
+"""One trip to the store carries about this much, so that other calls' trips fit in between."""
+
 
 class Shelf:
     def __init__(self, request: Request) -> None:
@@ -28,10 +31,8 @@ class Shelf:
         request, contents = self._request, layout.contents
         contents.scopes, contents.ttl = sorted(request.scopes_used), ttl
         id, values = await asyncio.to_thread(self._encode, layout, result)
-        writes = [self._state.put(self._owner, key, value, ttl) for key, value in values.items()]
         try:
-            for failure in filter(None, await asyncio.gather(*writes, return_exceptions=True)):
-                raise failure
+            await self._put_all(values, ttl)
             await self._state.put(self._owner, id, wire.encode(contents), ttl)
         except QuotaError:
             if await self._state.get(self._owner, id) is None:  # or an earlier call needs them
@@ -39,6 +40,16 @@ class Shelf:
                 await asyncio.gather(*removals, return_exceptions=True)
             raise
         return contents.members(id, 1, layout.pages[0])
+
+    async def _put_all(self, values: dict[str, bytes], ttl: float) -> None:
+        writes, size = [], 0
+        for count, (key, value) in enumerate(values.items(), 1):
+            writes.append(self._state.put(self._owner, key, value, ttl))
+            size += len(value)
+            if size >= _BATCH_BYTES or count == len(values):
+                for failure in filter(None, await asyncio.gather(*writes, return_exceptions=True)):
+                    raise failure
+                writes, size = [], 0
 
     def _encode(self, layout: Layout, result: Result) -> tuple[str, dict[str, bytes]]:
         # A replay gets the same id, and takes no more room. Nobody can work the id out who could
@@ -48,7 +59,8 @@ class Shelf:
         digest.update(result.body)
         id = digest.hexdigest()[:32]
         pages = {f"{id}/{n}": wire.encode(page) for n, page in enumerate(layout.pages, 1)}
-        return id, pages | {f"{id}/whole": layout.whole}
+        whole, starts = layout.whole, range(0, len(layout.whole), _BATCH_BYTES)
+        return id, pages | {f"{id}/whole/{at}": whole[at : at + _BATCH_BYTES] for at in starts}
 
     async def contents(self, id: str) -> Contents:
         contents = msgspec.json.decode(await self._get(id), type=Contents)
@@ -60,13 +72,15 @@ class Shelf:
     async def page(self, id: str, number: int) -> Page:
         return msgspec.json.decode(await self._get(f"{id}/{number}"), type=Page)
 
-    async def whole(self, id: str) -> bytes:
-        return await self._get(f"{id}/whole")
+    async def whole(self, id: str, contents: Contents) -> bytes:
+        starts = range(0, contents.whole_bytes, _BATCH_BYTES)
+        return b"".join([await self._get(f"{id}/whole/{at}") for at in starts])
 
     async def _get(self, key: str) -> bytes:
         if (stored := await self._state.get(self._owner, key)) is None:
             raise ToolError(
-                "This result_id is unknown or has expired. Check it against the page that gave it. "
+                "This result_id is unknown or has expired. Check it against the page that gave it, "
+                "and try any other tool whose name ends like this one's. "
                 "Call the first tool again only if it is safe to repeat."
             )
         return stored

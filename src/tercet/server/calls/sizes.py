@@ -60,7 +60,9 @@ async def fitted(entry: CatalogueEntry, request: Request, result: Result, ttl: f
         size = len(read_channels(result.body).shown())
     except (ValueError, RecursionError):  # another server's, which is the client's to judge
         return result
-    if size > (limit := inline_limit(entry.definition)) and not result.is_error:
+    if size <= (limit := inline_limit(entry.definition)):
+        entry.budget = len(result.body) + limit - size  # others like it need no second look
+    elif not result.is_error:
         entry.budget = sys.maxsize  # so that this is said once
         logger.warning(
             "%s returned %s characters, and Claude Code shows the model no result over %s. "
