@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tercet import Client, DefinitionError, HostConfig, MCPError, MCPServer, Remote
+from tests.commands.test_login import log_in
 from tests.gateway.test_sse import older
 from tests.hosts.conftest import home  # noqa: F401
 from tests.support import TERCET, Service, free_port, output_of, serving
@@ -85,6 +87,25 @@ async def test_a_url_is_bridged_to_stdio_with_its_credentials(url):
     async with Client(command, env={"KEY": "k3y"}) as client:
         assert client.server_info["name"] == "mirror"
         assert (await client.call_tool("look")).structured_content["headers"]["x-team"] == "blue"
+
+
+def test_a_url_is_reached_with_the_saved_login_unless_it_is_given_a_token(official):
+    call, path = (
+        ["call", "whoami", "--", *RUN, official.url],
+        with_servers(web={"url": official.url}),
+    )
+    assert "tercet login" in tercet(*call).stderr
+    log_in(official.url)
+    assert tercet(*call).stdout == tercet("call", path, "web_whoami").stdout == "alice\n"
+    assert tercet(*call, "--token", "wrong").returncode == 2
+
+
+def test_serving_a_file_of_our_own_loads_nothing_of_the_gateway():
+    for options in ([], ["--read-only"]):
+        command = [sys.executable, "-X", "importtime", "-m", "tercet", "run", MIRROR, *options]
+        loaded = subprocess.run(command, capture_output=True, text=True, input="").stderr
+        assert "tercet.app" in loaded
+        assert not re.search(r"tercet\.(client|hosts|sources|server\.mounts)", loaded)
 
 
 @pytest.mark.parametrize("type", [None, "sse"])
@@ -197,6 +218,7 @@ async def test_vs_codes_file_with_comments_inputs_and_an_env_file(monkeypatch, h
 
 async def test_cursors_command_line_and_a_disabled_server():
     servers = {"one": {"command": shlex.join([*COMMAND, "a b"])}, "off": entry(disabled=True)}
+    servers["one"] |= {"disabled": "false", "timeout": "600000", "env": None}
     gateway = HostConfig(saved({"mcpServers": servers}, ".cursor/mcp.json"))
     assert await names(gateway) == ["one_look", "one_erase"]
     assert (await look(gateway))["args"] == ["a b"]
@@ -225,7 +247,7 @@ async def test_codexs_file_and_its_switches(monkeypatch, url):
         url = "{url}"
         enabled = false
     """
-    gateway = HostConfig(saved(text, ".codex/config.toml"))
+    gateway = HostConfig(saved(text, ".codex/config.TOML"))
     assert await names(gateway) == ["one_look", "one_web_look"]
     with pytest.raises(MCPError, match="Unknown tool"):
         await look(gateway, "one_erase")

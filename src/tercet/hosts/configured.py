@@ -28,18 +28,23 @@ _TYPES = ("stdio", "local", "http", "streamable-http", "streamableHttp", "sse")
 _Scalar = str | bool | int | float
 
 
+class _Switch(Struct):
+    disabled: bool = False
+    enabled: bool = True
+
+
 class _Entry(Struct):
     """The keys that some host reads. Others are ignored, as the hosts ignore each other's."""
 
     type: str | None = None
     command: str = ""
     args: list[_Scalar] = []
-    env: dict[str, _Scalar | None] | None = None
+    env: dict[str, _Scalar | None] = {}
     env_file: str = field(default="", name="envFile")
     env_vars: list[str | Json] = []
     cwd: str = ""
     url: str = ""
-    headers: dict[str, _Scalar] | None = None
+    headers: dict[str, _Scalar] = {}
     http_headers: dict[str, str] = {}
     env_http_headers: dict[str, str] = {}
     bearer_token_env_var: str = ""
@@ -79,14 +84,18 @@ class Configuration:
             if not isinstance(section, dict | None):
                 raise SetupError(f"{path}: its servers must be an object, with a key for each.")
             self.entries |= section or {}
-        for name, entry in list(self.entries.items()):
-            is_off = object_of(entry).get("disabled") or not object_of(entry).get("enabled", True)
-            if is_off or name in list_of(local.get("disabledMcpServers")):
-                del self.entries[name]
+        for name in list_of(local.get("disabledMcpServers")):
+            self.entries.pop(str(name), None)
 
-    def server(self, name: str) -> Configured:
+    def server(self, name: str) -> Configured | None:
+        """None if it is switched off."""
         try:
-            entry = msgspec.convert(self.entries[name], _Entry)
+            given = msgspec.convert(self.entries[name], Json)
+            given = {key: value for key, value in given.items() if value is not None}
+            switch = msgspec.convert(given, _Switch, strict=False)
+            if switch.disabled or not switch.enabled:
+                return None
+            entry = msgspec.convert(given, _Entry, strict=False)
             if entry.type not in (None, *_TYPES):
                 raise ValueError(f"its type, {quoted(str(entry.type))}, is not stdio, http or sse")
             if bool(entry.command) == bool(entry.url):
@@ -108,7 +117,7 @@ class Configuration:
         if entry.env_file:
             text = (self._project / self._path(entry.env_file)).read_text("utf-8-sig")
             env |= {name: "".join(forms) for name, *forms in _ASSIGNMENT.findall(text)}
-        env |= {k: self._text(v) for k, v in (entry.env or {}).items() if v is not None}
+        env |= {k: self._text(v) for k, v in entry.env.items() if v is not None}
         cwd = self._project / self._path(entry.cwd)
         words = [self._path(entry.command)]
         if not (entry.args or (cwd / words[0]).exists() or shutil.which(words[0])):
@@ -121,7 +130,7 @@ class Configuration:
             raise ValueError('"headersHelper" is not run. Give "headers", with ${VAR} for a secret')
         if not is_url(url := self._text(entry.url).strip()):
             raise ValueError("its URL must start with http:// or https://")
-        headers = {k: self._text(v) for k, v in (entry.headers or {}).items()} | entry.http_headers
+        headers = {k: self._text(v) for k, v in entry.headers.items()} | entry.http_headers
         headers |= {k: os.environ[v] for k, v in entry.env_http_headers.items() if v in os.environ}
         options: Json = {"headers": headers, "transport": "sse" if entry.type == "sse" else "auto"}
         if entry.bearer_token_env_var:
@@ -135,7 +144,7 @@ class Configuration:
         """`own` are the server's variables. Some servers, such as mcp-remote, expand those."""
         if not isinstance(value, str):
             return msgspec.json.encode(value).decode()
-        if self.path.suffix == ".toml":  # Codex has no references
+        if self.path.suffix.lower() == ".toml":  # Codex has no references
             return value
         return _REFERENCE.sub(lambda found: self._resolve(found, own), value)
 

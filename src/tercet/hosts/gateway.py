@@ -186,6 +186,8 @@ def _servers(path: Path, problems: list[str]) -> Iterator[Configured]:
         except SetupError as error:
             problems.append(str(error))
             continue
+        if server is None:
+            continue
         if isinstance(server.target, list):
             if _is_this_gateway(server.target, server.options["cwd"], real):
                 continue

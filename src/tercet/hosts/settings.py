@@ -77,7 +77,7 @@ class SettingsFile:
 
     @property
     def _syntax(self) -> Any:
-        return toml if self.path.suffix == ".toml" else jsonc
+        return toml if self.path.suffix.lower() == ".toml" else jsonc
 
     def _require_readable(self, text: str) -> None:
         if not self.comments and not jsonc.is_strict(text):

@@ -10,6 +10,7 @@ from tercet.auth.caller import Caller
 from tercet.protocol import portability, wire
 from tercet.protocol.errors import DefinitionError, nearest, quoted
 from tercet.server.calls.timeouts import rate_in, timeout_in
+from tercet.server.core.entry import Entry
 from tercet.server.core.patterns import matches, words_of
 from tercet.server.functions.tools import HINTS, hints_in
 
@@ -80,11 +81,14 @@ class Rules:
         # False takes back an earlier override, and never a safeguard of the tool's own.
         return {option: value for option, value in merged.items() if value is not False}
 
-    def lets_read(self, uri: str, caller: Caller) -> bool:
-        """For a URI that a template serves, which would otherwise be a way round its rules."""
+    def lets_read(self, uri: str, template: Entry, caller: Caller) -> bool:
+        """A template would otherwise be a way round the rules for one of its URIs."""
         words = [uri, unquote(uri)]
-        needed = (r.changes.get("scopes") for r in self._overrides if matches(words, [r.pattern]))
-        return not matches(words, self._exclude) and all(map(caller.holds, filter(None, needed)))
+        rules = (rule for rule in self._overrides if matches(words, [rule.pattern]))
+        needed = frozenset(scope for rule in rules for scope in rule.changes.get("scopes", ()))
+        return not matches(words, self._exclude) and caller.holds(
+            needed.difference(template.scopes)
+        )
 
 
 def with_changes(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

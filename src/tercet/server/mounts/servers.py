@@ -61,7 +61,7 @@ class Inlet(Catalogue):
 
     async def _allows(self, entry: CatalogueEntry, request: Request) -> bool:
         if entry.kind == "template" and (uri := request.params.uri):
-            return self._rules.lets_read(uri, request.caller)
+            return self._rules.lets_read(uri, entry, request.caller)
         if not self._is_checked and entry.key in self._ruled.entries[entry.kind]:
             await self._coverage.check(entry.kind, request, None)
             self._is_checked = True

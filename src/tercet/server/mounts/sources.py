@@ -85,6 +85,7 @@ class RuledSource(Wrapper):
         self.prefix = prefix
         self._coverage, self._rules = coverage, coverage.rules
         coverage.sources.append(self)
+        self._old_names: dict[str, str] = {}
         self._has_listed: set[Kind] = set()
         """A fault in the first list fails it. A later one costs only the entries it touches."""
         self._cleared: dict[tuple[str, ...], tuple[Entry, Entry | None] | None] = {}
@@ -128,26 +129,35 @@ class RuledSource(Wrapper):
         if rule and self in (sources := self._coverage.sources_for(rule)):
             # Among several, one that is down must not keep the call from the right one.
             with contextlib.suppress(*([Exception] if len(sources) > 1 else [])):
-                for each in await self.entries(kind, request):
-                    if each.key == key:
-                        return each
+                return await self._renamed(key, request)
+        found = await self._find(kind, key, request)
+        if found is None or (kind == "tool" and found.key != key):
+            return None
+        is_open = found.kind == kind or self._rules.lets_read(key, found, request.caller)
+        return found if is_open else None
+
+    async def _renamed(self, name: str, request: Request) -> Entry | None:
+        old = self._old_names.get(name)
+        found = await self._find("tool", old, request) if old else None
+        if found is not None and found.key == name:
+            return found
+        return next((e for e in await self.entries("tool", request) if e.key == name), None)
+
+    async def _find(self, kind: Kind, key: str, request: Request) -> Entry | None:
         prefix = self.prefix if kind in _NAMED else ""
         if not key.startswith(prefix):
             return None
         if (found := await self.inner.find(kind, key.removeprefix(prefix), request)) is None:
             return None
         entry = self._prefixed(found)
-        if entry.kind != kind and not self._rules.lets_read(key, request.caller):
-            return None
         if _identity(entry) not in self._cleared:
             # With the others that are there now, in case a rule's own tool is withheld later.
             others = await self.unruled(kind, request) if kind in _NAMED else ()
             await self._clear(entry.kind, [entry, *others], request)
         try:
-            ruled = self._ruled(entry)
+            return self._ruled(entry)
         except DefinitionError as error:
             raise MCPError(INTERNAL_ERROR, str(error)) from None
-        return ruled if ruled is not None and (kind != "tool" or ruled.key == key) else None
 
     async def _clear(self, kind: Kind, entries: Sequence[Entry], request: Request) -> None:
         """A new name may be that of a tool which a rule was written for, before it was renamed."""
@@ -168,6 +178,8 @@ class RuledSource(Wrapper):
             changes = self._rules.changes(entry)
             ruled = None if changes is None else Overridden(entry, changes) if changes else entry
             known = self._cleared[identity] = (plain, ruled)
+            if ruled is not None and ruled.key != entry.key:
+                self._old_names[ruled.key] = entry.key
         return known[1]
 
 
