@@ -97,7 +97,7 @@ def test_a_url_is_reached_with_the_saved_login_unless_it_is_given_a_token(offici
     assert "tercet login" in tercet(*call).stderr
     log_in(official.url)
     assert tercet(*call).stdout == tercet("call", path, "web_whoami").stdout == "alice\n"
-    assert tercet(*call, "--token", "wrong").returncode == 2
+    assert "HTTP 401" in tercet(*call, "--token", "wrong").stderr
 
 
 def test_serving_a_file_of_our_own_loads_nothing_of_the_gateway():

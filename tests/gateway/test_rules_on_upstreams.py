@@ -62,13 +62,13 @@ async def test_a_confirmed_tool_may_become_a_task_upstream(era):
 async def test_completions_and_updates_cross_for_a_caller_who_holds_the_scopes(is_nested):
     mcp, uri = ruled(is_nested, override={"*": {"scopes": ["shop"]}}), "shop://stock/tea"
     async with Client(mcp, caller=Caller("bob")) as guest:
-        assert await guest.complete("shop_pitch", "item", "t") == []
+        assert await guest.complete("shop_pitch", "item", "") == []
         with pytest.raises(MCPError, match="scope shop"):
             await guest.read_resource(uri)
     async with (
         Client(mcp, caller=Caller("ann", ["shop"])) as client,
         client.listen([uri]) as events,
     ):
-        assert await client.complete("shop_pitch", "item", "t") != []
+        assert await client.complete("shop_pitch", "item", "") != []
         await client.call_tool("shop_restock", {"uri": uri})
         assert (await asyncio.wait_for(anext(events), 30))["params"]["uri"] == uri

@@ -16,6 +16,7 @@ from tercet.audit import environment, lock
 from tercet.audit.catalogue import Catalogue
 from tercet.audit.guard import Guard
 from tercet.cli import terminal
+from tercet.cli.options import env_option
 from tercet.cli.reviewing import explained
 from tercet.cli.targets import Target, connection_options, run
 from tercet.client.client import REQUEST_SECONDS, is_url
@@ -33,14 +34,7 @@ _LEAVE_SECONDS = 0.3  # hosts kill the guard half a second after their first sig
 @click.command("guard")
 @click.argument("lock_file", metavar="LOCK", type=click.Path(path_type=Path))
 @click.argument("server", metavar="(URL | -- COMMAND...)", nargs=-1, required=True)
-@click.option(
-    "-e",
-    "--env",
-    "variables",
-    multiple=True,
-    metavar="NAME[=VALUE]",
-    help="Hand the command this variable, besides the basic ones such as PATH and HOME.",
-)
+@env_option
 @connection_options
 def command(
     lock_file: Path, server: tuple[str, ...], variables: tuple[str, ...], **options: Any
