@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tercet.extensions.paging.extension import ResultPages
     from tercet.extensions.schemas.extension import InputSchemas
     from tercet.extensions.signin.options import User
+    from tercet.extensions.search.extension import ToolSearch
     from tercet.extensions.signin.signin import SignIn
     from tercet.extensions.tasks.extension import Tasks
     from tercet.hosts.connector import connector
@@ -142,6 +143,7 @@ __all__ = [
     "TextResourceContents",
     "ToolAnnotations",
     "ToolError",
+    "ToolSearch",
     "User",
     "UserMessage",
     "Verifier",
@@ -161,6 +163,7 @@ _HOMES = {
     "client.errors": "ClientError",
     "client.oauth.auth": "IdentityProvider OAuth",
     "extensions.signin.options": "User",
+    "extensions.search.extension": "ToolSearch",
     "extensions.signin.signin": "SignIn",
     "hosts.connector": "connector",
     "hosts.gateway": "HostConfig",

@@ -88,7 +88,7 @@ def test_the_export_list():
         connector typed_method
         ResultPages
         HostConfig IdentityProvider OAuth SignIn User Remote
-        CallNext Handles SyncContext Verifier
+        CallNext Handles SyncContext ToolSearch Verifier
         INTERNAL_ERROR INVALID_PARAMS INVALID_REQUEST METHOD_NOT_FOUND PARSE_ERROR""".split()  # noqa: SIM905
     )
 

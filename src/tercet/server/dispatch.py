@@ -32,6 +32,8 @@ def dispatcher(catalogue: Catalogue, *, log_calls: bool = False) -> Method:
     route: Method = partial(_route, catalogue)
     route = chain(settings.middleware, route) if settings.middleware else route
     runtime.route = partial(_inner_request, route)
+    for extension in reversed(catalogue.extensions()):
+        route = extension.around(catalogue, route)
     calls, streams, pace = runtime.calls, runtime.streams, runtime.pace
 
     async def handle(request: Request) -> Result:
@@ -124,7 +126,7 @@ def _call(kind: Kind, catalogue: Catalogue, request: Request) -> Awaitable[Resul
         entry = catalogue.entries[kind].get(key) or catalogue.own(kind, key, request)
     if entry is None:
         return _find_and_serve(kind, key, catalogue, request)
-    return _serve(entry, request)
+    return serve_entry(entry, request)
 
 
 async def _find_and_serve(kind: Kind, key: str, catalogue: Catalogue, request: Request) -> Result:
@@ -135,7 +137,7 @@ async def _find_and_serve(kind: Kind, key: str, catalogue: Catalogue, request: R
             raise
         return tool_error(error)
     if entry:
-        return await _serve(entry, request)
+        return await serve_entry(entry, request)
     if kind == "resource":
         raise not_found(key)
     meant = nearest(key, await _listed_names(kind, catalogue, request), 0.75)
@@ -154,13 +156,16 @@ async def _listed_names(kind: Kind, catalogue: Catalogue, request: Request) -> l
     return [entry["name"] for entry in listed[:_MOST_TO_COMPARE]]
 
 
-def _serve(entry: CatalogueEntry, request: Request) -> Awaitable[Result]:
+def serve_entry(
+    entry: CatalogueEntry, request: Request, needs_headers: bool = True
+) -> Awaitable[Result]:
     """The one way in to an entry, and so the one place where scopes are checked."""
     params = request.params
     if not wire.is_object(params.arguments):
         params.arguments = msgspec.Raw(wire.encode(request.arguments))  # null is as good as none
     if entry.check_headers and (headers := request.channel.headers) and request.parent is None:
-        entry.check_headers(headers, request.arguments, required=request.protocol_version == MODERN)
+        required = needs_headers and request.protocol_version == MODERN
+        entry.check_headers(headers, request.arguments, required=required)
     request.entry, request.target, request.home = entry, entry.key, entry.owner
     if entry.scopes:
         if not request.caller.holds(entry.scopes):

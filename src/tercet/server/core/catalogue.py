@@ -83,13 +83,22 @@ class Catalogue:
             entry = self._ready(await lookup.find(self.sources, kind, key, request))
         return entry if entry and await self.is_visible(entry, request) else None
 
+    async def offered(self, kind: Kind, request: Request) -> Sequence[CatalogueEntry]:
+        """All of one kind, before scopes and rules: the same object for as long as they are."""
+        lists = await lookup.lists_of(self.sources, kind, request, self.is_one_source)
+        derived = self.derived
+        known = derived.get(("offered", kind))
+        if known is None or not lookup.are_same(lists, known[0]):
+            entries = dict(self.entries[kind])  # its own hide those of a source
+            lookup.add_listed(entries, lists, kind, self._ready)
+            known = derived["offered", kind] = lists, list(entries.values())
+        offered: list[CatalogueEntry] = known[1]
+        return offered
+
     async def listed(self, kind: Kind, request: Request) -> list[CatalogueEntry]:
-        """All of one kind that the caller may use. Its own hide those of a source."""
-        entries = dict(self.entries[kind])
-        if self.sources:
-            is_alone = self.is_one_source
-            await lookup.add_listed(entries, self.sources, kind, request, self._ready, is_alone)
-        held = [e for e in entries.values() if not e.scopes or request.caller.holds(e.scopes)]
+        """All of one kind that the caller may use."""
+        entries = await self.offered(kind, request)
+        held = [e for e in entries if not e.scopes or request.caller.holds(e.scopes)]
         if not self.has_rules:
             return held
         return [entry for entry in held if await self.is_visible(entry, request)]

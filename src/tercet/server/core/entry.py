@@ -149,6 +149,13 @@ class CatalogueEntry:
         return getattr(getattr(self, "entry", None), "is_common", False)
 
     @property
+    def is_read_only(self) -> bool:
+        """Another server's hint is only a claim, until a lock pins it or an override gives it."""
+        is_trusted = getattr(getattr(self, "entry", None), "has_trusted_hints", True)
+        hints = self.definition.get("annotations")
+        return is_trusted and isinstance(hints, dict) and hints.get("readOnlyHint") is True
+
+    @property
     def location(self) -> tuple[str, int] | None:
         return None
 

@@ -54,6 +54,10 @@ class Extension:
         """Called once for each entry, with the options of its registration."""
         return entry
 
+    def around(self, catalogue: Any, route: Method) -> Method:
+        """Called as the server starts, to stand between clients and its middleware."""
+        return route
+
 
 def check_extensions(
     server: str, extensions: Sequence[Extension], reserved: Collection[str]

@@ -7,6 +7,7 @@ a link to it does not say whose it is, so one that two other servers claim is re
 from __future__ import annotations
 
 import asyncio
+import operator
 from collections.abc import Awaitable, Callable, Sequence
 from functools import lru_cache
 from typing import Protocol, TypeVar
@@ -66,21 +67,36 @@ async def find(
     return None
 
 
-async def add_listed(
+Lists = dict[Mount, list[Entry]]
+
+
+async def lists_of(sources: Sequence[Mount], kind: Kind, request: Request, is_alone: bool) -> Lists:
+    found: Lists = {}
+    asked = list(sources)
+    lists = await _all([source.entries(kind, request) for source in asked]) if asked else []
+    for source, listed in zip(asked, lists, strict=True):
+        if not isinstance(listed, SourceUnavailable):
+            found[source] = list(listed)  # a copy, since the source may change its own
+        elif is_alone:
+            raise listed
+    return found
+
+
+def are_same(now: Lists, before: Lists) -> bool:
+    return now.keys() == before.keys() and all(
+        len(listed) == len(before[source]) and all(map(operator.is_, listed, before[source]))
+        for source, listed in now.items()
+    )
+
+
+def add_listed(
     entries: dict[str, CatalogueEntry],
-    sources: Sequence[Mount],
+    lists: Lists,
     kind: Kind,
-    request: Request,
     ready: Callable[[CatalogueEntry], CatalogueEntry],
-    is_alone: bool,
 ) -> None:
     own, ambiguous = set(entries), set()
-    lists = await _all([source.entries(kind, request) for source in sources])
-    for source, listed in zip(sources, lists, strict=True):
-        if isinstance(listed, SourceUnavailable):
-            if is_alone:
-                raise listed
-            continue
+    for source, listed in lists.items():
         for each in listed:
             try:
                 entry = ready(source.adopt(each))

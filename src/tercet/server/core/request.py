@@ -147,12 +147,14 @@ class Request:
         if self.parent is not None:
             self.parent.use_scopes(scopes)
 
-    def make(self, method: str, **params: Any) -> Awaitable[Result]:
+    def make(
+        self, method: str, own_method: Method | None = None, **params: Any
+    ) -> Awaitable[Result]:
         """Make another request of this server as the same caller, through its middleware."""
         given = wire.Params(meta=self.meta, **params)
         inner = Request(self.runtime, self.channel, self.id, method, given, self.message)
         inner.parent, inner.caller = self, self.root.caller
-        inner.protocol_version = self.protocol_version
+        inner.protocol_version, inner.own_method = self.protocol_version, own_method
         return self.runtime.route(inner)
 
     def detach(self, work: Coroutine[Any, Any, Any]) -> Work:

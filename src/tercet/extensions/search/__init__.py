@@ -1,0 +1,1 @@
+"""Tool search: a short list, with every other tool behind a search."""

@@ -1,0 +1,85 @@
+"""Puts tools in order for a query. It knows their definitions, and nothing of who may see them."""
+
+import heapq
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Self
+
+import msgspec
+
+from tercet.extensions.search.meaning import Embedder
+from tercet.extensions.search.words import WordIndex, spaced
+
+InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+_WEIGHTS = (3.0, 1.0, 0.3)  # of the name, the description and the parameters
+_MOST_TEXT = 4_096  # of each, for the index
+_BATCH = 64  # texts between two chances to stop
+_WORDS_SHARE, _STRONG_MATCH = 0.4, 10.0
+"""The most that words add to a cosine, and the score from which the best match gets all of it."""
+_FIRST_FEW = 32
+
+
+class Ranking:
+    def __init__(self, listings: Sequence[bytes]) -> None:
+        self._names: dict[str, int] = {}
+        self._summaries: list[str] = []
+        documents = []
+        for number, tool in enumerate(map(msgspec.json.decode, listings)):
+            name, title = (
+                tool["name"],
+                _text(tool, "title") or _text(tool.get("annotations"), "title"),
+            )
+            description = _text(tool, "description")
+            if title and title.casefold() != spaced(name).casefold():
+                description = f"{title}. {description}"
+            parameters = " ".join(_about_parameters(tool.get("inputSchema")))
+            documents.append((name, description[:_MOST_TEXT], parameters[:_MOST_TEXT]))
+            self._names[name] = number
+            self._summaries.append(f"{spaced(name)}: {description[:_MOST_TEXT]}")
+        self._words = WordIndex(documents, _WEIGHTS)
+        self._compare: Callable[[str], list[float]] | None = None
+
+    @classmethod
+    async def of(cls, listings: Sequence[bytes], embedder: Embedder | None, run: InThread) -> Self:
+        ranking: Self = await run(partial(cls, listings))
+        texts, ranking._summaries = ranking._summaries, []
+        if embedder is not None and texts:
+            vectors = []
+            for start in range(0, len(texts), _BATCH):
+                vectors += await run(partial(embedder.vectors, texts[start : start + _BATCH]))
+            ranking._compare = await run(partial(embedder.comparer, vectors))
+        return ranking
+
+    def order(self, query: str) -> Iterator[int]:
+        """The positions of the tools that match, best first. By meaning, every tool matches."""
+        scores = self._words.scores(query)
+        if self._compare is not None:
+            scale = _WORDS_SHARE / max(_STRONG_MATCH, max(scores))
+            cosines = self._compare(query)
+            scores = [2 + each + scale * words for each, words in zip(cosines, scores, strict=True)]
+        if (named := self._names.get(query.strip())) is not None:
+            scores[named] = float("inf")
+        return _descending(scores)
+
+
+def _descending(scores: list[float]) -> Iterator[int]:
+    """Most searches end within the first few, so the rest are sorted only if they are asked for."""
+    bar = min(heapq.nlargest(_FIRST_FEW, scores), default=0.0)
+    by_score = partial(sorted, key=scores.__getitem__, reverse=True)
+    yield from by_score([number for number, score in enumerate(scores) if score > bar])
+    yield from by_score([number for number, score in enumerate(scores) if 0 < score <= bar])
+
+
+def _about_parameters(schema: object) -> Iterator[str]:
+    """Their names, descriptions and choices. Another server's schema may have any shape."""
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    for name, each in properties.items() if isinstance(properties, dict) else ():
+        choices = each.get("enum") if isinstance(each, dict) else None
+        yield from (name, _text(each, "description"))
+        yield from map(str, choices if isinstance(choices, list) else ())
+
+
+def _text(holder: object, key: str) -> str:
+    value = holder.get(key) if isinstance(holder, dict) else None
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,26 @@
+"""How a server with a tool search looks on the wire, for it and for those that must see past it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Raw
+
+from tercet.protocol import wire
+
+SEARCH, CALL_READ_ONLY, CALL = "search_tools", "call_read_only_tool", "call_tool"
+
+MARK = {"tercet/search": True}
+"""The `_meta` of the search, to tell it from any other tool of its name."""
+ALL_TOOLS_KEY = "tercet/allTools"
+"""In the `_meta` of `tools/list`: true asks for the tools behind the search as well."""
+
+
+def has_search(tools: Iterable[Any]) -> bool:
+    named = (each for each in tools if isinstance(each, dict) and each.get("name") == SEARCH)
+    return any(each.get("_meta") == MARK for each in named)
+
+
+def found(tools: list[Any]) -> dict[str, Any]:
+    """The members of a search's result."""
+    data = wire.encode({"tools": tools})
+    return {"content": [{"type": "text", "text": data.decode()}], "structuredContent": Raw(data)}

@@ -1,0 +1,125 @@
+"""Ranking by meaning, with the real model."""
+
+import asyncio
+import contextlib
+import shutil
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+from huggingface_hub import snapshot_download
+
+from tercet import Caller, Client, DefinitionError, ToolSearch
+from tests.search.support import search, search_once, searched
+from tests.support import missing
+
+TOOLS = {
+    "get_forecast": "Give the weather for a city.",
+    "refund_order": "Return a customer's payment.",
+    "book_flight": "Reserve a seat on an aeroplane.",
+    "zq_sync": "Run the ZQ9000 procedure.",
+}
+RAIN = "will I need an umbrella tomorrow"
+
+
+@pytest.fixture(scope="module")
+def folder():
+    files = ["onnx/model_quantized.onnx", "tokenizer.json"]
+    try:
+        return snapshot_download("Xenova/all-MiniLM-L6-v2", allow_patterns=files)
+    except OSError:
+        missing("The sentence model")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "cache" / name)
+    return tmp_path / "cache" / "tercet" / "embeddings.db"
+
+
+def sql(file, statement):
+    with contextlib.closing(sqlite3.connect(file)) as database, database:
+        return database.execute(statement).fetchall()
+
+
+async def test_meaning_finds_what_words_cannot_and_words_still_count(folder):
+    assert await search_once(searched(TOOLS), RAIN) == []
+    async with Client(searched(TOOLS, ToolSearch(semantic=True))) as client:
+        assert (await search(client, RAIN))[0] == "get_forecast"
+        assert (await search(client, "give them their money back"))[0] == "refund_order"
+        assert (await search(client, "zq9000"))[0] == "zq_sync"
+        for query in ("", "\x00", "天気", "word " * 2000):
+            assert sorted(await search(client, query)) == sorted(TOOLS)
+    assert await search_once(searched({}, ToolSearch(True, model=folder)), RAIN) == []
+
+
+async def test_what_is_hidden_stays_hidden(folder):
+    mcp = searched(TOOLS, ToolSearch(True, model=folder))
+    mcp.visible(lambda entry: entry.name != "get_forecast")
+    async with Client(mcp, caller=Caller("ann")) as client:
+        assert {*await search(client, RAIN)} == TOOLS.keys() - {"get_forecast"}
+
+
+async def test_embeddings_are_kept_for_each_text_and_model(folder, cache, tmp_path):
+    async def best(tools, model=folder):
+        return (await search_once(searched(tools, ToolSearch(True, model=model)), RAIN))[0]
+
+    assert await best(TOOLS) == "get_forecast"
+    assert await best(TOOLS | {"zq_sync": "Changed."}) == "get_forecast"
+    assert sql(cache, "SELECT count(*) FROM vectors") == [(5,)]
+    sql(cache, "UPDATE vectors SET vector = zeroblob(length(vector)) WHERE rowid = 1")
+    assert await best(TOOLS) != "get_forecast"  # so the file is what was read
+
+    other = shutil.copytree(folder, tmp_path / "other", ignore=shutil.ignore_patterns("model.onnx"))
+    with open(other / "tokenizer.json", "a") as file:
+        file.write("\n")
+    assert await best(TOOLS, other) == "get_forecast"
+
+
+async def test_a_cache_that_cannot_be_used_costs_only_time(folder, cache, caplog):
+    cache.parent.mkdir(parents=True)
+    cache.write_text("This is no database. " * 100)
+    mcp = searched(TOOLS, ToolSearch(True, model=folder))
+    assert (await search_once(mcp, RAIN))[0] == "get_forecast"
+    assert f"Embeddings cannot be kept in {cache}" in caplog.text
+
+
+async def test_calls_go_on_while_the_first_search_waits_and_it_may_be_cancelled(folder, cache):
+    cache.parent.mkdir(parents=True)
+    async with Client(searched(TOOLS, ToolSearch(True, model=folder))) as client:
+        with contextlib.closing(sqlite3.connect(cache)) as other_worker:
+            other_worker.execute("BEGIN EXCLUSIVE")
+            first, second = (asyncio.create_task(search(client, RAIN)) for _ in range(2))
+            for _ in range(200):
+                assert not (await client.call_tool("zq_sync")).is_error
+            assert not first.done()
+            first.cancel()
+        assert (await second)[0] == "get_forecast"
+
+
+async def test_a_model_that_is_missing_or_broken_is_named(folder, tmp_path, caplog):
+    with pytest.raises(DefinitionError, match=r"no model in .*absent\. A model needs tokenizer"):
+        ToolSearch(True, model=tmp_path / "absent")
+    shutil.copy(f"{folder}/tokenizer.json", tmp_path)
+    (tmp_path / "model.onnx").write_text("version https://git-lfs.github.com/spec/v1")
+    async with Client(searched(TOOLS, ToolSearch(True, model=tmp_path))) as client:
+        failed = await client.call_tool("search_tools", {"query": RAIN})
+        assert failed.is_error and "its model did not load" in failed.text
+        assert str(tmp_path) not in failed.text and f'"{tmp_path}" did not load' in caplog.text
+        shutil.copy(f"{folder}/onnx/model_quantized.onnx", tmp_path / "model.onnx")
+        assert (await search(client, RAIN))[0] == "get_forecast"
+
+
+def test_words_need_no_extra_and_meaning_names_it():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["onnxruntime", "numpy", "tokenizers", "huggingface_hub"]))
+import tercet
+tercet.MCPServer("plain").asgi_app()
+assert "Stemmer" not in sys.modules
+tercet.ToolSearch()
+tercet.ToolSearch(semantic=True)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stderr.endswith('needs the "semantic" extra. Install tercet[semantic].\n')
