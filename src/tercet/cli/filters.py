@@ -1,9 +1,10 @@
-"""`--read-only`, `--include` and `--exclude`, as one visibility rule."""
+"""`--read-only`, `--include` and `--exclude`, as one visibility rule, and `--search`."""
 
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import tercet
 from tercet.protocol.errors import DefinitionError, quoted
 from tercet.server.core.patterns import matches, words_of
 
@@ -12,6 +13,7 @@ class Filters(NamedTuple):
     read_only: bool = False
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    search: bool = False
 
     def apply(self, server: Any) -> None:
         catalogue = server._catalogue
@@ -22,21 +24,16 @@ class Filters(NamedTuple):
                 if not (catalogue.sources or catalogue.settings.dynamic):
                     raise DefinitionError(f"{problem}. Run tercet inspect to see the names.")
                 print(f"Warning: {problem} so far.", file=sys.stderr)
-        if any(self):
+        if self.read_only or self.include or self.exclude:
             server.visible(self._allows)
+        if self.search:
+            catalogue.add_extension(tercet.ToolSearch())
 
     def _allows(self, entry: Any) -> bool:
-        if self.read_only and entry.kind == "tool" and not _is_read_only(entry):
+        if self.read_only and entry.kind == "tool" and not entry.is_read_only:
             return False
         is_included = not self.include or _matches(entry, self.include)
         return is_included and not _matches(entry, self.exclude)
-
-
-def _is_read_only(entry: Any) -> bool:
-    """Another server's hint is only a claim, until a lock pins it or an override gives it."""
-    is_trusted = getattr(getattr(entry, "entry", None), "has_trusted_hints", True)
-    hints = entry.definition.get("annotations")
-    return is_trusted and isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
 
 def _matches(entry: Any, patterns: Sequence[str]) -> bool:

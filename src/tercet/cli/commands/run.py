@@ -55,6 +55,7 @@ _PATTERNS: dict[str, Any] = {"multiple": True, "metavar": "PATTERN,...", "callba
 @click.option("--read-only", is_flag=True, help="Hide every tool that is not marked read-only.")
 @click.option("--include", **_PATTERNS, help="Serve only these: names, globs or tags.")
 @click.option("--exclude", **_PATTERNS, help="Hide these: names, globs or tags.")
+@click.option("--search", is_flag=True, help="List a search in place of the tools.")
 @click.option("--lock", type=_FILE, help="Withhold what differs from this file of `tercet lock`.")
 @env_option
 @credential_options
