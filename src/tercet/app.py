@@ -132,7 +132,6 @@ class MCPServer:
         )
         check_extensions(name, extensions, METHODS)
         self._catalogue = Catalogue(settings, extensions, _apply_policies)
-        self._catalogue.declares_handles = any(each.keeps_state for each in extensions)
         self._add_entries_of(extensions)
         if resources_as_tools:
             from tercet.server.functions import resource_tools

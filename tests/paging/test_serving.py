@@ -112,6 +112,12 @@ async def test_an_upstreams_result_is_paged_by_the_gateway(tmp_path, tag, era):
     assert effects(tag) == ["ran"]
 
 
+async def test_the_include_option_keeps_the_reader(server_file, tag):
+    async with Client([*TERCET, "run", server_file, "--include", "sync"]) as client:
+        assert {tool["name"] for tool in await client.list_tools()} == {"sync", READER}
+        assert await read_all(client, "sync", {"tag": tag}) == WHOLE
+
+
 def lending(**options):
     server = MCPServer(
         "lending", extensions=[ResultPages(400, **options.pop("pages", {}))], **options

@@ -32,7 +32,7 @@ class Filters(NamedTuple):
     def _allows(self, entry: Any) -> bool:
         if self.read_only and entry.kind == "tool" and not entry.is_read_only:
             return False
-        is_included = not self.include or _matches(entry, self.include)
+        is_included = not self.include or entry.is_common or _matches(entry, self.include)
         return is_included and not _matches(entry, self.exclude)
 
 

@@ -72,8 +72,10 @@ class Exposure:
                 f"{server} has scopes, which nobody can hold under NoAuth. "
                 "Give it auth=JWTAuth(...) or APIKeys(...), or remove the scopes."
             )
-        keeps_state = any(entry.is_stateful for entry in catalogue) or any(
-            member.declares_handles for member in catalogue.family()
+        keeps_state = (
+            any(entry.is_stateful for entry in catalogue)
+            or any(member.declares_handles for member in catalogue.family())
+            or any(extension.keeps_state for extension in catalogue.extensions())
         )
         store = catalogue.runtime.store_url
         if keeps_state and store:
