@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from tercet.client.oauth.auth import IdentityProvider, OAuth
     from tercet.extensions.paging.extension import ResultPages
     from tercet.extensions.schemas.extension import InputSchemas
-    from tercet.extensions.signin.options import User
     from tercet.extensions.search.extension import ToolSearch
+    from tercet.extensions.signin.options import User
     from tercet.extensions.signin.signin import SignIn
     from tercet.extensions.tasks.extension import Tasks
     from tercet.hosts.connector import connector
