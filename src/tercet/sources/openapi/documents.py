@@ -45,6 +45,7 @@ class Documents:
             root, self._path, self._base = _copied(given), Path(), folder
         self._folder = self._base and (folder or self._base).resolve()
         self._files: dict[Path, Any] = {self._path: root}
+        self._targets: Json = {}
         self.root = mapping(root)
         self.is_swagger = "swagger" in self.root
         version = str(self.root.get("swagger" if self.is_swagger else "openapi", ""))
@@ -52,11 +53,13 @@ class Documents:
             raise Unusable('it is no OpenAPI description, which says "openapi: 3" or "swagger: 2"')
 
     def target(self, reference: str) -> Any:
-        file, _, pointer = reference.partition("#")
-        found = pointed_at(self._file(file) if file else self.root, f"#{pointer}")
-        if found is None:
-            raise Unusable(f"the reference {quoted(reference)} leads to nothing")
-        return found
+        if reference not in self._targets:
+            file, _, pointer = reference.partition("#")
+            found = pointed_at(self._file(file) if file else self.root, f"#{pointer}")
+            if found is None:
+                raise Unusable(f"the reference {quoted(reference)} leads to nothing")
+            self._targets[reference] = found
+        return self._targets[reference]
 
     def resolved(self, given: Any) -> Json:
         """An object, or what it refers to under the members that stand beside the reference."""
@@ -64,7 +67,9 @@ class Documents:
         for _ in range(_MAX_HOPS):
             if not (reference := text(node.get("$ref"))):
                 return node
-            node = mapping(self.target(reference)) | {k: v for k, v in node.items() if k != "$ref"}
+            beside = {key: value for key, value in node.items() if key != "$ref"}
+            node = mapping(self.target(reference))
+            node = node | beside if beside else node
         raise Unusable(f"the reference {quoted(reference)} goes round in a circle")
 
     def _file(self, name: str) -> Any:

@@ -105,6 +105,8 @@ class OperationReader:
     def __init__(self, documents: Documents, is_reserved: Callable[[str, str], bool]) -> None:
         self._documents, self._is_reserved = documents, is_reserved
         self._schemas = Schemas(documents)
+        self._known: dict[int, tuple[Json, Found]] = {}
+        """Most parameters are shared. Each is kept, so that its id is not used again."""
 
     def read(self, method: str, path: str, given: Json) -> Operation:
         if method == "TRACE":
@@ -155,6 +157,8 @@ class OperationReader:
         ]
 
     def _parameter(self, place: str, name: str, given: Json) -> Found:
+        if id(given) in self._known:
+            return self._known[id(given)][1]
         if place in ("header", "cookie") and not HEADER_NAME.fullmatch(name):
             raise Unusable(f"HTTP has no {place} named {quoted(name)}")
         field = _styled(place, name, given)
@@ -163,7 +167,9 @@ class OperationReader:
         schema = self._schemas.whole(self._schemas.lean(mapping(content).get("schema", given)))
         if words := prose(given.get("description")):
             schema = schema | {"description": words}
-        return field, schema, place == "path" or given.get("required") in (True, "true")
+        found = field, schema, place == "path" or given.get("required") in (True, "true")
+        self._known[id(given)] = given, found
+        return found
 
     def _body(self, given: Json, found: list[Found]) -> Body | None:
         """Adds the body's members to `found` or, if it is no plain record, the body as a whole."""
@@ -256,7 +262,7 @@ def _template(path: str, declared: Json, in_query: Json) -> tuple[str, Json]:
     def plain(found: re.Match[str]) -> str:
         name = found[1].strip("+*")
         parameter = declared.get(found[1]) or declared.get(name) or {"schema": {"type": "string"}}
-        parameters[name] = parameter | ({"allowReserved": True} if name != found[1] else {})
+        parameters[name] = parameter if name == found[1] else parameter | {"allowReserved": True}
         return f"{{{name}}}"
 
     path = f"/{path.removeprefix('/')}" + (f"?{'&'.join(pairs)}" if pairs else "")

@@ -1,6 +1,7 @@
 """`OpenAPI`: an HTTP API, served as tools."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -8,7 +9,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
-from tercet.client.client import is_url
 from tercet.client.connections import Endpoint
 from tercet.client.errors import ClientError
 from tercet.extensions.paging.extension import ResultPages
@@ -60,7 +60,7 @@ class OpenAPI:
     ) -> None:
         given = description_or_app
         self._label = f"OpenAPI({given})" if isinstance(given, str | os.PathLike) else "OpenAPI"
-        if isinstance(given, str) and (is_url(given) or "\n" in given or given.startswith("{")):
+        if isinstance(given, str) and re.search(r"^https?://|^\{|\n", given):
             raise DefinitionError("OpenAPI takes the path of a file. Save the description as one.")
         self._app = given if callable(getattr(given, "openapi", None)) else None
         if not (self._app or isinstance(given, str | os.PathLike | Mapping)):
@@ -150,7 +150,7 @@ class OpenAPI:
 
     def _checked_url(self, documents: Documents) -> str:
         described = (swagger.server_in if documents.is_swagger else server_in)(documents.root)
-        if self._base_url is None and (not is_url(described) or "{" in described):
+        if self._base_url is None and not re.fullmatch(r"(?i)https?://[^{]+", described):
             raise Unusable("it does not say where the API is. Pass base_url=, or --base-url")
         url = described if self._base_url is None else self._base_url
         endpoint = Endpoint(url)

@@ -1,0 +1,1 @@
+"""An API's description as a server: how many are served, and at what cost."""
