@@ -48,3 +48,17 @@ def test_a_reply_that_goes_wrong_only_under_load_breaks_the_row(tmp_path):
             measures.stdio(calls.ADD)(lab, "floor", 0.01)
     finally:
         lab.stop_all()
+
+
+def test_every_gateway_is_measured_in_front_of_the_same_server(tmp_path):
+    program("node")
+    node_module("mcp-proxy")
+    only, results = "gateway-call-http-stdio,gateway-list", tmp_path / "results.json"
+    run("benchmarks", "--quick", "--only", only, "--json", results)
+    call, listing = json.loads(results.read_bytes())["tables"]["gateway"]
+    assert set(call["results"]) == {"tercet", "fastmcp", "typescript"}
+    assert listing["results"]["tercet"]["median"] > 0
+
+
+def test_a_short_soak_of_a_gateway_leaves_no_process_and_runs_no_call_twice():
+    assert "and 0 left" in run("benchmarks.gateway_soak", "--seconds", 10)

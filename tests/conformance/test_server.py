@@ -1,4 +1,4 @@
-"""The official conformance suite, run against `server.py` with no failure excused."""
+"""The official conformance suite, on `server.py` and a gateway to it, with no failure excused."""
 
 import json
 import subprocess
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import node_module, program, serving
+from tests.support import TERCET, Service, free_port, node_module, program
 
 # Resuming a stream needs an event log, which Tercet leaves out on purpose.
 LEFT_OUT = {"server-sse-polling"}
@@ -23,15 +23,17 @@ SKIPPED_BY_THE_SUITE = {
 @pytest.mark.parametrize(
     ("revision", "required", "unscored"), [("2026-07-28", 37, 13), ("2025-11-25", 30, 2)]
 )
-@pytest.mark.parametrize("file", ["server.py", "gateway.py"])
-def test_every_required_and_unscored_scenario_passes(revision, required, unscored, file, tmp_path):
+@pytest.mark.parametrize("way", ["direct", "gateway"])
+def test_every_required_and_unscored_scenario_passes(revision, required, unscored, way, tmp_path):
     suite = node_module("@modelcontextprotocol/conformance")
     listed = yaml.safe_load((suite / "requirements" / f"{revision}.yaml").read_text())
     extras = {each["scenario"] for each in listed["not_scored"] if each["leg"] == "server"}
     assert (len(listed["server"]), len(extras - LEFT_OUT)) == (required, unscored)
 
     command = [program("node"), suite / "dist/index.js", "server", "--requirements", revision]
-    with serving(Path(__file__).with_name(file)) as server:
+    port, file = free_port(), Path(__file__).with_name("server.py")
+    target = [file] if way == "direct" else ["--", *TERCET, "run", file]
+    with Service([*TERCET, "run", "--http", "--port", port, *target], port) as server:
         command += ["--url", server.url, "--output-dir", tmp_path]
         done = subprocess.run(command, capture_output=True, text=True)
         log = server.log

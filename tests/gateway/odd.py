@@ -10,6 +10,7 @@ import time
 MANNER, *DETAILS = [*sys.argv[1:], "plain"]
 OBJECT = {"type": "object"}
 TOOLS = ["mirror", "pid", "crash", "hang", "link", "sample", "ask", "stay", "raw", "flood", "url"]
+TOOLS += ["count"]
 waiting = {}
 
 
@@ -51,6 +52,11 @@ def call(id, name, params):
         os._exit(3)
     elif name == "mirror":
         send(id=id, result=text(params) | {"_meta": {"x/trace": 1}, "x-new": {"a": None}})
+    elif name == "count":
+        with open(arguments["file"], "a") as file:
+            file.write(arguments["text"] + "\n")
+        time.sleep(0.01)  # so that a kill may fall between the effect and the reply
+        send(id=id, result=text(arguments["text"]))
     elif name == "raw":
         write(b'{"jsonrpc":"2.0","id":%d,"result":%b}\n' % (id, bytes.fromhex(arguments["hex"])))
     elif name == "link":
@@ -85,7 +91,7 @@ def call(id, name, params):
 def serve(id, method, params):
     about = {"name": "odd", "version": "1"}
     offers = {"tools": {}, "resources": {}, "extensions": {"com.example/odd": {"level": 2}}}
-    templates = [{"uriTemplate": "odd://tree{/path*}", "name": "tree"}]
+    templates = [{"uriTemplate": "odd://tree/{path:9}", "name": "tree"}]
     results = {
         "initialize": {
             "protocolVersion": "2025-11-25",

@@ -143,14 +143,11 @@ class JsonRpc:
             _refuse_nan(params)
         deadline = self._loop.time() + patience
         pending = SentRequest(id, method, self._loop.create_future(), patience, deadline, notify)
-        self.dispatch(pending, message)
-        return pending
-
-    def dispatch(self, pending: SentRequest, message: bytes) -> None:
-        self._pending[pending.id] = pending
+        self._pending[id] = pending
         self._send(message)
-        if pending.patience < math.inf and not pending.reply.done():
-            pending.timer = self._loop.call_at(pending.deadline, self._expire, pending)
+        if patience < math.inf and not pending.reply.done():
+            pending.timer = self._loop.call_at(deadline, self._expire, pending)
+        return pending
 
     def finish(self, pending: SentRequest) -> None:
         """Stop waiting for a request, and cancel it if it has not been answered."""

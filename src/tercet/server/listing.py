@@ -2,6 +2,7 @@
 
 import asyncio
 import binascii
+import os
 from typing import Any
 
 from msgspec import Raw
@@ -17,6 +18,7 @@ from tercet.server.core.result import Result
 
 PAGE_SIZE = 500
 _MAX_VIEWS = 256
+_READ_SECONDS = 10
 
 
 def capabilities(catalogue: Catalogue) -> dict[str, Any]:
@@ -83,7 +85,8 @@ async def list_entries(kind: KindNames, catalogue: Catalogue, request: Request) 
     derived = catalogue.derived
     views: _Views = derived.get(kind) or derived.setdefault(kind, _Views(catalogue, kind))
     held = frozenset(filter(request.caller.holds, views.scope_sets)) if views.scope_sets else None
-    pages = views.by_scopes.get(held)
+    cursor, _, mark = (request.params.cursor or "").partition(".")
+    pages = views.by_scopes.get(held) or views.being_read.get((request.caller.owner, mark))
     if pages is None:
         listings = {
             entry.key: entry.listing for entry in await catalogue.listed(kind.name, request)
@@ -103,7 +106,9 @@ async def list_entries(kind: KindNames, catalogue: Catalogue, request: Request) 
             if len(views.by_scopes) >= _MAX_VIEWS:
                 views.by_scopes.clear()
             views.by_scopes[held] = pages
-    return pages.page(request.params.cursor)
+        elif len(listings) > PAGE_SIZE and catalogue.foreign_servers():
+            views.keep_for_reader(pages, request)
+    return pages.page(cursor or request.params.cursor)
 
 
 class _Views:
@@ -117,10 +122,21 @@ class _Views:
         self.are_personal = bool(self.with_instances or catalogue.has_rules or catalogue.sources)
         """Whether more than the caller's scopes decides the list, so that none can be kept."""
         self.by_scopes: dict[frozenset[frozenset[str]] | None, _Pages] = {}
+        self.being_read: dict[tuple[str, str], _Pages] = {}
+
+    def keep_for_reader(self, pages: "_Pages", request: Request) -> None:
+        """Its cursors lead back to it for a while, so that each page does not ask every source."""
+        if len(self.being_read) >= _MAX_VIEWS:
+            del self.being_read[next(iter(self.being_read))]
+        key = request.caller.owner, os.urandom(12).hex()
+        self.being_read[key], pages.mark = pages, f".{key[1]}"
+        request.runtime.loop.call_later(_READ_SECONDS, self.being_read.pop, key, None)
 
 
 class _Pages:
     """A cursor names the entry that its page starts with, so any worker can honour it."""
+
+    mark = ""
 
     def __init__(self, kind: KindNames, listings: dict[str, bytes], hints: dict[str, Any]) -> None:
         self._member = kind.result_field
@@ -135,9 +151,10 @@ class _Pages:
         start = self._position(cursor) if cursor else 0
         end = start + PAGE_SIZE
         page = [Raw(self._listings[key]) for key in self._keys[start:end]]
-        more = {"nextCursor": self._cursor(end)} if end < len(self._keys) else {}
+        more = {"nextCursor": self._cursor(end) + self.mark} if end < len(self._keys) else {}
         encoded = Result.of({**self._hints, self._member: page, **more})
-        if start % PAGE_SIZE == 0 and cursor == (self._cursor(start) if start else None):
+        is_usual = start % PAGE_SIZE == 0 and cursor == (self._cursor(start) if start else None)
+        if is_usual and not self.mark:
             self._encoded[cursor] = encoded
         return encoded
 

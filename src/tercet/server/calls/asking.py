@@ -1,7 +1,7 @@
 """Puts questions to the client from the middle of a call, which waits for the answers."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -180,9 +180,10 @@ async def pace_empty_rounds(so_far: int, asked: object) -> int:
 class OwnRounds(Wrapper):
     """Answers an entry's own `input_required` results, so that the policies see one call."""
 
-    async def serve(self, request: Request) -> Result:
-        if request.root.asker is None:
-            return await super().serve(request)
+    def serve(self, request: Request) -> Awaitable[Result]:
+        return self.inner.serve(request) if request.root.asker is None else self._serve(request)
+
+    async def _serve(self, request: Request) -> Result:
         params, empty_rounds = request.params, 0
         if params.request_state is not None:  # it came from our own confirmation, not the entry
             params.request_state, params.input_responses = None, wire.ABSENT

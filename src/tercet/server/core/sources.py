@@ -28,6 +28,7 @@ _MOST_REMEMBERED = 20_000
 _NAMED = ("tool", "prompt")
 _TOOL_OPTIONS = ("idempotency_key", "rate_limit", "timeout", "task")
 _KEY_SCHEMA = {"type": "string", "minLength": 1, "maxLength": 255, "description": KEY_DESCRIPTION}
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class MountedSource:
@@ -75,7 +76,8 @@ class SourceEntry(CatalogueEntry):
         # Under a policy, its own rounds of questions must all be part of one call.
         self.may_ask = any(map(options.get, ("confirm", *_TOOL_OPTIONS)))
         try:
-            listing = msgspec.json.decode(entry.listing, type=dict[str, Any])
+            read = _decode_object if self.may_ask else wire.members  # only a policy looks inside
+            listing: dict[str, Any] = read(entry.listing)
         except (TypeError, ValueError) as error:
             raise DefinitionError(f"{self.label}: its listing is no JSON object. {error}") from None
         listing[NAMES_OF[entry.kind].key] = key

@@ -15,6 +15,7 @@ from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.foreign import SourceUnavailable
 from tercet.server.core.request import Request
 from tercet.sources.remote import chains
+from tercet.sources.remote.children import reaper
 from tercet.sources.remote.lists import Lists
 from tercet.sources.remote.target import LatestToken, Target
 from tercet.sources.remote.upstream import Upstream
@@ -135,3 +136,4 @@ class Callers:
         for key in list(self.by_key):
             self._end(key)
         await asyncio.gather(*self._closing)
+        reaper.dismiss_if_idle()

@@ -18,6 +18,16 @@ _MAX_CHILDREN_DEEP = 8
 _LOOP = "leads back to the gateway that mounts it. Remove one of the mounts in that loop."
 
 
+def hop_id(url: str | None) -> str:
+    """The same for one URL in all of a gateway's workers, and one that no client can guess."""
+    if url is None:
+        return os.urandom(12).hex()
+    import multiprocessing  # its workers inherit the key
+
+    key = multiprocessing.current_process().authkey
+    return hashlib.blake2s(url.encode(), digest_size=12, key=key[:32]).hexdigest()
+
+
 @lru_cache(maxsize=256)
 def declared(sent: bytes, id: str, is_exposed: bool, has_roots: bool) -> tuple[Raw, list[str]]:
     """The client's capabilities as the upstream `id` is to get them, and the earlier hops."""

@@ -1,16 +1,19 @@
 """An upstream's process, which can neither swamp the gateway nor outlive it."""
 
+import asyncio
 import atexit
 import contextlib
+import os
 import subprocess
 import sys
 import time
 from typing import Any
 
 from tercet.client.process import ProcessLink
+from tercet.sources.remote.pacing import rest_after
 
 _LOG_BYTES_A_SECOND = 128 * 1024
-_BUSY_SECONDS = 0.002
+_FLOODED_LOG_REST_SECONDS = 0.002
 
 # Each line names every process group that is running. The input ends when the gateway does.
 _REAPER = """
@@ -35,6 +38,16 @@ class _Reaper:
         self._groups: set[int] = set()
         self._process: subprocess.Popen[bytes] | None = None
         atexit.register(self._dismiss)
+
+    def dismiss_if_idle(self) -> None:
+        if not self._groups:
+            self._dismiss()
+
+    def disown(self) -> None:
+        """A forked copy of the gateway must neither end its children nor keep the input open."""
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+        self._groups, self._process = set(), None
 
     def watch(self, group: int) -> None:
         self._groups.add(group)
@@ -65,7 +78,22 @@ class _Reaper:
             process.communicate()
 
 
-_reaper = _Reaper()
+reaper = _Reaper()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=reaper.disown)
+
+
+class _Output(asyncio.Protocol):
+    """Hands over what a child writes at once, where the loop would wait for its next turn."""
+
+    def __init__(self, link: ProcessLink, usual: asyncio.BaseProtocol) -> None:
+        self._link, self._usual = link, usual
+
+    def data_received(self, data: bytes) -> None:
+        self._link.pipe_data_received(1, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._usual.connection_lost(exc)
 
 
 class ChildLink(ProcessLink):
@@ -74,11 +102,13 @@ class ChildLink(ProcessLink):
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         if sys.platform != "win32":
-            _reaper.watch(transport.get_pid())
+            output = transport.get_pipe_transport(1)
+            output.set_protocol(_Output(self, output.get_protocol()))
+            reaper.watch(transport.get_pid())
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        _reaper.forget(self._process.get_pid())
+        reaper.forget(self._process.get_pid())
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 1 and len(data) < 4096:
@@ -86,12 +116,10 @@ class ChildLink(ProcessLink):
         began = time.monotonic()
         if fd == 1 or self._has_room_to_log(len(data), int(began)):
             super().pipe_data_received(fd, data)
-        spent = time.monotonic() - began
-        # A child that writes lines faster than they can be read gets a fifth of the loop.
-        if fd == 1 and spent > _BUSY_SECONDS and data.count(b"\n") > 200:
-            self._hold(fd, 4 * spent)
+        if fd == 1 and (rest := rest_after(data, began)):
+            self._hold(fd, rest)
         elif fd == 2 and self._log_bytes > _LOG_BYTES_A_SECOND:
-            self._hold(fd, _BUSY_SECONDS)
+            self._hold(fd, _FLOODED_LOG_REST_SECONDS)
         return None
 
     def _has_room_to_log(self, size: int, second: int) -> bool:

@@ -10,7 +10,8 @@ from tercet.server.calls.running import resume
 from tercet.server.core.foreign import ForeignEntry, Release
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
-from tercet.sources.remote.forwarding import Subject, params_of
+from tercet.sources.remote.forwarding import params_of
+from tercet.sources.remote.lists import Subject
 
 
 class Forwarder(Protocol):

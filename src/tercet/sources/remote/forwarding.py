@@ -23,7 +23,6 @@ from tercet.client.tasks import InputRequest, TaskFollower
 from tercet.extensions.tasks.running import Job
 from tercet.protocol import errors, revisions, wire
 from tercet.protocol.errors import MCPError, ResourceNotFoundError, quoted
-from tercet.protocol.kinds import KindNames
 from tercet.protocol.revisions import LOG_LEVELS, MODERN, TASKS_EXTENSION
 from tercet.server.calls.asking import ask, pace_empty_rounds, pass_on
 from tercet.server.calls.questions import Question
@@ -32,23 +31,15 @@ from tercet.server.core.entry import Wrapper
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.sources.remote.chains import looped_at
-from tercet.sources.remote.lists import Lists
+from tercet.sources.remote.lists import Lists, Subject
 from tercet.sources.remote.rpc import Aside, Forwarded, UpstreamRpc
 
 _USUAL = frozenset({"_meta", "name", "uri", "arguments", "ref", "argument", "context"})
 _PER_HOP = frozenset({"inputResponses", "requestState", "task"})
 _CLIENT_INFO = Raw(wire.encode(CLIENT_INFO))
+_COMPLETE = Raw(b'"complete"')
 _NOT_RESENT = " The call may have run, so it was not sent again."
 _MAX_ROUNDS = 1_000
-
-
-class Subject(Struct, frozen=True):
-    """The entry that a request uses, which the lock must allow."""
-
-    kind: KindNames
-    key: str
-    needs_older_task: bool = False
-    """Whether it is a tool that runs only as a task of revision 2025-11-25."""
 
 
 class _Sent(Struct, gc=False):
@@ -138,44 +129,43 @@ class Forwarding:
             await self._answer_round(result)
             self._result = self._after_links
 
-    async def _exchange(self) -> Result:
-        for may_resend in (True, False):
-            if self._sent is None:
-                rpc = self._upstream.rpc
-                if not rpc or rpc.failure or not self._is_cleared(rpc):
-                    if self._subject:
-                        await self._lists.clear(
-                            self._subject.kind, self._subject.key, self._declared
-                        )
-                    rpc = await self._upstream.connected()
-                self._rpc = rpc
-                if self._subject and self._subject.needs_older_task and not rpc.meta:
-                    self._params["task"] = {}
-                self._send(self._request.method, self._params)
-            try:
-                members = await self._reply()
-                break
-            except SessionEnded as error:  # the upstream says that it ran nothing
-                self._upstream.doubt(self._rpc, error)
-                if not may_resend or self._rpc.failure is not error:
-                    raise
-                self._rpc.abandon(self._sent) if self._sent else None
-                self._sent = None
-            except MCPError as error:
-                if error.code != errors.LEGACY_URL_REQUIRED or self._request.method != "tools/call":
-                    raise
-                return self._as_links(error)
+    async def _exchange(self, may_resend: bool = True) -> Result:
+        """Send the request, unless that has been done, and wait for its result."""
+        if (sent := self._sent) is None:
+            lists, subject, rpc = self._lists, self._subject, self._upstream.rpc
+            if rpc is None or rpc.failure or not (subject and lists.is_cleared(subject, rpc)):
+                if subject:
+                    await lists.clear(subject, self._declared)
+                rpc = await self._upstream.connected()
+            if subject and subject.needs_older_task and not rpc.meta:
+                self._params["task"] = {}
+            self._rpc = rpc
+            sent = self._send(self._request.method, self._params)
+        try:
+            members = None
+            while members is None:
+                while sent.asides:
+                    await self._hear(sent.asides[0])
+                    del sent.asides[0]
+                members = await sent.reply
+        except SessionEnded as error:  # the upstream says that it did not run this request
+            if not may_resend or self._older_task:
+                raise
+            self._upstream.doubt(self._rpc, error)
+            self._sent = None
+            return await self._exchange(may_resend=False)
+        except MCPError as error:
+            if error.code != errors.LEGACY_URL_REQUIRED or self._request.method != "tools/call":
+                raise
+            return self._as_links(error)
+        self._sent = None
         if "task" in self._params and "task" in members and not self._older_task:
             self._older_task = {"taskId": text_at(_decoded(members["task"]), "taskId")}
             self._send("tasks/result", self._older_task | {"_meta": {}})
             return Result("task", b"{}")
         return self._as_result(members)
 
-    def _is_cleared(self, rpc: UpstreamRpc) -> bool:
-        subject = self._subject
-        return not subject or self._lists.is_cleared(subject.kind, subject.key, rpc)
-
-    def _send(self, method: str, params: Json) -> None:
+    def _send(self, method: str, params: Json) -> Forwarded:
         rpc, root = self._rpc, self._request.root
         meta, own = params["_meta"], root.meta
         if own.progress_token is not None or root.on_progress is not None:
@@ -192,36 +182,29 @@ class Forwarding:
                 meta.pop(key, None)
             params = params if meta else {k: v for k, v in params.items() if k != "_meta"}
         self._sent = rpc.forward(self._request, method, params, self._patience)
-
-    async def _reply(self) -> Json:
-        sent = self._sent
-        assert sent is not None
-        while True:
-            while sent.asides:
-                await self._hear(sent.asides[0])
-                del sent.asides[0]
-            if (members := await sent.reply) is not None:
-                self._rpc.finish(sent)
-                self._sent = None
-                return members
+        return self._sent
 
     def _as_result(self, members: Json) -> Result:
-        kind, meta = members.pop("resultType", None), members.pop("_meta", None)
-        try:
-            kind, meta = _decoded(kind), _decoded(meta)
-        except (ValueError, RecursionError) as error:
-            raise ClientError(f"The server sent an invalid result: {error}.") from None
-        if meta := object_of(meta):
-            meta.pop(revisions.SERVER_INFO_KEY, None)
+        kind, meta = members.pop("resultType", _COMPLETE), members.pop("_meta", None)
+        kind = "complete" if kind == _COMPLETE else str(_decoded(kind) or "complete")
+        meta = None if meta is None or meta == self._rpc.plain_meta else self._passed_on(meta)
         if self._request.protocol_version != MODERN and "structuredContent" in members:
             value = members["structuredContent"]
             if not (wire.is_object(value) if type(value) is Raw else type(value) is dict):
                 del members["structuredContent"]  # older revisions allow only an object
-        is_error = _decoded(members.get("isError")) is True
-        result = Result(str(kind or "complete"), wire.encode(members), meta or None, is_error)
+        is_error = "isError" in members and _decoded(members["isError"]) is True
+        result = Result(kind, wire.encode(members), meta, is_error)
         if b'"resource_link"' in result.body:
             self._lists.note_links(list_of(_decoded(members.get("content"))))
         return result
+
+    def _passed_on(self, meta: Any) -> Json | None:
+        kept = {
+            k: v for k, v in object_of(_decoded(meta)).items() if k != revisions.SERVER_INFO_KEY
+        }
+        if not kept and type(meta) is Raw:
+            self._rpc.plain_meta = meta.copy()
+        return kept or None
 
     def _ended_by(self, error: BaseException) -> BaseException:
         """Let the upstream know that the call is over, and return what the client is to get."""
@@ -280,7 +263,7 @@ class Forwarding:
         return Result("input_required", wire.encode({"inputRequests": asked}))
 
     async def _answer_round(self, result: Result) -> None:
-        asked = shaped(msgspec.json.decode(result.body), _Round, "request for input")
+        asked = shaped(_decoded(Raw(result.body)), _Round, "request for input")
         responses = await self._answers(asked.input_requests) if asked.input_requests else {}
         self._empty_rounds = await pace_empty_rounds(self._empty_rounds, asked.input_requests)
         self._rounds += 1
@@ -344,7 +327,10 @@ class _Following(Wrapper):
 
 
 def _decoded(value: Any) -> Any:
-    return msgspec.json.decode(value) if type(value) is Raw else value
+    try:
+        return msgspec.json.decode(value) if type(value) is Raw else value
+    except (ValueError, RecursionError) as error:
+        raise ClientError(f"The server sent an invalid result: {error}.") from None
 
 
 async def _quietly(request: Awaitable[object]) -> None:

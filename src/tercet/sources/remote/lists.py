@@ -77,6 +77,15 @@ def sound(name: str, kind: KindNames, definitions: list[Any]) -> dict[str, Json]
     return kept
 
 
+class Subject(Struct, frozen=True, gc=False):
+    """The entry that a request uses, which the lock must allow."""
+
+    kind: KindNames
+    key: str
+    needs_older_task: bool = False
+    """Whether it is a tool that runs only as a task of revision 2025-11-25."""
+
+
 class _Known(Generic[E]):
     entries: dict[str, E] | None = None
     sent = b""
@@ -133,16 +142,16 @@ class Lists(Generic[E]):
             raise (known.failure or upstream.failure or slow).with_traceback(None)
         return entries
 
-    def is_cleared(self, kind: KindNames, key: str, rpc: UpstreamRpc) -> bool:
+    def is_cleared(self, subject: Subject, rpc: UpstreamRpc) -> bool:
         """Whether a call may go with no `clear`. A link learns a tool's headers from the list."""
-        if self.pins is None:
-            return kind.name in rpc.listed
-        known = self._known[kind.name]
-        is_fresh = kind.name in rpc.listed and known.fresh_until > self._now()
-        return is_fresh and key in (known.entries or ())
+        is_listed, known = subject.kind.name in rpc.listed, self._known[subject.kind.name]
+        if self.pins is None or not is_listed:
+            return is_listed
+        return known.fresh_until > self._now() and subject.key in (known.entries or ())
 
-    async def clear(self, kind: KindNames, key: str, declared: Raw) -> None:
+    async def clear(self, subject: Subject, declared: Raw) -> None:
         """Raise unless the upstream's recent list agrees with the lock on this entry."""
+        kind, key = subject.kind, subject.key
         for each in (RESOURCE, TEMPLATE) if kind is RESOURCE else (kind,):
             known, rpc = self._known[each.name], await self.upstream.connected()
             if known.fresh_until <= self._now() or each.name not in rpc.listed:

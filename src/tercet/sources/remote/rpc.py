@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import Any
 
 import msgspec
@@ -18,11 +18,15 @@ from tercet.client.slips import as_unicode
 from tercet.protocol import wire
 from tercet.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, quoted
 from tercet.server.core.request import Request
+from tercet.transports.allocator import LARGE_BYTES, note_large
+
+_Report = tuple[int | float, int | float | None, str | None]
 
 _QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
 _MAX_WAITING = 1_000
 _FLOOD_MESSAGES, _FLOOD_SECONDS = 20_000, 10
 _UNWIND_SECONDS = 60
+_SWEEP_SECONDS = 0.25
 
 # An HTTP link reads a reply in a task that inherits this, so there it names the call that speaks.
 _SPEAKER: ContextVar[int | None] = ContextVar("tercet.speaker", default=None)
@@ -61,6 +65,9 @@ _decode_reply = msgspec.json.Decoder(_Reply).decode
 
 class UpstreamRpc(JsonRpc):
     greeting: Greeting
+    plain_meta: Raw | None = None
+    """A result's `_meta` that is known to hold only the upstream's name."""
+    _is_sweeping = False
 
     def __init__(self, link: ServerLink, patience: float) -> None:
         super().__init__(link, self._pass_on_question, None)
@@ -121,8 +128,23 @@ class UpstreamRpc(JsonRpc):
         reply, deadline = loop.create_future(), loop.time() + patience
         sent = Forwarded(id, method, reply, patience, deadline, notify, request=request, asides=[])
         _SPEAKER.set(id)
-        self.dispatch(sent, wire.request(id, method, params))
+        message = wire.request(id, method, params)
+        self._pending[id] = sent
+        self.link.send(message)
+        if not self._is_sweeping:
+            self._is_sweeping = True
+            loop.call_later(_SWEEP_SECONDS, self._sweep, context=Context())
         return sent
+
+    def _sweep(self) -> None:
+        """One timer for all calls, so that a quick one pays for none."""
+        now, calls = self._loop.time(), self.calls
+        for call in calls:
+            if call.deadline <= now:
+                self._expire(call)
+        self._is_sweeping = bool(calls)
+        if calls:
+            self._loop.call_later(_SWEEP_SECONDS, self._sweep)
 
     def abandon(self, sent: Forwarded) -> None:
         """Stop waiting. The upstream may go on with the call, and speak for it, for a while."""
@@ -140,11 +162,13 @@ class UpstreamRpc(JsonRpc):
     def _receive(self, data: bytes) -> None:
         if self._failure:
             return None
-        if not data.isascii():
+        if len(data) > LARGE_BYTES:
+            note_large(len(data))
+        if not data.isascii() and not _is_plain_utf8(data):
             data = as_unicode(data)
         if b"\r" in data:  # it would end a line of the client's event stream
             data = data.replace(b"\r", b" ")
-        if data.lstrip()[:1] != b"{":
+        if not data.lstrip().startswith(b"{"):
             return self._skip(data)
         try:
             reply = _decode_reply(data)
@@ -203,4 +227,8 @@ class UpstreamRpc(JsonRpc):
             call.is_asking = False
 
 
-_Report = tuple[int | float, int | float | None, str | None]
+def _is_plain_utf8(data: bytes) -> bool:
+    try:
+        return not data.decode().startswith("\ufeff")
+    except UnicodeDecodeError:
+        return False

@@ -29,9 +29,10 @@ from tercet.server.core.result import Result
 from tercet.server.core.settings import Duration, seconds
 from tercet.server.functions.context import Context
 from tercet.sources.remote.callers import Callers, Sharing
+from tercet.sources.remote.chains import hop_id
 from tercet.sources.remote.entries import RemoteEntry
-from tercet.sources.remote.forwarding import Forwarding, Subject, params_of
-from tercet.sources.remote.lists import START_SECONDS, Lists, sound
+from tercet.sources.remote.forwarding import Forwarding, params_of
+from tercet.sources.remote.lists import START_SECONDS, Lists, Subject, sound
 from tercet.sources.remote.target import Target
 from tercet.sources.remote.upstream import Upstream
 
@@ -102,7 +103,7 @@ class Remote(ForeignServer):
             raise DefinitionError(f"Remote{f' {name!r}' if name else ''}: {error}") from None
         most = max_callers or (1_000 if self._target.url else 50)
         patience, self._call_patience = limit or REQUEST_SECONDS, limit or CALL_SECONDS
-        self._sharing = Sharing(os.urandom(12).hex(), shared, most, seconds(idle), patience)
+        self._sharing = Sharing(hop_id(self._target.url), shared, most, seconds(idle), patience)
         self._is_named = bool(name)
         self._catalogues: set[Catalogue] = set()
         self._interned: WeakValueDictionary[tuple[str, bytes], RemoteEntry] = WeakValueDictionary()
@@ -190,7 +191,7 @@ class Remote(ForeignServer):
     async def follow(self, request: Request, uri: str) -> Release:
         lists, declared = await self._reach(request)
         try:
-            await lists.clear(RESOURCE, uri, declared)
+            await lists.clear(Subject(RESOURCE, uri), declared)
             return await lists.upstream.follow(uri)
         except ClientError as error:
             raise lists.upstream.explain(error, request) from None
@@ -217,7 +218,8 @@ class Remote(ForeignServer):
 
     async def _reach(self, request: Request) -> tuple[Lists[RemoteEntry], Raw]:
         credentials = await self._target.credentials(request) if self._target.functions else None
-        return self._callers(request).reach(request, credentials)
+        callers: Callers = request.runtime.notes.get(self) or self._callers(request)
+        return callers.reach(request, credentials)
 
     async def _current(self, kind: KindNames, request: Request) -> dict[str, RemoteEntry]:
         lists, declared = await self._reach(request)

@@ -13,7 +13,6 @@ from tercet.audit.catalogue import Json
 from tercet.auth.caller import CALLER_VARIABLE, LOCAL_USER
 from tercet.client.client import is_url, split_command
 from tercet.client.errors import ClientError, HTTPError
-from tercet.client.http import HttpLink
 from tercet.client.links import ServerLink
 from tercet.client.oauth.challenge import Challenge
 from tercet.client.tasks import settled
@@ -25,6 +24,7 @@ from tercet.server.core.request import Request
 from tercet.server.functions.context import Context
 from tercet.sources.remote import chains
 from tercet.sources.remote.children import ChildLink
+from tercet.sources.remote.pacing import PacedHttpLink
 
 _TELLING_WORD = re.compile(r"\w[\w.@-]*\.(py|[cm]?js|ts)|(\w[\w.-]*)?(mcp|server)[\w.@-]*")
 
@@ -81,7 +81,7 @@ class Target:
         options = self._fixed | credentials
         _check_text(options)
         if self.url:
-            return HttpLink(self.url, **options)
+            return PacedHttpLink(self.url, **options)
         cwd, env = os.path.abspath(options.get("cwd", ".")), options.get("env", {})
         env = environment.basic() | dict(env) | chains.marked(self.name, self._command, cwd, env)
         if owner or CALLER_VARIABLE in os.environ:

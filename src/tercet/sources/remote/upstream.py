@@ -94,7 +94,8 @@ class Upstream:
             rpc.fail(ClientError(error.message))
             self.loop_error = error
         elif isinstance(error, SessionEnded):
-            rpc.fail(error)
+            # Not that same error, which would tell the other calls that they have not run.
+            rpc.fail(ClientError(str(error)))
         elif not rpc.failure and not any(task.get_name() == "check" for task in self._tasks):
             self.spawn(self._check(rpc)).set_name("check")
 
@@ -129,7 +130,7 @@ class Upstream:
                 began = loop.time()
                 await self._serve(rpc)
             except Exception as error:
-                if str(error) != str(self.failure) and not isinstance(error, SessionEnded):
+                if str(error) != str(self.failure):
                     logger.warning('Upstream "%s" is down. %s', self.name, printable(str(error)))
                 if looped_at(error) and isinstance(error.__cause__, MCPError):
                     self.loop_error = error.__cause__

@@ -23,8 +23,12 @@ STUCK_SECONDS = 5.0
 
 
 def serve(catalogue: Catalogue) -> None:
+    new_loop = asyncio.new_event_loop
+    # uvloop slows a start, which only a gateway wins back: nearly all of its time is the loop's.
+    if catalogue.foreign_servers() and sys.platform != "win32":
+        from uvloop import new_event_loop as new_loop
     try:
-        run_to_end(asyncio.new_event_loop(), serve_async(catalogue, is_whole_program=True))
+        run_to_end(new_loop(), serve_async(catalogue, is_whole_program=True))
     except Exception as error:
         if error is not catalogue.runtime.failure:
             raise

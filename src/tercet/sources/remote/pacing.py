@@ -1,0 +1,41 @@
+"""An upstream that sends messages faster than they can be read gets a fifth of the loop."""
+
+import asyncio
+import time
+from typing import Any, cast
+
+from tercet.client.connections import Reply
+from tercet.client.http import HttpLink
+from tercet.client.sse import EventStream
+from tercet.client.streamable import Outline
+
+_BUSY_SECONDS = 0.002
+_MANY_LINES = 200  # one large result takes long too, and is no flood
+
+
+def rest_after(chunk: bytes, began: float) -> float:
+    """How long to read no more, having dealt with `chunk` since `began`."""
+    spent = time.monotonic() - began
+    return 4 * spent if spent > _BUSY_SECONDS and chunk.count(b"\n") > _MANY_LINES else 0
+
+
+class PacedHttpLink(HttpLink):
+    async def _read_events(self, reply: Reply, events: EventStream, sent: Outline) -> None:
+        await super()._read_events(cast(Reply, _PacedReply(reply)), events, sent)
+
+    async def _read_stream(self, reply: Reply, events: EventStream) -> None:
+        await super()._read_stream(cast(Reply, _PacedReply(reply)), events)
+
+
+class _PacedReply:
+    def __init__(self, reply: Reply) -> None:
+        self._reply, self._chunk, self._read_at = reply, b"", 0.0
+
+    async def read(self) -> bytes:
+        if rest := rest_after(self._chunk, self._read_at):
+            await asyncio.sleep(rest)
+        self._chunk, self._read_at = await self._reply.read(), time.monotonic()
+        return self._chunk
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._reply, name)
