@@ -42,7 +42,9 @@ async def soak(seconds, folder):
     async def call(client, upstream, tool, arguments, wanted):
         result = await client.call_tool(f"{upstream}_{tool}", arguments)
         if result.is_error and upstream != "safe" and f'Upstream "{upstream}"' in result.text:
-            counts["failed with the upstream's name"] += 1
+            counts["failed, saying why"] += 1
+        elif tool == "order" and "the server process that held it stopped" in result.text:
+            counts["failed, saying why"] += 1  # in the restarted upstream's own words
         elif not result.is_error and wanted in result.text:
             counts["answered"] += 1
         else:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tercet import Client, MCPError, MCPServer, Remote
+from tercet import Client, Context, MCPError, MCPServer, Remote
 from tests import wire
 from tests.gateway.support import SHOP, SHOP_FILE, about, agree, gateway, names, odd, said
 from tests.support import serving, until
@@ -124,6 +124,7 @@ async def test_unknown_fields_methods_and_capabilities_cross(era):
         assert (result["_meta"]["x/trace"], result["x-new"]) == (1, {"a": None})
         assert (await client.request("odd/mirror", {"b": 2}))["b"] == 2
         assert await client.read_resource("odd://never-listed")
+        assert await client.complete("odd://tree/{path:9}", "path", "") == []
 
 
 async def test_a_result_passes_as_bytes_and_a_slip_in_it_is_mended():
@@ -198,3 +199,15 @@ async def test_a_confirmed_and_timed_call_still_asks_and_ends_its_task(era, upst
         assert (await client.call_tool("a_b_ship")).text == "shipped"
         assert (await about(client, "a_b_about"))["basket"] == ["hat"]
         assert "a_b_echo" in await names(client)
+
+
+@both_eras
+async def test_a_handler_reads_an_upstreams_resource_and_its_question_reaches_the_user(era):
+    mcp = gateway(shop=SHOP)
+
+    @mcp.tool
+    def peek(ctx: Context) -> str:
+        return ctx.read_resource("shop://stock/secret")[0].content
+
+    async with Client(mcp, era=era, on_question=agree) as client:
+        assert (await client.call_tool("peek")).text == "3 of secret"

@@ -31,7 +31,7 @@ async def test_the_others_are_served_beside_upstreams_that_are_down_or_mute(era,
     bad = {name: Remote(target) for name, target in {**bad, "mute": odd("mute")}.items()}
     async with Client(gateway(**bad, good=odd("malformed")), era=era) as client:
         listed = await until(lambda: names(client))
-        assert listed[0] == "good_mirror" and listed[-1] == "good_job"
+        assert listed[0] == "good_mirror" and listed[-2:] == ["good_job", "good_mended"]
         assert await said(client, "good_pid")
         assert await client.read_resource("odd://one")
         for name in bad:
@@ -134,7 +134,7 @@ async def test_a_flood_takes_neither_the_gateways_memory_nor_its_other_upstreams
             assert process.memory_info().rss - before < 30e6
             if line == CHANGED:
                 await until(lambda: "floods the gateway" in server.log)
-        assert len(server.log) < 20e6
+        assert len(server.log) < 2e6
     assert not is_running(pid)
 
 

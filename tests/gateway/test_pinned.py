@@ -101,3 +101,15 @@ async def test_only_a_pinned_entry_has_hints_that_may_be_trusted(tmp_path):
 def test_a_mistake_is_refused_with_its_fix_before_anything_starts(target, options, fix):
     with pytest.raises(DefinitionError, match=fix):
         Remote(target, **options)
+
+
+async def test_a_long_list_is_whole_even_if_its_pages_come_from_different_workers(tmp_path):
+    tools = [{"name": f"t{n:04}", "inputSchema": {"type": "object"}} for n in range(1200)]
+    lock.write(path := tmp_path / "lock", catalogue.Catalogue(tools=tools))
+    one, other = (Client(gateway(Remote(odd(), lock=path))) for _ in range(2))
+    async with one, other:
+        listed, params = [], {}
+        for client in (one, one, other):
+            page = await client.request("tools/list", params)
+            listed, params = listed + page["tools"], {"cursor": page.get("nextCursor")}
+    assert (listed, params) == (tools, {"cursor": None})

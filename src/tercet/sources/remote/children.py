@@ -12,7 +12,8 @@ from typing import Any
 from tercet.client.process import ProcessLink
 from tercet.sources.remote.pacing import rest_after
 
-_LOG_BYTES_A_SECOND = 128 * 1024
+_LOG_LINES_A_SECOND = 1_000
+_LONG_LINE_BYTES = 1_024  # a longer one counts as several
 _FLOODED_LOG_REST_SECONDS = 0.002
 
 # Each line names every process group that is running. The input ends when the gateway does.
@@ -97,7 +98,7 @@ class _Output(asyncio.Protocol):
 
 
 class ChildLink(ProcessLink):
-    _log_second = _log_bytes = 0
+    _log_second, _log_room = -1, 0
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -111,23 +112,28 @@ class ChildLink(ProcessLink):
         reaper.forget(self._process.get_pid())
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if fd == 1 and len(data) < 4096:
-            return super().pipe_data_received(fd, data)
-        began = time.monotonic()
-        if fd == 1 or self._has_room_to_log(len(data), int(began)):
+        if fd == 2:
+            self._pass_on_some_log(data)
+        elif len(data) < 4096:
             super().pipe_data_received(fd, data)
-        if fd == 1 and (rest := rest_after(data, began)):
-            self._hold(fd, rest)
-        elif fd == 2 and self._log_bytes > _LOG_BYTES_A_SECOND:
-            self._hold(fd, _FLOODED_LOG_REST_SECONDS)
-        return None
+        else:
+            began = time.monotonic()
+            super().pipe_data_received(fd, data)
+            if rest := rest_after(data, began):
+                self._hold(fd, rest)
 
-    def _has_room_to_log(self, size: int, second: int) -> bool:
-        before = self._log_bytes if second == self._log_second else 0
-        self._log_second, self._log_bytes = second, before + size
-        if before <= _LOG_BYTES_A_SECOND < self._log_bytes:
-            self._pass_on_log(b"\n[it logs too fast, so some lines are left out]\n")
-        return self._log_bytes <= _LOG_BYTES_A_SECOND
+    def _pass_on_some_log(self, data: bytes) -> None:
+        """A log that comes too fast is cut, since to hold it back would stop the child."""
+        if (second := int(time.monotonic())) != self._log_second:
+            self._log_second, self._log_room = second, _LOG_LINES_A_SECOND
+        if self._log_room < 0:
+            return self._hold(2, _FLOODED_LOG_REST_SECONDS)
+        *lines, _ = data.split(b"\n", self._log_room)
+        self._log_room -= len(lines) + len(data) // _LONG_LINE_BYTES
+        if self._log_room <= 0:
+            data = b"\n".join([*lines, b"[it logs too fast, so some lines are left out]\n"])
+            self._log_room = -1
+        return super().pipe_data_received(2, data)
 
     def _hold(self, fd: int, seconds: float) -> None:
         pipe: Any = self._process.get_pipe_transport(fd)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from tercet.audit.catalogue import Json, object_of
 from tercet.protocol import wire
+from tercet.protocol.errors import METHOD_NOT_FOUND, MCPError
 from tercet.protocol.kinds import RESOURCE, KindNames
 from tercet.server.calls.running import resume
 from tercet.server.core.foreign import ForeignEntry, Release
@@ -59,10 +60,15 @@ class RemoteEntry(ForeignEntry):
             params["name"], params["arguments"] = self.key, given.arguments
         return self._remote.forward(request, params, subject)
 
-    def complete(self, request: Request) -> Awaitable[Result]:
+    async def complete(self, request: Request) -> Result:
         kind, field = ("ref/prompt", "name") if self.kind == "prompt" else ("ref/resource", "uri")
         params = params_of(request) | {"ref": {"type": kind, field: self.key}}
-        return self._remote.forward(request, params, self._subject)
+        try:
+            return await self._remote.forward(request, params, self._subject)
+        except MCPError as error:
+            if error.code != METHOD_NOT_FOUND:  # an upstream need not offer completions
+                raise
+            return Result.of({"completion": {"values": []}})
 
     def follow(self, request: Request, uri: str) -> Awaitable[Release]:
         return self._remote.follow(request, uri)

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, TypeVar
 
-import msgspec
 from msgspec import Raw, Struct
 
-from tercet.audit.catalogue import Json, text_at
+from tercet.audit.catalogue import Json
 from tercet.audit.pins import Pins, trusted_until, with_links
 from tercet.client.client import CALL_SECONDS
 from tercet.client.errors import ClientError, SessionEnded
@@ -16,7 +15,7 @@ from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_PARAMS, MCPError, quoted
 from tercet.protocol.kinds import KINDS, RESOURCE, TEMPLATE, TOOL, KindNames
 from tercet.protocol.revisions import CAPABILITIES_KEY
-from tercet.server.core.logs import logger
+from tercet.sources.remote.definitions import sound
 from tercet.sources.remote.rpc import UpstreamRpc
 from tercet.sources.remote.upstream import Upstream
 
@@ -26,55 +25,6 @@ START_SECONDS = 8.0
 """How long the other sources wait for an upstream's first answer. Codex gives a server ten."""
 
 _REFRESH_SECONDS = 1.0
-
-
-class _Named(Struct, rename="camel", kw_only=True):
-    name: str
-    title: str | None = None
-    description: str | None = None
-    annotations: Json | None = None
-    meta: Json | None = msgspec.field(default=None, name="_meta")
-
-
-class _Schema(Struct):
-    type: Literal["object"]
-    properties: dict[str, Json | bool] = {}
-    required: list[str] = []
-
-
-class _Tool(_Named, kw_only=True):
-    input_schema: _Schema
-    output_schema: Json | None = None
-
-
-class _Prompt(_Named):
-    arguments: list[_Named] | None = None
-
-
-class _Resource(_Named, kw_only=True):
-    uri: str
-
-
-class _Template(_Named, kw_only=True):
-    uri_template: str
-
-
-_SHAPES = {"tool": _Tool, "prompt": _Prompt, "resource": _Resource, "template": _Template}
-
-
-def sound(name: str, kind: KindNames, definitions: list[Any]) -> dict[str, Json]:
-    """Without those that are malformed, since a host drops a whole list for one such entry."""
-    kept: dict[str, Json] = {}
-    for definition in definitions:
-        try:
-            msgspec.convert(definition, _SHAPES[kind.name])
-        except msgspec.ValidationError as error:
-            label = f"{kind.name} {quoted(text_at(definition, kind.key))}"
-            logger.warning('Upstream "%s": %s is left out. %s.', name, label, error)
-        else:
-            present = {key: value for key, value in definition.items() if value is not None}
-            kept.setdefault(definition[kind.key], present)
-    return kept
 
 
 class Subject(Struct, frozen=True, gc=False):

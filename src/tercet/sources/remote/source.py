@@ -30,9 +30,10 @@ from tercet.server.core.settings import Duration, seconds
 from tercet.server.functions.context import Context
 from tercet.sources.remote.callers import Callers, Sharing
 from tercet.sources.remote.chains import hop_id
+from tercet.sources.remote.definitions import sound
 from tercet.sources.remote.entries import RemoteEntry
 from tercet.sources.remote.forwarding import Forwarding, params_of
-from tercet.sources.remote.lists import START_SECONDS, Lists, Subject, sound
+from tercet.sources.remote.lists import START_SECONDS, Lists, Subject
 from tercet.sources.remote.target import Target
 from tercet.sources.remote.upstream import Upstream
 
