@@ -106,13 +106,13 @@ async def test_a_result_meets_the_published_schema_with_formats_enforced(declare
     validate(tool["outputSchema"], result.structured_content)
 
 
-async def test_a_union_may_offer_a_memoryview_which_no_caller_can_send():
+async def test_a_union_may_offer_every_kind_of_buffer():
     mcp = MCPServer()
 
     @mcp.tool
-    def push(value: memoryview | str | int) -> str:
+    def push(value: bytes | bytearray | memoryview | str | int) -> str:
         return repr(value)
 
     async with Client(mcp) as client:
-        sent = [await client.call_tool("push", {"value": each}) for each in ("a", 1)]
-    assert [each.text for each in sent] == ["'a'", "1"]
+        sent = [await client.call_tool("push", {"value": each}) for each in ("a b", 1)]
+    assert [each.text for each in sent] == ["'a b'", "1"]

@@ -210,10 +210,10 @@ def name_of(fn: Callable[..., Any]) -> str | None:
 
 
 def _supplied(name: str, annotation: Any, default: Any, description: str | None) -> Parameter:
-    if is_union(annotation) and memoryview in get_args(annotation):  # as in redis's own aliases
-        annotation = functools.reduce(
-            operator.or_, (m for m in get_args(annotation) if m is not memoryview)
-        )
+    members = get_args(annotation) if is_union(annotation) else ()
+    if memoryview in members:  # as in redis's own aliases. Text stays text where it may
+        spare = (memoryview, bytearray, bytes) if str in members else (memoryview,)
+        annotation = functools.reduce(operator.or_, (each for each in members if each not in spare))
     if is_pydantic_field(default) or isinstance(default, Header | msgspec.Meta):
         annotation, default = Annotated[annotation, default], REQUIRED
     paths: list[tuple[str | int, ...]] = []
