@@ -401,3 +401,11 @@ async def test_a_uri_with_no_scheme_gets_one_and_a_notice(tmp_path):
     assert any("resource://" in each["text"] for each in move(tmp_path)["notices"])
     async with Client(loaded(tmp_path, (tmp_path / "server.py").read_text())["mcp"]) as client:
         assert (await client.read_resource("resource:///find/a"))[0]["text"] == "a"
+
+
+@pytest.mark.parametrize("union", ["bytes | str", "str | bytes"])
+async def test_a_notice_says_where_text_now_arrives_as_bytes(tmp_path, union):
+    write(tmp_path, server=f"{HEAD}@mcp.tool\ndef f(value: {union}): return type(value).__name__")
+    is_said = any("text as bytes" in each["text"] for each in move(tmp_path)["notices"])
+    async with Client(loaded(tmp_path, (tmp_path / "server.py").read_text())["mcp"]) as client:
+        assert (await client.call_tool("f", {"value": "a"})).text == ("bytes" if is_said else "str")

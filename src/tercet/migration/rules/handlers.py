@@ -32,6 +32,7 @@ _THREAD = (
 )
 _RAISES = "Callers no longer see this exception's text. Raise ToolError, or use expose_errors=."
 _DATA = "A FastMCP client now finds this tool's value in result.data.result, not result.data."
+_BYTES = "A parameter typed bytes | str now gets text as bytes. Put str first to keep it text."
 _NO_SCHEME = "A URI needs a scheme, so this one now starts with resource://."
 _JSON = "A resource that returns data or bytes is no longer text/plain. mime_type= sets its type."
 
@@ -274,10 +275,12 @@ def _check(
     is_typed = kind == "tool" and not options.keys() & {"structured_output", "output_schema"}
     is_loose = returns in ("", "dict", "list", "Any") or "|" in returns or "Union" in returns
     is_list = is_loose or bool(re.search(r"\b(list|tuple|sequence)\b", returns, re.IGNORECASE))
+    hints = [file.code(p.annotation.annotation) for p in parameters(function) if p.annotation]
     notices = {
         _TEXT: is_typed and returns == "str",
         _NONE: is_typed and returns == "None" and is_sdk,
         _DATA: is_typed and not is_sdk and bool(re.fullmatch(WRAPPED, returns)),
+        _BYTES: any(re.search(r"\bbytes *[|,][^\]]*\bstr\b", each) for each in hints),
         _UNTYPED: is_typed and is_loose,
         _BLOCKS: is_typed and is_sdk and bool(re.search("Content|Resource|bytes", returns)),
         _LIST if is_sdk else _EMPTY: kind == "tool" and is_list,
