@@ -130,3 +130,15 @@ def test_the_reference_server_is_a_target(page, dev):
     expect(result(page)).to_contain_text("5.5")
     call(page, "get-tiny-image")
     expect(result(page).locator("img")).to_have_js_property("complete", True)
+
+
+def test_an_apis_description_is_called_and_followed(page, dev, tmp_path):
+    (tmp_path / "api.yaml").write_text(
+        "openapi: 3.1.0\npaths: {/pets: {get: {summary: List pets}}}"
+    )
+    workbench = dev("api.yaml", "--base-url", "http://127.0.0.1:1", "--token", "t")
+    visit(page, workbench)
+    call(page, "get_pets")
+    expect(result(page)).to_contain_text("Nothing was sent")
+    workbench.edit("api.yaml", "List pets", "Count pets")
+    expect(page.locator("#changes ins")).to_have_text("Count")

@@ -33,6 +33,7 @@ class Seen:
     noise: bytes | None = None  # the first line on stdout that was no message
     start_seconds: float = 0
     slips: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # an API's operations, with the reasons
     prompts: list[Item] = field(default_factory=list)  # each as `prompts/get` returned it
     unexpanded: list[tuple[Item, str]] = field(default_factory=list)
 
@@ -102,6 +103,9 @@ async def _samples(client: Client, prompt: Item) -> dict[str, str]:
 
 
 def _conduct(catalogue: Catalogue, seen: Seen) -> Iterator[Finding]:
+    for route, cause in seen.skipped.items():
+        reason, fix = f"{route} is not served: {cause}.", "If it is needed, correct the file."
+        yield Finding.of("operation-skipped", catalogue.itself, reason, fix)
     if not any(catalogue.items()):
         reason = "It lists no tools, resources or prompts, so there was nothing to check."
         fix = (

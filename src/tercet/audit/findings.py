@@ -29,6 +29,7 @@ RULES: dict[str, Severity] = {
     "invalid-definition": "error",
     "stdout-noise": "error",
     "nothing-listed": "warning",
+    "operation-skipped": "warning",
     "name-rewritten": "warning",
     "output-not-object": "warning",
     "invalid-pattern": "warning",

@@ -27,6 +27,9 @@ def server_of(target: Target, env: dict[str, Value], policy: Policy, name: str =
             return entries.source(target.text, env)
         case "command":
             return entries.program(target.command, env)
+        case "description":
+            words = f"tercet run {target.path.absolute()} --base-url URL --token env:NAME"
+            raise CannotRun(f"For an API, give the command that serves it: -e NAME -- {words}")
         case "url" if env:
             raise CannotRun("--env is for a server that the host starts. For a URL, use --token.")
         case "url":

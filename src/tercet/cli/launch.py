@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tercet.auth.caller import NoAuth
+from tercet.cli.descriptions import is_description, server_for
 from tercet.protocol.errors import DefinitionError
 from tercet.transports import descriptors
 
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
 
 
 class Gateway:
-    """A host's configuration file, a URL or the words of a command. Each worker builds its own."""
+    """An API's description, a host's file, a URL or a command. Each worker builds its own."""
 
     def __init__(self, target: str | list[str], lock: str | None, options: dict[str, Any]) -> None:
         self._target, self._lock, self._options = target, lock, options
 
     def server(self, **rules: Any) -> Any:
+        if isinstance(self._target, str) and is_description(self._target):
+            return server_for(self._target, self._options, rules)
         if isinstance(self._target, str) and is_configuration(self._target):
             return gateways().configured(self._target, self._lock, rules)
         return gateways().bridge(self._target, self._lock, self._options, rules)
@@ -42,7 +45,7 @@ def is_configuration(target: str) -> bool:
 def is_source(target: str) -> bool:
     """Whether it is file.py[:name] or module:name, and not a server for a gateway to stand for."""
     is_command = " " in target and not any(map(os.path.isfile, (target, target.rpartition(":")[0])))
-    return not (is_command or "://" in target or is_configuration(target))
+    return not (is_command or "://" in target or is_configuration(target) or is_description(target))
 
 
 def over_stdio(target: str | Gateway, filters: Filters | None = None) -> None:

@@ -20,6 +20,10 @@ env_option = click.option(
     help="Hand the command this variable, besides the basic ones such as PATH and HOME.",
 )
 
+base_url_option = click.option(
+    "--base-url", metavar="URL", help="Where the API is, for an OpenAPI description."
+)
+
 
 def credential_options(function: F) -> F:
     for option in (
@@ -30,13 +34,13 @@ def credential_options(function: F) -> F:
             multiple=True,
             callback=_read_headers,
             metavar="'NAME: VALUE'",
-            help="Another HTTP header, for a URL.",
+            help="Another HTTP header, for a URL or an API. The value may be env:NAME.",
         ),
         click.option(
             "--token",
             callback=read_secret,
             metavar="TOKEN",
-            help="A bearer token, for a URL. env:NAME reads it from the environment.",
+            help="A bearer token, for a URL or an API. env:NAME reads it from the environment.",
         ),
     ):
         function = option(function)
@@ -75,4 +79,4 @@ def _read_headers(ctx: click.Context, param: click.Parameter, lines: list[str]) 
     parts = [line.partition(":") for line in lines]
     if not all(colon for _, colon, _ in parts):
         raise click.BadParameter("Write a header as 'Name: value'.")
-    return {name.strip(): value.strip() for name, _, value in parts}
+    return {name.strip(): read_secret(ctx, param, value.strip()) or "" for name, _, value in parts}

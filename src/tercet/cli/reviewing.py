@@ -52,7 +52,7 @@ async def catalogue_of(target: Target, declared: Sequence[str] = (), **options: 
             options = usual | declaring(declared) | options
             whole: Catalogue = await gateways().fetch_all(target.path, **options)
             return whole
-        async with target.client(**declaring(declared), **options) as client:
+        async with target.client(list_only=True, **declaring(declared), **options) as client:
             return await fetch(client)
 
 

@@ -16,21 +16,26 @@ from typing import Any, Literal, Self, TypeVar
 import click
 
 from tercet.cli import terminal
+from tercet.cli.descriptions import is_description
 from tercet.cli.launch import is_configuration
-from tercet.cli.options import COMMAND, TargetCommand, credential_options
+from tercet.cli.options import COMMAND, TargetCommand, base_url_option, credential_options
 from tercet.client.client import Client, is_url, split_command
 from tercet.client.errors import ClientError, Disconnected
 from tercet.client.oauth.auth import OAuth
 from tercet.client.opening import ERAS
 from tercet.protocol.errors import MCPError, quoted
+from tercet.protocol.wire import present
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SNIFFED_BYTES = 64 * 2**20
+# -P keeps files in the working directory from standing in for Tercet's own imports.
+_RUN = [sys.executable, "-P", "-m", "tercet", "run"]
 
 FORMS = (
-    "file.py[:name], module:name, a URL, a host's configuration, a lock file, or -- command args..."
+    "file.py[:name], module:name, a URL, an OpenAPI file, a host's configuration, a lock file, "
+    "or -- command args..."
 )
 
 
@@ -45,7 +50,7 @@ class CannotRun(click.ClickException):
 
 @dataclass(frozen=True)
 class Target:
-    kind: Literal["source", "url", "command", "configuration", "lock"]
+    kind: Literal["source", "url", "command", "description", "configuration", "lock"]
     text: str
     """The target as it was typed."""
     command: list[str] = field(default_factory=list)
@@ -54,10 +59,15 @@ class Target:
     token: str | None = field(default=None, repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     timeout: float | None = None
+    base_url: str | None = None
 
     @classmethod
     def parse(cls, given: str | Sequence[str], **options: Any) -> Self:
         """Read a TARGET, or the words of a command. `options` are the remaining fields."""
+        if isinstance(given, str) and os.path.isfile(given) and is_description(given):
+            url = options.get("base_url")
+            address = [] if url is None else [f"--base-url={url}"]
+            return cls("description", given, [*_RUN, given, *address], **options)
         if not isinstance(given, str):
             return cls("command", " ".join(given), list(given), **options)
         if is_url(given):
@@ -69,8 +79,7 @@ class Target:
             return cls("command", given, split_command(given), **options)
         if re.fullmatch(r"[\w.]+:\d+(/.*)?", given):
             raise CannotRun(f"{quoted(given)} has no scheme. Start it with http:// or https://.")
-        # -P keeps files in the working directory from standing in for Tercet's own imports.
-        command = [sys.executable, "-P", "-m", "tercet", "run", given]
+        command = [*_RUN, given]
         if source and (exists or not source[1]):
             return cls("source", given, command, **options)
         if os.path.isfile(given) and is_configuration(given) and _lists_servers(given):
@@ -94,7 +103,7 @@ class Target:
         """This source, served by a module of ours that writes what it finds to `notes`."""
         return replace(self, command=[sys.executable, "-P", "-m", child, self.text, str(notes)])
 
-    def client(self, **options: Any) -> Client:
+    def client(self, *, list_only: bool = False, **options: Any) -> Client:
         """A client for the server, not yet connected. `options` are `Client`'s."""
         if self.kind == "lock":
             raise CannotRun(
@@ -105,10 +114,18 @@ class Target:
         if self.kind == "url":
             usual |= {"token": self.token, "headers": self.headers, "auth": self.auth}
             return Client(self.text, **usual | options)
-        if self.kind in ("source", "configuration") and self.era == "auto":
+        if self.kind in ("source", "description", "configuration") and self.era == "auto":
             usual["era"] = "modern"  # it is a Tercet server, so there is nothing to detect
         usual["on_stderr"] = terminal.show_log
-        return Client(self.command, **usual | options)
+        if self.kind != "description":
+            return Client(self.command, **usual | options)
+        # By way of the environment, since other users can read a process's arguments.
+        words, env = ["--list-only"] if list_only else [], dict(options.get("env", {}))
+        flags = {f"--header={name}:": value or " " for name, value in self.headers.items()}
+        for flag, secret in (flags | present(**{"--token=": self.token})).items():
+            env[variable := f"TERCET_CREDENTIAL_{len(env)}"] = secret
+            words.append(f"{flag}env:{variable}")
+        return Client([*self.command, *words], **usual | options | {"env": env})
 
 
 def _lists_servers(path: str) -> bool:
@@ -176,9 +193,13 @@ def target_command(name: str, **settings: Any) -> Callable[[Callable[..., Any]],
         @functools.wraps(function)
         def invoke(target: str | None = None, **given: Any) -> None:
             ctx = click.get_current_context()
-            options = {key: given.pop(key) for key in ("era", "token", "headers", "timeout")}
+            keys = ("era", "token", "headers", "timeout", "base_url")
+            options = {key: given.pop(key) for key in keys}
             try:
-                outcome = function(Target.parse(target or ctx.meta[COMMAND], **options), **given)
+                parsed = Target.parse(target or ctx.meta[COMMAND], **options)
+                if parsed.base_url is not None and parsed.kind != "description":
+                    raise CannotRun("--base-url is for an OpenAPI description, in JSON or YAML.")
+                outcome = function(parsed, **given)
                 ctx.exit((run(outcome) if inspect.iscoroutine(outcome) else outcome) or 0)
             except CannotRun as failure:
                 if given.get("as_json"):
@@ -191,7 +212,7 @@ def target_command(name: str, **settings: Any) -> Callable[[Callable[..., Any]],
         settings.setdefault("epilog", f"TARGET is {FORMS}\n\n{note}")
         command = click.command(name, cls=TargetCommand, **settings)(invoke)
         command.params.insert(0, click.Argument(["target"], callback=_require_text))
-        return connection_options(command)
+        return connection_options(base_url_option(command))
 
     return decorate
 

@@ -12,7 +12,7 @@ _NULL = {"type": "null"}
 _ONE = ("items", "additionalProperties", "propertyNames", "contains", "not")
 _MANY = ("anyOf", "oneOf", "allOf", "prefixItems")
 _NAMED = ("properties", "patternProperties")
-_KNOWN_FORMATS = {"date", "date-time", "time", "duration", "uuid", "email", "uri", "ipv4", "ipv6"}
+KNOWN_FORMATS = {"date", "date-time", "time", "duration", "uuid", "email", "uri", "ipv4", "ipv6"}
 
 
 def publish(exact: Schema, *, output: bool, shared: Schema | None = None) -> Schema:
@@ -128,7 +128,7 @@ class _Publisher:
         if self.output:
             sure = name in ("date", "uuid") or zoned is True
         else:
-            sure = name in _KNOWN_FORMATS and zoned is not False
+            sure = name in KNOWN_FORMATS and zoned is not False
         if not sure:
             del schema["format"]
         elif name == "duration":

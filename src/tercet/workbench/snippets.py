@@ -29,6 +29,7 @@ def command(subject: Subject, era: str, ask: Invocation) -> str:
     words += [word for name in subject.headers for word in ("-H", f"{name}: ...")]
     if subject.kind == "command":
         return shlex.join(["tercet", verb, *words, "--", *subject.command])
+    words += [word for word in subject.command if word.startswith("--base-url=")]
     return shlex.join(["tercet", verb, subject.text, *words])
 
 

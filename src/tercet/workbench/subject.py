@@ -13,7 +13,7 @@ from tercet.client.oauth.auth import saved_login
 class Subject:
     """The server under work. It is fixed at the start: nothing that a page sends can change it."""
 
-    kind: str  # source, url, command, configuration or lock
+    kind: str  # source, url, command, description, configuration or lock
     text: str
     command: list[str]
     era: str

@@ -16,12 +16,13 @@ from tercet.workbench.subject import Subject
 MAX_FOLDERS = 1_000
 
 _TURN_MS = 100  # the watching thread can be stopped only between turns
+_ONE_FILE = ("lock", "configuration", "description")
 _SCRIPTS = frozenset({".py", ".js", ".mjs", ".cjs", ".ts", ".mts"})
 
 
 def folders(subject: Subject, imported: Iterable[str] = ()) -> set[Path]:
     """Each is watched by itself: watching a whole tree is ruinous for a server kept in ~."""
-    if subject.kind in ("lock", "configuration"):
+    if subject.kind in _ONE_FILE:
         return {file.parent for file in subject.files}
     roots = {file.parent for file in subject.files if file.suffix in _SCRIPTS}
     if subject.kind == "source" and not roots:
@@ -37,7 +38,7 @@ async def saves(subject: Subject, watched: set[Path], since: float) -> AsyncIter
 
     def matters(change: watchfiles.Change, name: str) -> bool:
         path = Path(name)
-        if subject.kind in ("lock", "configuration"):
+        if subject.kind in _ONE_FILE:
             return path in named
         if path in watched:
             return change != watchfiles.Change.modified

@@ -13,6 +13,7 @@ from tercet.audit.catalogue import Catalogue, fetch
 from tercet.audit.check import Seen, check
 from tercet.audit.findings import CAVEAT, Locations
 from tercet.audit.settings import CheckSettings
+from tercet.cli.descriptions import source_for
 from tercet.cli.reviewing import (
     catalogue_of,
     declare_option,
@@ -100,13 +101,15 @@ def _settings(
 
 async def _observe(target: Target, declared: Sequence[str], seen: Seen, expand: bool) -> Catalogue:
     started = time.monotonic()
-    async with target.client(on_wire=seen.on_wire, **declaring(declared)) as client:
+    async with target.client(list_only=True, on_wire=seen.on_wire, **declaring(declared)) as client:
         if target.command:
             seen.start_seconds = time.monotonic() - started
         catalogue = await fetch(client)
         if expand:
             await seen.expand(client, catalogue)
         seen.slips = client.slips
+    if target.kind == "description":
+        seen.skipped = source_for(target.text, base_url=target.base_url, list_only=True).skipped
     return catalogue
 
 

@@ -1,6 +1,7 @@
 """`tercet inspect`."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 
 import click
@@ -11,9 +12,10 @@ from tercet.audit.changes import shown
 from tercet.cli.arguments import types_of
 from tercet.cli.reviewing import explained, tally
 from tercet.cli.targets import CannotRun, Target, json_option, target_command
-from tercet.cli.terminal import echo, one_line, plain, print_json
+from tercet.cli.terminal import counted, echo, one_line, plain, print_json
 from tercet.protocol.errors import quoted
 from tercet.protocol.kinds import KINDS
+from tercet.protocol.portability import TAGS_KEY
 
 _HINTS = {
     "readOnlyHint": "read-only",
@@ -59,7 +61,7 @@ async def _load(target: Target) -> tuple[Catalogue, Json]:
     with explained():
         if target.kind == "lock":
             return lock.read(target.path), {}
-        async with target.client() as client:
+        async with target.client(list_only=True) as client:
             facts = {
                 "protocolVersion": client.protocol_version,
                 "capabilities": client.capabilities,
@@ -82,11 +84,30 @@ def _overview(catalogue: Catalogue, connection: Json) -> Iterator[str]:
             yield f"\n{click.style(kind.plural.title(), bold=True)}"
         for item in items:
             yield _row(one_line(item.name), _traits(item), cost.estimate(item), width, "  ")
+            if tags := _tags(item):
+                yield _dim(f"    {_shortened(', '.join(tags), width - 4)}")
             if description := text_at(item.definition, "description"):
                 yield f"    {_shortened(description, width - 4)}"
             if parameters := ", ".join(text for depth, text, _ in _parameters(item) if not depth):
                 yield _dim(f"    {_shortened(parameters, width - 4)}")
+    yield from _by_tag(catalogue, width)
     yield f"\n{tally(catalogue)}: about {cost.total(catalogue):,} tokens (an estimate)."
+
+
+def _tags(item: Item) -> list[str]:
+    return list(map(str, list_of(object_of(item.definition.get("_meta")).get(TAGS_KEY))))
+
+
+def _by_tag(catalogue: Catalogue, width: int) -> Iterator[str]:
+    """What each of an API's tags and methods would cost, to help in choosing."""
+    costs: dict[tuple[bool, str], list[int]] = defaultdict(list)
+    for item in catalogue.items():
+        for index, tag in enumerate(_tags(item)):
+            costs[index > 0, tag if index else tag.partition(" ")[0]].append(cost.estimate(item))
+    if costs:
+        yield f"\n{click.style('Methods and tags', bold=True)}"
+    for (_, tag), each in sorted(costs.items()):
+        yield _row(one_line(tag), counted(len(each), "tool"), sum(each), width, "  ")
 
 
 def _row(name: str, traits: str, tokens: int, width: int, indent: str) -> str:
@@ -97,7 +118,8 @@ def _row(name: str, traits: str, tokens: int, width: int, indent: str) -> str:
 
 
 def _in_full(item: Item) -> Iterator[str]:
-    facts = filter(None, [item.kind, _traits(item), f"about {cost.estimate(item):,} tokens"])
+    tags = one_line(", ".join(_tags(item)))
+    facts = filter(None, [item.kind, _traits(item), tags, f"about {cost.estimate(item):,} tokens"])
     yield f"{click.style(one_line(item.name), fg='cyan', bold=True)}  {_dim(', '.join(facts))}"
     if description := text_at(item.definition, "description"):
         yield _indented(description, 2)

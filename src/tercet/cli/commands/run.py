@@ -10,8 +10,15 @@ import click
 from click.core import ParameterSource
 
 from tercet.cli import launch
+from tercet.cli.descriptions import is_description
 from tercet.cli.filters import Filters
-from tercet.cli.options import COMMAND, TargetCommand, credential_options, env_option
+from tercet.cli.options import (
+    COMMAND,
+    TargetCommand,
+    base_url_option,
+    credential_options,
+    env_option,
+)
 from tercet.protocol.errors import quoted
 
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -57,6 +64,8 @@ _PATTERNS: dict[str, Any] = {"multiple": True, "metavar": "PATTERN,...", "callba
 @click.option("--exclude", **_PATTERNS, help="Hide these: names, globs or tags.")
 @click.option("--search", is_flag=True, help="List a search in place of the tools.")
 @click.option("--lock", type=_FILE, help="Withhold what differs from this file of `tercet lock`.")
+@click.option("--list-only", is_flag=True, hidden=True)  # for the commands that call nothing
+@base_url_option
 @env_option
 @credential_options
 @click.pass_context
@@ -68,12 +77,13 @@ def command(
     public_url: str | None,
     **options: Any,
 ) -> None:
-    """Serve TARGET: file.py[:name], module:name, or as a gateway to other servers.
+    """Serve TARGET: file.py[:name], module:name, an OpenAPI file, or as a gateway to other servers.
 
     For a gateway it is a URL, a host's configuration file such as .mcp.json, or -- COMMAND...
     """
     given = options.pop("target", None) or context.meta.get(COMMAND, "")
-    target = _served(given, *map(options.pop, ("lock", "variables", "token", "headers")))
+    api = {name: options.pop(name) for name in ("base_url", "list_only")}
+    target = _served(given, api, *map(options.pop, ("lock", "variables", "token", "headers")))
     filters = Filters(*map(options.pop, Filters._fields))
     for name in options:
         if not http and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
@@ -96,11 +106,18 @@ def command(
 
 def _served(
     given: str | list[str],
+    api: dict[str, Any],
     lock: str | None,
     variables: tuple[str, ...],
     token: str | None,
     headers: dict[str, str],
 ) -> str | launch.Gateway:
+    if isinstance(given, str) and is_description(given):
+        if lock or variables:
+            raise click.UsageError(f"--lock and --env are for a command: -- tercet run {given}")
+        return launch.Gateway(given, None, api | {"token": token, "headers": headers})
+    if api["base_url"] is not None:
+        raise click.UsageError("--base-url is for an OpenAPI description, in JSON or YAML.")
     is_source = isinstance(given, str) and launch.is_source(given)
     is_url = isinstance(given, str) and bool(re.match("(?i)https?://", given))
     if isinstance(given, str) and not (is_source or is_url or launch.is_configuration(given)):
@@ -108,7 +125,7 @@ def _served(
             raise click.UsageError(f"There is no file {quoted(given)}. Put a command after --.")
         given = shlex.split(given, posix=os.name != "nt")
     if (token or headers) and not is_url:
-        raise click.UsageError("--token and -H are for a URL.")
+        raise click.UsageError("--token and -H are for a URL or an OpenAPI file.")
     if variables and isinstance(given, str):
         raise click.UsageError("--env is for a command, which goes after --.")
     if isinstance(given, str) and is_source:

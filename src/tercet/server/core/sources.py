@@ -128,7 +128,8 @@ class SourceEntry(CatalogueEntry):
         if self.kind == "template":
             self.admit(request)
         if self._withheld and self.kind in _NAMED:
-            kept = {k: v for k, v in request.arguments.items() if k not in self._withheld}
+            sent = wire.members(request.params.arguments)  # as bytes, so numbers keep every digit
+            kept = {k: v for k, v in sent.items() if k not in self._withheld}
             request.params.arguments = Raw(wire.encode(kept))
         request.has_begun = True
         try:

@@ -121,7 +121,7 @@ class Application(Extension):
             "scheme": self._url.scheme,
             "path": unquote(path),
             "raw_path": path.encode(),
-            "root_path": "",
+            "root_path": self._url.path.rstrip("/"),
             "query_string": query.encode(),
             "headers": [(k.encode(), v.encode()) for k, v in (framing | message.headers).items()],
             "client": ("0.0.0.0", 0),  # not loopback, which an application may trust

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -32,6 +33,11 @@ def sequence(value: Any) -> list[Any]:
 
 def text(value: Any) -> str:
     return value if isinstance(value, str) else ""
+
+
+def spelled(value: Any) -> str:
+    """A name, which YAML reads as a number or a boolean if it looks like one."""
+    return write_exactly(value).decode() if type(value) in (bool, int, Decimal) else text(value)
 
 
 class Documents:
@@ -93,6 +99,9 @@ class Documents:
 
 
 def _read(path: Path) -> Any:
+    def line_of(byte: re.Match[str]) -> str:
+        return f"at line {len(data[: int(byte[1]) + 1].splitlines())}"
+
     try:
         if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
             raise ValueError(f"there is no such file of up to {_MAX_FILE_BYTES >> 20} MiB")
@@ -103,7 +112,7 @@ def _read(path: Path) -> Any:
     except UnicodeError:
         raise Unusable("it is not in UTF-8. Save it so") from None
     except (OSError, ValueError, RecursionError, ArithmeticError) as error:
-        raise Unusable(str(error)) from None
+        raise Unusable(re.sub(r"\(byte (\d+)\)", line_of, str(error))) from None
 
 
 def _copied(description: Mapping[str, Any]) -> Any:

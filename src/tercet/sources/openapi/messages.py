@@ -15,6 +15,7 @@ from tercet.sources.openapi.operations import VARIABLE, Field, Operation
 from tercet.sources.openapi.styles import Unsendable
 
 _MAX_TARGET = 65_000
+_CHANGING = ("PUT", "PATCH", "DELETE")
 _NOT_GIVEN = object()
 
 
@@ -40,7 +41,10 @@ class Writer:
         self._pieces[::2] = [quote(each, "%/?&=:@!$'()*+,;") for each in self._pieces[::2]]
         self._names = {(field.place, field.name) for field in operation.fields.values()}
         own = _globs(operation.path)
-        self._rivals = [each for each in map(_globs, paths) if _may_take(each, own)]
+        self._rivals: dict[int, list[list[str]]] = {}
+        for other in map(_globs, paths):
+            if _may_take(other, own):
+                self._rivals.setdefault(len(other), []).append(other)
 
     def write(
         self, arguments: dict[str, Any], headers: Mapping[str, str], query: Mapping[str, str]
@@ -89,6 +93,9 @@ class Writer:
 
     def _pairs(self, field: Field, value: Any, owners: Mapping[str, str]) -> list[tuple[str, str]]:
         found = (styles.in_query if field.place == "query" else styles.in_cookie)(field, value)
+        # A write whose filter has vanished could touch everything.
+        if not found and (field.is_required or self._operation.method in _CHANGING):
+            raise Unsendable("when it is empty, the API would take it as left out")
         if isinstance(value, dict):  # whose keys may each have become a parameter
             for name in {unquote(name).partition("[")[0] for name, _ in found} - {field.name}:
                 is_taken = (field.place, name) in self._names or name in owners
@@ -110,12 +117,12 @@ class Writer:
         pieces[1::2] = map(values.__getitem__, pieces[1::2])
         target = "".join(pieces)
         if values:
-            # Many servers undo the escapes before they choose a route.
-            segments = unquote(target.partition("?")[0]).split("/")
-            for rival in self._rivals if len(target) <= _MAX_TARGET else ():
-                if len(rival) == len(segments) and all(map(fnmatchcase, segments, rival)):
-                    path = quoted("/".join(segments))
-                    raise ArgumentError(f"they make {path}, the path of another operation.")
+            # Many routers undo the escapes first, and pass over case and extra slashes.
+            path = unquote(target.partition("?")[0])
+            segments = list(filter(None, path.lower().split("/")))
+            for rival in self._rivals.get(len(segments), ()):
+                if all(map(fnmatchcase, segments, rival)):
+                    raise ArgumentError(f"they make {quoted(path)}, the path of another operation.")
         if query:
             target += ("&" if "?" in target else "?") + "&".join(map("=".join, query))
         if len(target) > _MAX_TARGET:
@@ -138,7 +145,7 @@ def _confined(field: Field, value: Any) -> str:
 def _globs(path: str) -> list[str]:
     """A pattern for each segment."""
     literal = re.sub(r"[*[]", r"[\g<0>]", re.split("[?#]", path)[0])
-    return VARIABLE.sub("?*", literal).split("/")
+    return list(filter(None, VARIABLE.sub("?*", literal).lower().split("/")))
 
 
 def _may_take(other: list[str], own: list[str]) -> bool:

@@ -10,7 +10,15 @@ from tercet.protocol.errors import quoted
 from tercet.protocol.schema import Schema
 from tercet.sources.openapi import swagger
 from tercet.sources.openapi.credentials import HEADER_NAME
-from tercet.sources.openapi.documents import Documents, Json, Unusable, mapping, sequence, text
+from tercet.sources.openapi.documents import (
+    Documents,
+    Json,
+    Unusable,
+    mapping,
+    sequence,
+    spelled,
+    text,
+)
 from tercet.sources.openapi.names import argument_names
 from tercet.sources.openapi.schemas import BINARY, Node, Ref, Schemas, annotated, nullable, prose
 
@@ -46,10 +54,10 @@ class Field(Struct):
     """Whether characters such as "/" go as they are. If False, a path cannot carry a slash."""
     media_type: str = ""
     is_file: bool = False
+    is_required: bool = False
 
 
-Found: TypeAlias = tuple[Field, Node, bool]
-"""A field, its schema, and whether it is required."""
+Found: TypeAlias = tuple[Field, Node]
 
 
 class Body(Struct):
@@ -117,23 +125,24 @@ class OperationReader:
             given = swagger.upgraded(given, documents.root)
         path, found = self._parameters(path, given["parameters"])
         body = self._body(documents.resolved(given.get("requestBody")), found)
-        names = argument_names([(field.place, field.name) for field, _, _ in found])
+        names = argument_names([(field.place, field.name) for field, _ in found])
         properties = {}
-        for name, (field, node, _) in zip(names, found, strict=True):
+        for name, (field, node) in zip(names, found, strict=True):
             is_renamed = name != field.name and field.place != "whole"
             note = f"{quoted(field.name)} in the {field.place}." if is_renamed else ""
             properties[name] = _noted(node, note)
         schema: Schema = {"type": "object", "properties": properties}
-        if required := [name for name, each in zip(names, found, strict=True) if each[2]]:
+        fields = {name: field for name, (field, _) in zip(names, found, strict=True)}
+        if required := [name for name, field in fields.items() if field.is_required]:
             schema["required"] = required
         responses = mapping(given.get("responses"))
         return Operation(
             method,
             path,
             _description(given) or f"{method} {path}",
-            [tag for tag in sequence(given.get("tags")) if text(tag)],
+            list(filter(None, map(spelled, sequence(given.get("tags"))))),
             self._schemas.published(schema | {"additionalProperties": False}),
-            {name: field for name, (field, _, _) in zip(names, found, strict=True)},
+            fields,
             body,
             _accept(responses, given.get("produces")),
             list(responses),
@@ -144,14 +153,16 @@ class OperationReader:
         """The path with plain variables, and the fields."""
         by_place: dict[str, dict[str, Json]] = {place: {} for place in _STYLES}
         for parameter in given:
-            name, place = parameter.get("name"), text(parameter.get("in")).lower()
-            if place not in _STYLES or not isinstance(name, str | int):
-                raise Unusable(f"the parameter {quoted(str(name))} lacks a name or a valid `in`")
-            if (key := str(name)) and not self._is_reserved(place, key):
-                by_place[place][key.lower() if place == "header" else key] = parameter
+            name, place = spelled(parameter.get("name")), text(parameter.get("in")).lower()
+            if place not in _STYLES or parameter.get("name") is None:
+                raise Unusable(f"the parameter {quoted(name)} lacks a name or a valid `in`")
+            if name and not self._is_reserved(place, name):
+                by_place[place][name.lower() if place == "header" else name] = parameter
         path, by_place["path"] = _template(path, by_place["path"], by_place["query"])
         return path, [
-            self._parameter(place, name if place == "path" else str(parameter["name"]), parameter)
+            self._parameter(
+                place, name if place == "path" else spelled(parameter["name"]), parameter
+            )
             for place, parameters in by_place.items()
             for name, parameter in parameters.items()
         ]
@@ -167,9 +178,9 @@ class OperationReader:
         schema = self._schemas.whole(self._schemas.lean(mapping(content).get("schema", given)))
         if words := prose(given.get("description")):
             schema = schema | {"description": words}
-        found = field, schema, place == "path" or given.get("required") in (True, "true")
-        self._known[id(given)] = given, found
-        return found
+        field.is_required = place == "path" or given.get("required") in (True, "true")
+        self._known[id(given)] = given, (field, schema)
+        return field, schema
 
     def _body(self, given: Json, found: list[Found]) -> Body | None:
         """Adds the body's members to `found` or, if it is no plain record, the body as a whole."""
@@ -195,7 +206,7 @@ class OperationReader:
         is_closed = schema.get("additionalProperties", not schema.get("properties")) is False
         if not is_closed or schema.keys() & {"anyOf", "allOf"} or schema.get("type") != "object":
             whole = _noted(node, prose(given.get("description")))
-            found.append((Field("whole", "body"), whole, body.is_required))
+            found.append((Field("whole", "body", is_required=body.is_required), whole))
             return body
         body.required = schema.get("required", [])
         members = schema.get("properties", {})
@@ -205,7 +216,8 @@ class OperationReader:
                 member = nullable(member)
             if name in body.required and not body.is_required:
                 member = _noted(member, "Required, unless the whole body is left out.")
-            found.append((Field("body", name), member, body.is_required and name in body.required))
+            is_required = body.is_required and name in body.required
+            found.append((Field("body", name, is_required=is_required), member))
         return body
 
     def _best(self, content: Json) -> tuple[str, str]:
@@ -256,8 +268,12 @@ class OperationReader:
 def _template(path: str, declared: Json, in_query: Json) -> tuple[str, Json]:
     """The path decides which variables there are. Some also hold a fixed query, or a fragment."""
     path, _, query = re.sub(r"\{[?&][^{}]*\}", "", path).partition("#")[0].partition("?")
-    pairs = [pair for pair in query.split("&") if pair and pair.partition("=")[0] not in in_query]
-    parameters = {}
+    pairs, parameters = [], {}
+    for pair in filter(None, query.split("&")):
+        if "{" not in pair:
+            in_query.pop(pair.partition("=")[0], None)
+        if pair.partition("=")[0] not in in_query:
+            pairs.append(pair)
 
     def plain(found: re.Match[str]) -> str:
         name = found[1].strip("+*")

@@ -66,7 +66,9 @@ def result_of(
     if not body or status >= 300:
         return Result.text("\n".join([f"{_status(status)}.", *notes]))
     media_type = response.header(b"content-type").partition(";")[0].strip().lower()
-    if ("json" in media_type or body[:1] in b"{[") and (data := _as_json(body)):
+    if ("json" in media_type or body.startswith((b"{", b"[", BYTE_ORDER_MARK))) and (
+        data := _as_json(body)
+    ):
         return _structured(data, headers)
     block: object
     if media_type in _IMAGES:

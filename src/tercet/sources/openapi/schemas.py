@@ -17,9 +17,10 @@ import msgspec
 from tercet.protocol import wire
 from tercet.protocol.portability import host_name
 from tercet.protocol.schema import Schema, reference_to
-from tercet.signatures.encoding import read_exactly, write_exactly
+from tercet.signatures.encoding import read_exactly
+from tercet.signatures.portable import KNOWN_FORMATS
 from tercet.signatures.type_schema import unused
-from tercet.sources.openapi.documents import Documents, Json, mapping, sequence, text
+from tercet.sources.openapi.documents import Documents, Json, mapping, sequence, spelled, text
 
 BINARY = "application/octet-stream"
 
@@ -31,7 +32,7 @@ _NULL = {"type": "null"}
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _COUNTS = {f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties")}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
-_FORMATS = {"date", "date-time", "time", "duration", "uuid", "email", "uri", "ipv4", "ipv6"}
+_FORMATS = {*KNOWN_FORMATS, "int32", "int64"}
 _COMBINED = ("anyOf", "allOf")
 _MARKUP = re.compile(r"</?(?:(p|br|div|li|[uo]l|h\d)|a|b|i|em|strong|code|span)(?: [^<>]*|/)?>")
 
@@ -109,7 +110,7 @@ class Schemas:
         names: dict[str, str] = {}
         for reference in (pending := list(levels)):
             schema, size, inner = self._definition(reference)
-            if size > max(room, _SMALL):
+            if size > room and (inner or size > _SMALL):
                 schema, size, inner = _stub(schema), 0, []
             kept[reference], room = schema, room - size
             uses.update(inner)
@@ -140,8 +141,10 @@ class Schemas:
         schema: Schema = {}
         for keyword, value in given.items():
             if keyword == "type":
-                kinds = [k for k in _TYPES if k in value] if type(value) is list else [value]
-                if kinds and kinds[0] in _TYPES:
+                named = value if type(value) is list else [value]
+                kinds = [kind for kind in _TYPES if kind in named]
+                kinds += ["null"] if kinds and None in named else []  # YAML's, with no quotes
+                if kinds:
                     schema["type"] = kinds if kinds[1:] else kinds[0]
                 elif value == "file":
                     schema |= {"type": "string", "contentMediaType": BINARY}
@@ -172,8 +175,8 @@ class Schemas:
                     schema["contentEncoding"] = "base64"
                 elif value == "binary":
                     schema.setdefault("contentMediaType", BINARY)
-                elif text(value) in _FORMATS:
-                    schema[keyword] = value
+                elif text(value) in _FORMATS or value == "url":
+                    schema[keyword] = "uri" if value == "url" else value
             elif (
                 (keyword == "default" and value is not None)
                 or (keyword == "pattern" and _is_pattern(text(value)))
@@ -279,8 +282,8 @@ def _settle(schema: Schema, given: Json) -> None:
     kind = schema.get("type")
     if "required" in given:
         hidden = mapping(given.get("properties")).keys() - schema.get("properties", {}).keys()
-        names = (name for name in sequence(given["required"]) if text(name) and name not in hidden)
-        if required := list(dict.fromkeys(names)):
+        names = dict.fromkeys(map(spelled, sequence(given["required"])))
+        if required := [name for name in names if name and name not in hidden]:
             schema["required"] = required
     if kind == "array":
         schema.setdefault("items", {})
@@ -303,10 +306,10 @@ def _settle(schema: Schema, given: Json) -> None:
 def _as_kind(value: Any, kind: Any) -> Any:
     """A value that the description spells as another type than it declares."""
     if kind == "string" and type(value) in (bool, int, Decimal):
-        return write_exactly(value).decode()
+        return spelled(value)
     if kind in ("integer", "number", "boolean") and type(value) is str:
         with contextlib.suppress(ValueError):
-            return int(value) if value.isdecimal() else read_exactly(value)
+            return int(value) if value.isdecimal() else read_exactly(value.lower())
     return value
 
 

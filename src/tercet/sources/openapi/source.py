@@ -21,7 +21,7 @@ from tercet.signatures.arguments import uncollected
 from tercet.sources.openapi import swagger
 from tercet.sources.openapi.applications import Application, mark_slashes, routes_of
 from tercet.sources.openapi.credentials import Credentials, PerCaller, Values
-from tercet.sources.openapi.documents import Documents, Unusable, mapping, text
+from tercet.sources.openapi.documents import Documents, Unusable, mapping, spelled, text
 from tercet.sources.openapi.names import tool_names
 from tercet.sources.openapi.network import Pools
 from tercet.sources.openapi.operations import OperationReader, operations_in, server_in
@@ -91,20 +91,23 @@ class OpenAPI:
         return dict(self._skipped)
 
     async def entries(self, kind: Kind, request: Request) -> Sequence[OperationTool]:
-        return list(self._tools.values()) if kind == "tool" else ()
+        return list(self._served.values()) if kind == "tool" else ()
 
     async def find(self, kind: Kind, key: str, request: Request) -> OperationTool | None:
-        return self._tools.get(key) if kind == "tool" else None
+        return self._served.get(key) if kind == "tool" else None
+
+    @cached_property
+    def _served(self) -> dict[str, OperationTool]:
+        for route, reason in self.skipped.items():
+            logger.warning("%s skips %s: %s.", self._label, printable(route), reason)
+        return self._tools
 
     @cached_property
     def _tools(self) -> dict[str, OperationTool]:
         try:
-            tools = uncollected(self._read, self._app.openapi() if self._app else self._given)
+            return uncollected(self._read, self._app.openapi() if self._app else self._given)
         except (Unusable, ClientError) as error:
             raise DefinitionError(f"{self._label}: {str(error).rstrip('.')}.") from None
-        for route, reason in self._skipped.items():
-            logger.warning("%s skips %s: %s.", self._label, printable(route), reason)
-        return tools
 
     def _read(self, given: Any) -> dict[str, OperationTool]:
         documents = Documents(given, self._folder)
@@ -127,7 +130,8 @@ class OpenAPI:
             list(operations_in(documents)),
         )
         ids = [
-            (method, path, text(mapping(each).get("operationId"))) for method, path, each in found
+            (method, path, spelled(mapping(each).get("operationId")))
+            for method, path, each in found
         ]
         tools = {}
         for name, (method, path, each) in zip(tool_names(ids), found, strict=True):
@@ -140,7 +144,7 @@ class OpenAPI:
                 if url != base_url and not api.endpoint.within_origin(base_url, url):
                     raise Unusable("it is on another server. Mount it apart, with that base_url=")
                 tools[name] = OperationTool(name, operation, api, quote(url, "%/:?@!$&'()*+,;=[]"))
-                api.has_preconditions |= b'"if-match"' in operation.schema[:20_000].lower()
+                api.has_preconditions |= "if-match" in map(str.lower, operation.fields)
             except (ValueError, OSError, RecursionError) as error:
                 is_deep = isinstance(error, RecursionError)
                 self._skipped[f"{method} {path}"] = (

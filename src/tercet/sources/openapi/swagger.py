@@ -1,6 +1,6 @@
 """Swagger 2.0's operations, in the form of OpenAPI 3."""
 
-from tercet.sources.openapi.documents import Json, sequence, text
+from tercet.sources.openapi.documents import Json, sequence, spelled, text
 
 _FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
@@ -23,7 +23,7 @@ def upgraded(operation: Json, root: Json) -> Json:
             kinds = [each for each in consumes if each != _MULTIPART] or ["application/json"]
             body = given | {"content": {kind: {"schema": given.get("schema")} for kind in kinds}}
         elif given.get("in") == "formData":
-            form[str(given.get("name"))] = given
+            form[spelled(given.get("name"))] = given
         else:
             parameters.append(given | _style(given))
     if form:

@@ -14,6 +14,7 @@ from tercet.client.connections import Endpoint
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError, ToolError
 from tercet.protocol.kinds import Kind
+from tercet.protocol.portability import TAGS_KEY
 from tercet.protocol.schema import subschemas
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
@@ -25,8 +26,6 @@ from tercet.sources.openapi.network import MAX_REPLY, TooLarge
 from tercet.sources.openapi.operations import Operation
 from tercet.sources.openapi.replies import MAY_HAVE_RUN, SAFE_METHODS, Response, result_of
 from tercet.sources.openapi.styles import escaped
-
-TAGS_KEY = "tercet/tags"
 
 _MAX_REDIRECTS = 5
 _HINTS = {

@@ -57,12 +57,17 @@ class _Reader:
             self._size += len(event.value)
             value = _scalar(event)
         elif kind == "SequenceStartEvent":
-            value = [self.value(each, depth + 1) for each in self._members()]
+            value = [self._item(each, depth + 1) for each in self._members()]
         else:
             value = self._mapping(depth + 1)
         if event.anchor:
             self._anchors[event.anchor] = value, self._size - start
         return value
+
+    def _item(self, event: Any, depth: int) -> Any:
+        """In a list, such as an enum, True and NULL may be words, so their spelling is kept."""
+        value, word = self.value(event, depth), getattr(event, "value", "")
+        return word if word in _WORDS and word != word.lower() else value
 
     def _members(self) -> Iterator[Any]:
         while not type(event := next(self._events)).__name__.endswith("EndEvent"):
