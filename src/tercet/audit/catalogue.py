@@ -11,6 +11,7 @@ import msgspec
 from tercet.protocol.errors import quoted
 from tercet.protocol.kinds import KINDS, KindNames
 from tercet.protocol.schema import Trail
+from tercet.protocol.searching import has_search
 from tercet.protocol.wire import encode, is_nested_beyond
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ MAX_DEPTH = 100
 MAX_VALUES = 4_000_000  # 400 for each of 10,000 tools
 _MAX_NAME = 2_000
 _MAX_PATH = 300
+_SHOWN_KEY = "tercet/listedTools"
 
 
 class AuditError(Exception):
@@ -67,6 +69,19 @@ class Catalogue:
         """The server as an item: what it says of itself, and its instructions."""
         return Item("server", self.name, self.server | {"instructions": self.instructions})
 
+    @property
+    def unlisted(self) -> set[str]:
+        """The tools behind a search, which a host neither loads nor knows by name."""
+        if not has_search(self.tools):
+            return set()
+        shown = map(str, list_of(self.server.get(_SHOWN_KEY)))
+        return {tool["name"] for tool in self.tools}.difference(shown)
+
+    @property
+    def listed_tools(self) -> list[Json]:
+        unlisted = self.unlisted
+        return [tool for tool in self.tools if tool["name"] not in unlisted]
+
     def of(self, kind: KindNames) -> list[Json]:
         items: list[Json] = getattr(self, kind.plural)
         return items
@@ -85,10 +100,15 @@ class Catalogue:
 
 
 async def fetch(client: Client) -> Catalogue:
-    """All pages of every list that a connected server advertises."""
+    """All pages of every list that a connected server advertises, even behind a search."""
+    server = dict(client.server_info)
 
     async def tools() -> list[Json]:
-        return await client.list_tools(as_sent=True)
+        shown = await client.list_tools(as_sent=True)
+        if not has_search(shown):
+            return shown
+        server[_SHOWN_KEY] = sorted(text_at(each, "name") for each in shown)
+        return await client.list_tools(as_sent=True, unlisted=True)
 
     listers = tools, client.list_resources, client.list_resource_templates, client.list_prompts
     lists = {
@@ -96,7 +116,7 @@ async def fetch(client: Client) -> Catalogue:
         for kind, lister in zip(KINDS, listers, strict=True)
         if kind.capability in client.capabilities
     }
-    return Catalogue(client.server_info, client.instructions, **lists)
+    return Catalogue(server, client.instructions, **lists)
 
 
 def object_of(value: object) -> Json:

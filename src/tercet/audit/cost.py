@@ -30,7 +30,12 @@ def estimate(item: Item | Json | str | None) -> int:
 
 
 def costs(catalogue: Catalogue) -> list[Cost]:
-    found = [Cost(item.kind, item.name, estimate(item)) for item in catalogue.items()]
+    """Of what a host loads, and so not of the tools behind a search."""
+    unlisted = catalogue.unlisted
+    loaded = (
+        item for item in catalogue.items() if item.kind != "tool" or item.name not in unlisted
+    )
+    found = [Cost(item.kind, item.name, estimate(item)) for item in loaded]
     if catalogue.instructions:
         found.insert(0, Cost("server", "instructions", estimate(catalogue.instructions)))
     return found

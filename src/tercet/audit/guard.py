@@ -3,6 +3,7 @@
 Lists, instructions and the tools that a sampling request offers are screened on their way to the
 host. A call is judged by the server's latest whole list, which the guard fetches for itself when
 it has none that is recent. All else is passed on byte for byte, once it is valid Unicode.
+Where the lock has a tool search, the same holds for the tools that it finds and calls.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ from tercet.client.errors import ClientError
 from tercet.client.listening import LISTS
 from tercet.client.paging import all_pages
 from tercet.client.slips import as_sent, as_unicode
-from tercet.protocol import revisions
+from tercet.protocol import revisions, searching
 from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, PARSE_ERROR, MCPError, quoted
 from tercet.protocol.kinds import KINDS, PROMPT, RESOURCE, TEMPLATE, TOOL, KindNames
 
@@ -63,6 +64,7 @@ class Guard:
         self._pins = Pins(lock, warn)
         self._to_host, self._to_server, self._warn = to_host, to_server, warn
         self._patience = patience
+        self._is_searched = searching.has_search(lock.tools)
         self._pending: dict[Any, Json] = {}  # the host's requests that the server has yet to answer
         self._held: deque[Line] = deque()
         self._releaser: asyncio.Task[None] | None = None
@@ -163,16 +165,25 @@ class Guard:
             self._to_host(line.holding(refusals))
 
     def _refusal(self, request: Json) -> MCPError | None:
-        subject = _subject(request)
-        if not subject or not (objection := self._pins.objection(*subject)):
+        if not (subject := _subject(request)):
             return None
         kind, name = subject
+        objection = self._pins.objection(kind, name)
+        if not objection and self._is_call_to(request, searching.CALL, searching.CALL_READ_ONLY):
+            name = text_at(request["params"].get("arguments"), "name")
+            objection = self._pins.objection(kind, name)
+        if not objection:
+            return None
         return MCPError(
             INVALID_PARAMS,
             f"{kind.name.title()} {quoted(name)} is withheld by tercet guard: it {objection}. "
             "The user can review the server with `tercet lock --check`, and lock it again. "
             "An item offered only to hosts with some capability needs `--declare` as well.",
         )
+
+    def _is_call_to(self, request: Json, *names: str) -> bool:
+        is_call = self._is_searched and request["method"] == "tools/call"
+        return is_call and text_at(request.get("params"), "name") in names
 
     def _cancel(self, id: object) -> None:
         self._pending.pop(usable_id(id), None)
@@ -188,6 +199,10 @@ class Guard:
             return False
         for each in (result, result.get("result")):  # a task holds its result
             self._pins.note_links(list_of(object_of(each).get("content")))
+        if self._is_call_to(request, searching.SEARCH) and not result.get("isError"):
+            kept = self._pins.screen(TOOL, searching.tools_in(result), whole=False)
+            result |= searching.found(kept)
+            return True
         if method in _GREETINGS:
             for key in lookalikes(result, {"instructions"}):
                 del result[key]
@@ -200,7 +215,7 @@ class Guard:
             for key in lookalikes(result, {kind.result_field}):
                 del result[key]
             cursors = object_of(request.get("params")).get("cursor"), result.get("nextCursor")
-            whole = cursors == (None, None)
+            whole = cursors == (None, None) and not (kind is TOOL and self._is_searched)
             definitions = list_of(result.get(kind.result_field))
             result[kind.result_field] = self._pins.screen(kind, definitions, whole=whole)
             is_current = whole and self._announced_at[kind] < self._requested_at[kind]
@@ -248,6 +263,8 @@ class Guard:
             self._send({"id": id, "method": "subscriptions/listen", "params": params})
 
     async def _refresh(self, kind: KindNames, identity: Json) -> None:
+        if kind is TOOL and self._is_searched:
+            identity = searching.for_all_tools(identity)
         ask = partial(self._ask, identity)
         for _ in range(3):  # a change announced meanwhile may have outdated the list
             started = time.monotonic()

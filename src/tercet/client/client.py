@@ -15,7 +15,7 @@ from tercet.client import listening
 from tercet.client.calls import Calls, OnQuestion
 from tercet.client.errors import ClientError, SessionEnded, SignInNeeded
 from tercet.client.http import HttpLink, Transport
-from tercet.client.jsonrpc import CALLS, Json, JsonRpc, Notify, OnWire, logger
+from tercet.client.jsonrpc import CALLS, Json, JsonRpc, Notify, OnWire, Responder, logger
 from tercet.client.links import MemoryLink, ServerLink
 from tercet.client.oauth.challenge import Auth
 from tercet.client.opening import Opening
@@ -28,6 +28,7 @@ from tercet.protocol.errors import HEADER_MISMATCH, MCPError, quoted
 from tercet.protocol.headers import mirrored
 from tercet.protocol.kinds import PROMPT, RESOURCE, TEMPLATE, TOOL, KindNames
 from tercet.protocol.revisions import MODERN
+from tercet.protocol.searching import for_all_tools, has_search
 
 if TYPE_CHECKING:
     from tercet.app import MCPServer
@@ -187,9 +188,14 @@ class Client:
         """The server's harmless breaches of the protocol so far, a sentence for each."""
         return list(self._rpc.slips)
 
-    async def list_tools(self, *, as_sent: bool = False) -> list[Json]:
-        """Every tool. Unless `as_sent`, those that cannot be called over HTTP are left out."""
+    async def list_tools(self, *, as_sent: bool = False, unlisted: bool = False) -> list[Json]:
+        """Every tool. Unless `as_sent`, those that cannot be called over HTTP are left out.
+
+        `unlisted` adds those that a Tercet server keeps behind a search.
+        """
         tools = await self._all_tools()
+        if unlisted and has_search(tools):
+            tools = await self._all_tools(lambda name, sent: self._send(name, for_all_tools(sent)))
         if as_sent or not self._is_http or self.protocol_version != MODERN:
             return tools
         return [tool for tool in tools if _has_valid_headers(tool)]
@@ -295,21 +301,21 @@ class Client:
         except MCPError as error:
             if not (error.code == HEADER_MISMATCH and method == "tools/call" and self._is_http):
                 raise
-            await self.list_tools()  # from which the link learns the headers to send
+            await self.list_tools(unlisted=True)  # from which the link learns the headers to send
             if (
                 mirrors.get(tool, {}) == sent
             ):  # nothing new to send: the tool itself may have failed
                 raise
         return await self._rpc.request(method, params, patience, on_progress)
 
-    async def _all_tools(self) -> list[Json]:
-        tools = await self._list(TOOL)
+    async def _all_tools(self, send: Responder | None = None) -> list[Json]:
+        tools = await self._list(TOOL, send)
         self._outputs.learn(tools)
         return tools
 
-    async def _list(self, kind: KindNames) -> list[Json]:
+    async def _list(self, kind: KindNames, send: Responder | None = None) -> list[Json]:
         method, key = kind.method, kind.result_field
-        items = await all_pages(self._send, method, key, self._patience, self._rpc.note)
+        items = await all_pages(send or self._send, method, key, self._patience, self._rpc.note)
         return shaped(items, list[Json], f"list of {key}")
 
 

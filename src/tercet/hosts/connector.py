@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from tercet.audit import lock
 from tercet.audit.catalogue import Catalogue, Json, object_of
 from tercet.hosts.errors import SetupError
-from tercet.hosts.permissions import needs_a_person, require_known
+from tercet.hosts.permissions import needs_a_person, require_known, require_listed
 from tercet.hosts.secrets import Secret, has_credentials
 from tercet.protocol.errors import listed
 from tercet.protocol.portability import CONFIRM_KEY, host_name
@@ -60,6 +60,7 @@ def connector(
     unattended = []
     if known:
         require_known([*(allow or ()), *deny, *deferred], {tool["name"] for tool in known.tools})
+        require_listed([*(allow or ()), *deny, *deferred], known)
         if allow is None:
             unattended = [tool["name"] for tool in known.tools if needs_a_person(tool)]
 

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from itertools import product
 from typing import Any
 
-from tercet.audit.catalogue import Json, list_of, object_of
+from tercet.audit.catalogue import Catalogue, Json, list_of, object_of
 from tercet.hosts.errors import SetupError
 from tercet.protocol.errors import nearest, quoted
 from tercet.protocol.portability import HOST_ASKS_KEY, qualified
@@ -64,6 +64,14 @@ def require_known(names: Iterable[str], known: Collection[str]) -> None:
             faults.append(f"The server has no tool named {quoted(name)}. {hint}")
     if faults:
         raise SetupError("\n".join(faults))
+
+
+def require_listed(names: Iterable[str], catalogue: Catalogue) -> None:
+    for name in sorted(catalogue.unlisted.intersection(names)):
+        raise SetupError(
+            f"{quoted(name)} is behind the server's search, so a host's rule for it would do "
+            "nothing. List it with ToolSearch(keep=), or hide it with tercet run --exclude."
+        )
 
 
 def _is_safe(tool: Json) -> bool:

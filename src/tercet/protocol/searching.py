@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec import Raw
+import msgspec
 
 from tercet.protocol import wire
 
@@ -20,7 +20,19 @@ def has_search(tools: Iterable[Any]) -> bool:
     return any(each.get("_meta") == MARK for each in named)
 
 
+def for_all_tools(params: dict[str, Any]) -> dict[str, Any]:
+    return params | {"_meta": {**params.get("_meta", {}), ALL_TOOLS_KEY: True}}
+
+
 def found(tools: list[Any]) -> dict[str, Any]:
     """The members of a search's result."""
-    data = wire.encode({"tools": tools})
-    return {"content": [{"type": "text", "text": data.decode()}], "structuredContent": Raw(data)}
+    data = {"tools": tools}
+    return {"content": [{"type": "text", "text": wire.as_text(data)}], "structuredContent": data}
+
+
+def tools_in(result: dict[str, Any]) -> list[Any]:
+    """What a search found, from its text, since older revisions have nothing else."""
+    try:
+        return msgspec.json.decode(result["content"][0]["text"], type=dict[str, list[Any]])["tools"]
+    except (LookupError, TypeError, ValueError, RecursionError):
+        return []

@@ -64,11 +64,9 @@ def check(catalogue: Catalogue) -> Iterator[Finding]:
             yield from _action(item)
     yield from _similar(tools)
     yield from _families(tools)
-    if len(tools) > MAX_TOOLS:
-        reason = (
-            f"It has {len(tools):,} tools, and each one more makes the right one harder to pick."
-        )
-        fix = f"Keep to {MAX_TOOLS}: merge tools that differ by a filter, or split the server."
+    if (count := len(catalogue.listed_tools)) > MAX_TOOLS:
+        reason = f"It has {count:,} tools, and each one more makes the right one harder to pick."
+        fix = f"Keep to {MAX_TOOLS}: merge tools that differ by a filter, or add ToolSearch()."
         yield Finding.of("too-many-tools", catalogue.itself, reason, fix)
     if len(catalogue.resources) >= MAX_RESOURCES:
         reason = f"It lists {len(catalogue.resources):,} resources, all fetched by every host."

@@ -28,7 +28,8 @@ async def command(target: Target, tool: str, words: list[str], as_json: bool) ->
     async with activity.client(target) as client:
         schema = {}
         with suppress(MCPError):  # a server that cannot list its tools may still run them
-            listed = [each for each in await client.list_tools() if each.get("name") == tool]
+            tools = await client.list_tools(unlisted=True)
+            listed = [each for each in tools if each.get("name") == tool]
             schema = object_of(listed[0].get("inputSchema")) if listed else {}
         arguments = for_schema(arguments, schema)
         if KEY_ARGUMENT not in arguments and KEY_ARGUMENT in (schema.get("required") or ()):

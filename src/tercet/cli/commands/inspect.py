@@ -92,6 +92,8 @@ def _overview(catalogue: Catalogue, connection: Json) -> Iterator[str]:
                 yield _dim(f"    {_shortened(parameters, width - 4)}")
     yield from _by_tag(catalogue, width)
     yield f"\n{tally(catalogue)}: about {cost.total(catalogue):,} tokens (an estimate)."
+    if unlisted := catalogue.unlisted:
+        yield f"That leaves out the tools behind the search, of which there are {len(unlisted):,}."
 
 
 def _tags(item: Item) -> list[str]:

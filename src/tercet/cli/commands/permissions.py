@@ -49,7 +49,8 @@ def command(
     if not trusted:
         note("Hints are only the server's claims, so every tool is ask. --trust believes them.")
     names = [name] if name else list(installed) or [_own_name(catalogue)]
-    rules = permissions.rules(names, catalogue.tools, trusted=trusted, deny=deny)
+    permissions.require_listed(deny, catalogue)
+    rules = permissions.rules(names, catalogue.listed_tools, trusted=trusted, deny=deny)
     if not write:
         print_json({"permissions": rules})
         return
