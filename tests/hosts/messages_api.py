@@ -6,7 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 class MessagesAPI(ThreadingHTTPServer):
-    """Plays a model that makes `calls`, each a (tool, arguments) pair, one a turn, then stops."""
+    """Plays a model that makes `calls`, each a (tool, arguments) pair, one a turn, then stops.
+
+    Arguments may be a function of the results so far.
+    """
 
     def __init__(self, calls=()):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -42,6 +45,7 @@ class MessagesAPI(ThreadingHTTPServer):
         turn = sum(message["role"] == "assistant" for message in request["messages"])
         if turn < len(self.calls):
             name, arguments = self.calls[turn]
+            arguments = arguments(self.results) if callable(arguments) else arguments
             block = {"type": "tool_use", "id": f"toolu_{turn}", "name": name, "input": arguments}
         else:
             block = {"type": "text", "text": "Done."}

@@ -11,8 +11,8 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from tercet import Caller, Client, DefinitionError, ToolSearch
-from tests.search.support import search, search_once, searched
-from tests.support import missing
+from tests.search.support import OWN, listed, search, search_once, searched
+from tests.support import example, missing
 
 TOOLS = {
     "get_forecast": "Give the weather for a city.",
@@ -123,3 +123,9 @@ tercet.ToolSearch(semantic=True)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stderr.endswith('needs the "semantic" extra. Install tercet[semantic].\n')
+
+
+async def test_the_manuals_server(folder):
+    async with Client(example("search")["mcp"]) as client:
+        assert await listed(client) == [*OWN, "get_status"]
+        assert (await search(client, "money back"))[0] == "refund_order"
