@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from hashlib import sha256
 from itertools import islice
 
 from msgspec import Raw
@@ -38,7 +39,7 @@ class Finder:
         self._catalogue, self._kept, self._embedder = catalogue, kept, embedder
         # What was last worked out, each after the tools that it was worked out from.
         self._listed: tuple[Tools, Tools] = (), ()
-        self._listings: tuple[Tools, tuple[bytes, ...]] = (), ()
+        self._digest: tuple[Tools, bytes] = (), b""
         if not (catalogue.sources or catalogue.settings.dynamic):
             for problem in self._unmatched(catalogue.entries["tool"].values()):
                 raise DefinitionError(problem)
@@ -96,14 +97,15 @@ class Finder:
 
     async def _ranking(self, tools: Tools, request: Request) -> Ranking:
         """Built once for all who wait for it, in a task that outlives any one of them."""
-        if self._listings[0] is not tools:
-            self._listings = tools, tuple(each.listing for each in tools)
-        runtime, key = request.runtime, self._listings[1]
-        known: dict[tuple[bytes, ...], asyncio.Task[Ranking]] = runtime.notes.setdefault(self, {})
+        if self._digest[0] is not tools:
+            self._digest = tools, sha256(b"".join(each.listing for each in tools)).digest()
+        runtime, key = request.runtime, (self._digest[1], len(tools))
+        known: dict[tuple[bytes, int], asyncio.Task[Ranking]] = runtime.notes.setdefault(self, {})
         task = known.pop(key, None)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
-            task = runtime.spawn(Ranking.of(key, self._embedder, runtime.threads.run))
-            while len(known) >= _MOST_RANKINGS or sum(map(len, known)) > _MOST_RANKED:
+            listings = [each.listing for each in tools]
+            task = runtime.spawn(Ranking.of(listings, self._embedder, runtime.threads.run))
+            while len(known) >= _MOST_RANKINGS or sum(size for _, size in known) > _MOST_RANKED:
                 del known[next(iter(known))]
         known[key] = task
         return await asyncio.shield(task)

@@ -8,16 +8,15 @@ from typing import Any, Self
 import msgspec
 
 from tercet.extensions.search.meaning import Embedder
-from tercet.extensions.search.words import WordIndex, spaced
+from tercet.extensions.search.words import POINT, WordIndex, spaced
 
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 _WEIGHTS = (3.0, 1.0, 0.3)  # of the name, the description and the parameters
 _MOST_TEXT = 4_096  # of each, for the index
 _BATCH = 64  # texts between two chances to stop
-_WORDS_SHARE, _STRONG_MATCH = 0.4, 10.0
+_WORDS_SHARE, _STRONG_MATCH = 0.4, 10 * POINT
 """The most that words add to a cosine, and the score from which the best match gets all of it."""
-_FIRST_FEW = 32
 
 
 class Ranking:
@@ -53,10 +52,11 @@ class Ranking:
 
     def order(self, query: str) -> Iterator[int]:
         """The positions of the tools that match, best first. By meaning, every tool matches."""
-        scores = self._words.scores(query)
+        scores: list[Any] = self._words.scores(query)
         if self._compare is not None:
             scale = _WORDS_SHARE / max(_STRONG_MATCH, max(scores))
             cosines = self._compare(query)
+            # Adding 2 puts every tool above 0, which is no match.
             scores = [2 + each + scale * words for each, words in zip(cosines, scores, strict=True)]
         if (named := self._names.get(query.strip())) is not None:
             scores[named] = float("inf")
@@ -65,7 +65,7 @@ class Ranking:
 
 def _descending(scores: list[float]) -> Iterator[int]:
     """Most searches end within the first few, so the rest are sorted only if they are asked for."""
-    bar = min(heapq.nlargest(_FIRST_FEW, scores), default=0.0)
+    bar = min(heapq.nlargest(4, scores[::16]), default=0.0)  # from a sample: about 50 are above
     by_score = partial(sorted, key=scores.__getitem__, reverse=True)
     yield from by_score([number for number, score in enumerate(scores) if score > bar])
     yield from by_score([number for number, score in enumerate(scores) if 0 < score <= bar])

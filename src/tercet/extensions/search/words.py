@@ -2,14 +2,19 @@
 
 import math
 import re
+import sys
 import unicodedata
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from Stemmer import Stemmer  # type: ignore[import-not-found]
 
+POINT = 2**14
+"""Scores are whole numbers, of which this many make 1."""
+
+_COMMON = 32  # a term is common if one document in this many has it
 _SATURATION, _LENGTH_PENALTY = 1.2, 0.75  # BM25's usual k1 and b
 _LESSER = 0.3
 """What it adds to have a word in the same form, or one that begins alike, where a stem adds 1."""
@@ -52,13 +57,12 @@ def words_in(text: str) -> list[str]:
     return found
 
 
-def _terms(word: str, stemmer: Stemmer) -> list[tuple[str, float]]:
-    terms = [(f"={word}", _LESSER)]
-    if word not in _STOP:
-        terms.append((stemmer.stemWord(word), 1.0))
-        if len(word) >= _BEGINNING:
-            terms.append((f"{word[:_BEGINNING]}*", _LESSER))
-    return terms
+def _terms(word: str, stemmer: Stemmer) -> list[str]:
+    """The word itself after "=", its stem, and its beginning after "*"."""
+    if word in _STOP:
+        return [f"={word}"]
+    beginning = [f"*{word[:_BEGINNING]}"] if len(word) >= _BEGINNING else []
+    return [f"={word}", stemmer.stemWord(word), *beginning]
 
 
 class WordIndex:
@@ -66,8 +70,7 @@ class WordIndex:
 
     def __init__(self, documents: Sequence[Sequence[str]], weights: Sequence[float]) -> None:
         self._size = len(documents)
-        stemmer = Stemmer("english")
-        terms_of = cache(lambda word: [term for term, _ in _terms(word, stemmer)])
+        terms_of = cache(partial(_terms, stemmer=Stemmer("english")))
         counts: defaultdict[str, defaultdict[int, float]] = defaultdict(lambda: defaultdict(float))
         for field, weight in enumerate(weights):
             # In a name, even the smallest word tells: turn_on, get_me.
@@ -79,21 +82,31 @@ class WordIndex:
                 for word, count in text.items():
                     for term in terms_of(word):
                         counts[term][number] += count * worth
-        self._postings = {
-            term: (
-                list(found),
-                array("f", [each / (each + _SATURATION) for each in found.values()]),
-            )
-            for term, found in counts.items()
-        }
+        self._rare: dict[str, tuple[list[int], array[int]]] = {}
+        self._common: dict[str, int] = {}
+        for term, found in counts.items():
+            self._keep(term, found)
 
-    def scores(self, query: str) -> list[float]:
-        """One for each document, which is 0 if it has none of the words."""
-        scores, stemmer = [0.0] * self._size, Stemmer("english")  # a stemmer serves one thread
-        words = words_in(query)
-        for term, weight in dict(each for word in words for each in _terms(word, stemmer)).items():
-            numbers, strengths = self._postings.get(term, ((), ()))
-            rarity = weight * math.log(1 + (self._size - len(numbers) + 0.5) / (len(numbers) + 0.5))
-            for number, strength in zip(numbers, strengths, strict=True):
-                scores[number] += rarity * strength
+    def scores(self, query: str) -> list[int]:
+        """One for each document, in `POINT`s. It is 0 for one that has none of the words."""
+        stemmer = Stemmer("english")  # one serves one thread
+        terms = {term for word in words_in(query) for term in _terms(word, stemmer)}
+        packed = sum(self._common.get(term, 0) for term in terms)
+        scores = array("I", packed.to_bytes(4 * self._size, sys.byteorder)).tolist()
+        for term in terms & self._rare.keys():
+            for number, points in zip(*self._rare[term], strict=True):
+                scores[number] += points
         return scores
+
+    def _keep(self, term: str, counts: dict[int, float]) -> None:
+        rarity = math.log(1 + (self._size - len(counts) + 0.5) / (len(counts) + 0.5))
+        most = POINT * rarity * (_LESSER if term.startswith(("=", "*")) else 1)
+        points = array("I", [math.ceil(most * n / (n + _SATURATION)) for n in counts.values()])
+        if len(counts) * _COMMON < self._size:
+            self._rare[term] = list(counts), points
+            return
+        # Side by side in one integer, the points of every document are added in one step.
+        row = array("I", bytes(4 * self._size))
+        for number, each in zip(counts, points, strict=True):
+            row[number] = each
+        self._common[term] = int.from_bytes(row, sys.byteorder)
