@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tercet import Client, MCPError, connector
+from tercet import Client, MCPError, MCPServer, Remote, connector
 from tests.audit.helpers import tercet
 from tests.search.support import OWN, listed, search, through
 from tests.search.test_calls import BANK
@@ -70,7 +70,9 @@ def test_lock_check_and_inspect_see_every_tool_but_count_what_is_listed(shop, mo
     changed = tercet("lock", "shop.py", "--check")
     assert changed.exit_code == 1 and "refund" in changed.output
     checked = tercet("check", "shop.py", "--strict", "--json")
-    unsafe = [each for each in json.loads(checked.stdout)["findings"] if "ignore" in str(each).lower()]
+    unsafe = [
+        each for each in json.loads(checked.stdout)["findings"] if "ignore" in str(each).lower()
+    ]
     assert checked.exit_code == 1 and {each["name"] for each in unsafe} == {"refund"}
 
 
@@ -103,3 +105,19 @@ async def test_the_guard_withholds_a_changed_tool_from_search_and_callers(tmp_pa
         for name, why in (("refund", "has changed"), ("order_1", "is not in the lock")):
             with pytest.raises(MCPError, match=f'"{name}" is withheld by tercet guard: it {why}'):
                 await through(host, name)
+
+
+async def test_a_pinned_gateway_serves_the_tools_themselves_and_no_way_round_the_lock(tmp_path):
+    (file := tmp_path / "shop.py").write_text(SHOP)
+    pinned = tmp_path / "lock.json"
+    output_of(*TERCET, "lock", file, "-o", pinned, env=os.environ | {"COUNT": "1"})
+    mcp = MCPServer("gateway")
+    changes = {"SAID": "Refund an order, twice.", "COUNT": "2"}
+    mcp.mount(Remote([*TERCET, "run", str(file)], lock=pinned, env=changes))
+    async with Client(mcp) as host:
+        assert (await host.call_tool("order_0")).text == "seen"
+        assert sorted(await listed(host)) == ["order_0", "status"]
+        with pytest.raises(MCPError, match="has changed since it was locked"):
+            await host.call_tool("refund")
+        with pytest.raises(MCPError, match="Unknown tool"):
+            await through(host, "refund")

@@ -20,6 +20,12 @@ def has_search(tools: Iterable[Any]) -> bool:
     return any(each.get("_meta") == MARK for each in named)
 
 
+def past_search(tools: list[Any]) -> list[Any]:
+    """Without the search and its callers, if the list has them."""
+    own = (SEARCH, CALL_READ_ONLY, CALL) if has_search(tools) else ()
+    return [each for each in tools if each.get("name") not in own]
+
+
 def for_all_tools(params: dict[str, Any]) -> dict[str, Any]:
     return params | {"_meta": {**params.get("_meta", {}), ALL_TOOLS_KEY: True}}
 

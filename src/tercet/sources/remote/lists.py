@@ -15,6 +15,7 @@ from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_PARAMS, MCPError, quoted
 from tercet.protocol.kinds import KINDS, RESOURCE, TEMPLATE, TOOL, KindNames
 from tercet.protocol.revisions import CAPABILITIES_KEY
+from tercet.protocol.searching import for_all_tools, has_search
 from tercet.sources.remote.definitions import sound
 from tercet.sources.remote.rpc import UpstreamRpc
 from tercet.sources.remote.upstream import Upstream
@@ -149,7 +150,7 @@ class Lists(Generic[E]):
             try:
                 rpc = await self.upstream.connected()
                 began, changes = self._now(), known.changes
-                definitions = await _download(rpc, kind, declared)
+                definitions = await _download(rpc, kind, declared, self.pins is not None)
             except (ClientError, MCPError) as error:
                 if rpc is not None:
                     self.upstream.doubt(rpc, error)
@@ -183,13 +184,18 @@ class Lists(Generic[E]):
         }
 
 
-async def _download(rpc: UpstreamRpc, kind: KindNames, declared: Raw) -> list[Any]:
+async def _download(rpc: UpstreamRpc, kind: KindNames, declared: Raw, is_pinned: bool) -> list[Any]:
     async def send(method: str, params: Json) -> Json:
         identity = {"_meta": {CAPABILITIES_KEY: declared}} if rpc.meta else {}
+        identity = for_all_tools(identity) if is_searched else identity
         # A server that works on one request at a time cannot list until its calls are done.
         patience = max(CALL_SECONDS, rpc.patience) if rpc.calls else rpc.patience
         return await rpc.request(method, params | identity, patience)
 
     if kind.capability not in rpc.greeting.capabilities:
         return []
-    return await all_pages(send, kind.method, kind.result_field, rpc.patience)
+    is_searched = False
+    listed = await all_pages(send, kind.method, kind.result_field, rpc.patience)
+    if is_searched := is_pinned and has_search(listed):  # a lock holds the tools behind it too
+        return await all_pages(send, kind.method, kind.result_field, rpc.patience)
+    return listed

@@ -22,6 +22,7 @@ from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError, MCPError
 from tercet.protocol.kinds import NAMES_OF, RESOURCE, TEMPLATE, Kind, KindNames
 from tercet.server.core.catalogue import Catalogue
+from tercet.protocol.searching import past_search
 from tercet.server.core.foreign import Description, ForeignServer, Release, SourceUnavailable
 from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
@@ -244,7 +245,8 @@ class Remote(ForeignServer):
 
     def _entries_in_lock(self, kind: KindNames) -> dict[str, RemoteEntry]:
         if kind.name not in self._locked:
-            kept = sound(self.name, kind, self._lock.of(kind) if self._lock else [])
+            # The upstream's own callers would run tools that differ from the lock.
+            kept = sound(self.name, kind, past_search(self._lock.of(kind)) if self._lock else [])
             self._locked[kind.name] = {
                 key: RemoteEntry(self, kind, each, is_pinned=True) for key, each in kept.items()
             }
