@@ -21,8 +21,8 @@ from tercet.extensions.tasks.extension import Tasks
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError, MCPError
 from tercet.protocol.kinds import NAMES_OF, RESOURCE, TEMPLATE, Kind, KindNames
-from tercet.server.core.catalogue import Catalogue
 from tercet.protocol.searching import past_search
+from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.foreign import Description, ForeignServer, Release, SourceUnavailable
 from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
