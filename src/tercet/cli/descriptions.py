@@ -32,7 +32,8 @@ def source_for(path: str, *, list_only: bool = False, **options: Any) -> Any:
     except tercet.DefinitionError as error:
         if not (list_only and "--base-url" in str(error)):
             raise
-    return tercet.OpenAPI(path, **options | {"base_url": _NOWHERE})
+    options["base_url"] = _NOWHERE
+    return tercet.OpenAPI(path, **options)
 
 
 def server_for(path: str, options: dict[str, Any], rules: dict[str, Any]) -> Any:

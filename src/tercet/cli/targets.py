@@ -125,7 +125,8 @@ class Target:
         for flag, secret in (flags | present(**{"--token=": self.token})).items():
             env[variable := f"TERCET_CREDENTIAL_{len(env)}"] = secret
             words.append(f"{flag}env:{variable}")
-        return Client([*self.command, *words], **usual | options | {"env": env})
+        options["env"] = env
+        return Client([*self.command, *words], **usual | options)
 
 
 def _lists_servers(path: str) -> bool:

@@ -320,11 +320,11 @@ def _description(given: Json) -> str:
 
 
 def _accept(responses: Json, produces: Any) -> str:
-    """JSON where there is a choice. Anything else is better than a refusal."""
+    """JSON where there is a choice. One type alone, since some APIs compare the whole header."""
     successes = (each for status, each in responses.items() if status.startswith("2"))
     offered = [kind for each in successes for kind in mapping(mapping(each).get("content"))]
     kinds = [
         k for k in offered or sequence(produces) if re.fullmatch(r"[\w.+-]+/[ -~]+", text(k), re.A)
     ]
     best = min(kinds, key=lambda k: (k != "application/json", "json" not in k), default="")
-    return f"{best or 'application/json'}, */*;q=0.5"
+    return best or "application/json, */*;q=0.5"
