@@ -101,6 +101,15 @@ async def test_a_missing_scope_is_403_and_names_what_opens_it(vault, era, method
         assert "classified" in json.dumps(await peer.result(method, params))
 
 
+@pytest.mark.parametrize("era", ERAS)
+@pytest.mark.parametrize("tool", ["pay_and_fetch", "pay_and_fetch_in_a_thread"])
+async def test_a_tool_that_may_have_had_an_effect_invites_no_second_try(vault, era, tool):
+    async with Peer(vault.url, vault.token(), era) as peer:
+        response = await peer.post("tools/call", {"name": tool})
+    assert response.status_code == 200 and reply_in(response)["result"]["isError"]
+    assert "vault:read" in response.text and "classified" not in response.text
+
+
 async def test_a_broader_scope_covers_its_family_and_no_other(vault):
     async with Peer(vault.url, vault.token(scope="vault:*")) as peer:
         assert await peer.text("rotate") == "classified"

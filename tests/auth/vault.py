@@ -4,7 +4,15 @@ import asyncio
 import os
 from collections import Counter
 
-from tercet import Cache, Context, JWTAuth, MCPServer, ResourceNotFoundError, ResourceRef
+from tercet import (
+    Cache,
+    Context,
+    JWTAuth,
+    MCPServer,
+    ResourceNotFoundError,
+    ResourceRef,
+    SyncContext,
+)
 
 
 class TwoIssuers:
@@ -74,9 +82,19 @@ async def summarise() -> list[ResourceRef]:
     return [ResourceRef("vault://plans")]
 
 
-@mcp.tool
+@mcp.tool(read_only=True)
 async def fetch(uri: str, ctx: Context) -> str:
     return (await ctx.read_resource(uri))[0].content
+
+
+@mcp.tool
+async def pay_and_fetch(ctx: Context) -> str:
+    return (await ctx.read_resource("vault://plans"))[0].content
+
+
+@mcp.tool
+def pay_and_fetch_in_a_thread(ctx: SyncContext) -> str:
+    return ctx.read_resource("vault://plans")[0].content
 
 
 @mcp.completion("briefing", "topic")
