@@ -183,3 +183,13 @@ async def test_remembered_tokens_are_bounded_in_number_and_size(gate_for, count,
         await gate.authenticate(header)
     assert sum(gate.known(header) is not None for header in headers) == most
     assert gate.known(headers[-1])
+
+
+async def test_a_token_that_is_withdrawn_while_it_is_checked_is_not_remembered(gate_for):
+    def passes_but_is_withdrawn(token):
+        gate.forget()
+        return Caller("ada")
+
+    gate = gate_for(Custom(passes_but_is_withdrawn, cache_for=30))
+    await gate.authenticate(bearer(KEY))
+    assert gate.known(bearer(KEY)) is None

@@ -60,7 +60,9 @@ async def scripted():
 
 
 def service(server):
-    return OAuth(client_credentials=True, client_id="a", client_secret="hush", issuer=server.origin)
+    return OAuth(
+        client_credentials=True, client_id="a", client_secret="hush+", issuer=server.origin
+    )
 
 
 def pasting(opened, **options):
@@ -111,7 +113,8 @@ async def test_bad_metadata_is_named_before_a_browser_opens(path, change, words)
     [
         ({"access_token": "a\r\nx-injected: 1"}, "not valid.*access_token"),
         ({"access_token": "good", "token_type": "DPoP"}, "not a bearer token"),
-        ({"error": "invalid_client", "error_description": "not hush"}, r"not \[secret\]"),
+        ({"error": "invalid_client", "error_description": "not hush+"}, r'not \*{3}"'),
+        ({"error": "invalid_client", "error_description": "not hush%2B"}, r'not \*{3}"'),
         (http(400, b'{"access_token": "good"}'), "HTTP 400"),
         (http(200, b"<html>"), "not valid"),
         (b"", "is not available.*did not answer within"),

@@ -27,7 +27,8 @@ class MockProvider(Issuer):
         super().__init__(path, **options)
         self.login, self.lifetime, self.refusal, self.delay = "ada", None, None, 0
         self.asked, self.renewals, self.secrets = [], 0, {CLIENT_SECRET}
-        self.codes, self.access, self.refresh = {}, {}, {}
+        self.codes, self.access, self.refresh, self.issued_with = {}, {}, {}, {}
+        self.posted = []
         self.routes |= {authorize: self._authorize, token: self._token, "/api/me": self._me}
 
     def revoke(self):
@@ -58,6 +59,7 @@ class MockProvider(Issuer):
     def _token(self, request):
         time.sleep(self.delay)
         form, asked = dict(parse_qsl(request.body.decode())), {}
+        self.posted.append(form)
         basic = base64.b64decode(request.headers.get("authorization", "")[6:]).decode()
         sent = basic or f"{form.get('client_id')}:{form.get('client_secret')}"
         if sent != f"{CLIENT_ID}:{CLIENT_SECRET}":
@@ -66,6 +68,7 @@ class MockProvider(Issuer):
             self.renewals += 1
             if not (login := self.refresh.pop(form["refresh_token"], None)):
                 return self.error(request, "refresh", form["refresh_token"])
+            self.access.pop(self.issued_with[form["refresh_token"]], None)  # as GitHub does
         else:
             login, asked = self.codes.pop(form["code"], (None, {}))
             proof = (s256(form["code_verifier"]), form["redirect_uri"])
@@ -76,6 +79,7 @@ class MockProvider(Issuer):
         if self.lifetime:
             answer |= {"expires_in": self.lifetime, "refresh_token": self._secret()}
             self.refresh[answer["refresh_token"]] = login
+            self.issued_with[answer["refresh_token"]] = answer["access_token"]
         return answer | self.extras(login, asked)
 
     def extras(self, login, asked):

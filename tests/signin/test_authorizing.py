@@ -1,13 +1,15 @@
 """From registration to the code: what a stranger, a forger and a careless client can do."""
 
+import asyncio
 import contextlib
 import sqlite3
+from urllib.parse import urlsplit
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tercet import DefinitionError, MCPServer, SignIn
+from tercet import Caller, DefinitionError, Limits, MCPServer, SignIn
 from tercet.extensions.signin import clients
 from tests.signin.providers import query_of
 from tests.signin.server import SCOPES
@@ -230,6 +232,7 @@ async def test_strangers_write_nothing_to_the_store(ada, github, tmp_path):
         ("github", {"allow": None}, "anyone may hold an account"),
         ("github", {"client_secret": " "}, "is empty"),
         ("github", {"tenant": "acme"}, '"entra" only'),
+        ("entra", {"tenant": "acme.example"}, "directory's id"),
         ("github", {"metadata": {"token_endpoint": "http://a.example/t"}}, "https"),
         ("github", {"token_seconds": 0}, "token_seconds"),
     ],
@@ -250,3 +253,33 @@ def test_a_mistake_in_the_options_names_its_fix(provider, options, cause):
 def test_it_needs_a_secure_public_url_and_a_named_store(options, cause):
     with pytest.raises(DefinitionError, match=cause):
         MCPServer("notes", auth=SignIn("github", **USUAL), **options).asgi_app()
+
+
+async def test_no_key_set_however_odd_is_a_server_error(ada):
+    values = [b"1" + b"0" * 30, *(b"[" * depth + b"]" * depth for depth in range(900, 1000, 3))]
+    for value in values:
+        body = b'{"redirect_uris": ["%s"], "jwks": {"keys": [{"kty": "EC", "a": %s}]}}'
+        answer = await ada.http.post(
+            ada.at("/oauth/register"), content=body % (WEB.encode(), value)
+        )
+        assert answer.status_code in (201, 400), len(value)
+
+
+async def test_a_scope_of_many_parts_takes_no_longer_than_it_is_long(ada):
+    # Joining each of a million prefixes would take hours.
+    assert not Caller("ada", ["notes:*"]).holds(frozenset([":" * 10**6]))
+    assert "too long" in text_of(await ada.authorize(scope="notes:read " + "a:" * 2000))
+
+
+@pytest.mark.parametrize("path", ["register", "token", "consent", "revoke"])
+async def test_a_body_that_never_ends_is_given_up_and_not_logged(start, github, caplog, path):
+    auth = SignIn(github.url, client_id="a", client_secret="b", allow=print)
+    ada = await start(lambda: MCPServer("notes", auth=auth, limits=Limits(body_seconds=0.2)))
+    place = urlsplit(ada.url)
+    head = f"POST /oauth/{path} HTTP/1.1\r\nhost: {place.netloc}\r\ncontent-length: 9\r\n\r\na"
+    for leaves in (True, False):
+        reader, writer = await asyncio.open_connection(place.hostname, place.port)
+        with contextlib.closing(writer):
+            writer.write(head.encode())
+            assert leaves or b"408" in await asyncio.wait_for(reader.readline(), 5)
+    assert "Traceback" not in caplog.text

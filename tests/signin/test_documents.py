@@ -1,8 +1,10 @@
 """Clients that are named by the URL of their metadata, which a mock on loopback serves."""
 
+import asyncio
 import ipaddress
 import json
 import socket
+import threading
 import time
 import uuid
 
@@ -161,3 +163,48 @@ async def test_a_client_that_prefers_a_key_may_also_offer_to_use_none(ada, site)
         "jwks_uri": f"{site.origin}/keys",
     }
     assert await ada.is_accepted((await ada.sign_in())["access_token"])
+
+
+async def test_an_odd_assertion_is_refused_and_a_long_lived_one_is_taken(ada, site):
+    site.document |= {"token_endpoint_auth_method": "private_key_jwt"}
+    site.document["jwks"] = {"keys": [jwk("first")]}
+    code = (await ada.answer())["code"]
+
+    async def redeem(header, **changes):
+        claims = {"iss": site.id, "sub": site.id, "aud": ada.issuer, "exp": time.time() + 60}
+        parts = {"alg": "ES256", "kid": "first"} | header, claims | {"jti": "1"} | changes
+        text = b".".join(jwt.utils.base64url_encode(json.dumps(each).encode()) for each in parts)
+        key = private_key("first", "ES256", 2048)
+        signature = jwt.utils.base64url_encode(jwt.get_algorithm_by_name("ES256").sign(text, key))
+        return await ada.redeem(
+            code,
+            client_id=None,
+            client_assertion_type="urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
+            client_assertion=f"{text.decode()}.{signature.decode()}",
+        )
+
+    for header in ({"kid": 'é"'}, {"alg": "é"}, {"alg": []}, {"é": 1}, {"crit": 1}, {"kid": {}}):
+        assert (await redeem(header)).status_code in (400, 401), header
+    for claims in ({"exp": "soon"}, {"exp": float("nan")}, {"aud": {}}, {"nbf": []}):
+        assert (await redeem({}, **claims)).status_code in (400, 401), claims
+    assert (await redeem({}, exp=10**400, jti="x" * 20_000)).is_success
+
+
+async def test_names_that_are_slow_to_look_up_hold_up_nothing_else(serve, github, monkeypatch):
+    ada, look_up, release, asked = await serve(github), socket.getaddrinfo, threading.Event(), []
+
+    def stuck(host, *others, **options):
+        if host != "slow.test":
+            return look_up(host, *others, **options)
+        asked.append(host)
+        release.wait(20)
+        raise socket.gaierror
+
+    monkeypatch.setattr(socket, "getaddrinfo", stuck)
+    monkeypatch.setattr("tercet.auth.issuer.TIMEOUT", 0.5)
+    try:
+        await asyncio.gather(*(ada.authorize(client_id="https://slow.test/c") for _ in range(33)))
+        async with asyncio.timeout(10):  # the threads that look up the provider's name, too
+            assert asked and await asyncio.to_thread(lambda: not release.is_set())
+    finally:
+        release.set()

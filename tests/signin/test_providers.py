@@ -128,15 +128,15 @@ async def test_an_entra_user_is_their_object_id_in_their_own_directory(
 
 
 @pytest.mark.parametrize(
-    ("name", "start"),
+    ("name", "address"),
     [
         ("github", "https://github.com/login/oauth/authorize?"),
         ("entra", "https://login.microsoftonline.com/organizations/oauth2/v2.0/authorize?"),
     ],
 )
-async def test_the_browser_is_sent_to_the_real_address(serve, openid, name, start):
+async def test_the_browser_is_sent_to_the_real_address(serve, openid, name, address):
     ada = await serve(openid, name)
-    assert (await ada.decide(await ada.authorize())).headers["location"].startswith(start)
+    assert (await ada.decide(await ada.authorize())).headers["location"].startswith(address)
 
 
 async def shown(visitor):
@@ -182,3 +182,55 @@ async def test_a_provider_that_is_down_is_named_at_either_step(serve, openid):
     callback = await ada.to_callback()
     openid.down = True
     assert f"{openid.origin}/token answered with HTTP 503" in text_of(await ada.http.get(callback))
+
+
+async def test_entra_is_told_the_scopes_again_at_a_renewal(serve, openid):
+    openid.stated = {"iss": f"{openid.origin}/{TENANT}/v2.0", "oid": "object-1"}
+    ada = await serve(openid, "entra", metadata=openid.metadata, upstream_scopes=["api://a/read"])
+    assert (await ada.refresh(await ada.sign_in())).is_success
+    assert [form.get("scope") for form in openid.posted] == [openid.asked[0]["scope"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [("consent_required", 400), ("admin_policy_enforced", 400), ("invalid_client", 503)],
+)
+async def test_a_renewal_that_only_the_user_can_mend_ends_the_sign_in(serve, openid, code, status):
+    ada = await serve(openid)
+    tokens = await ada.sign_in()
+    openid.routes["/token"] = lambda r: r.answer(400, b'{"error": "%s"}' % code.encode())
+    assert (await ada.refresh(tokens)).status_code == status
+
+
+async def test_githubs_rate_limit_does_not_pass_for_having_no_address(serve, github):
+    ada = await serve(github, allow=lambda user: [] if user.email else None)
+    tokens, working = await ada.sign_in(), github.routes["/user/emails"]
+    limited = b'{"message": "You have exceeded a secondary rate limit."}'
+    github.routes["/user/emails"] = lambda request: request.answer(403, limited)
+    refused = await ada.refresh(tokens)
+    assert refused.status_code == 503 and "rate limit" in refused.text
+    github.routes["/user/emails"] = working
+    assert (await ada.refresh(tokens)).is_success
+
+
+@pytest.mark.parametrize(
+    "field", ["scopes_supported", "token_endpoint_auth_methods_supported", "userinfo_endpoint"]
+)
+async def test_a_null_in_the_providers_metadata_counts_as_absent(serve, openid, field):
+    openid.metadata[field] = None
+    ada = await serve(openid)
+    assert await ada.is_accepted((await ada.sign_in())["access_token"])
+
+
+async def test_an_empty_address_does_not_pass_for_an_empty_list_of_scopes(serve, openid):
+    openid.stated = VERIFIED | {"email": ""}
+    ada = await serve(openid, allow=lambda user: user.email and ["notes:read"])
+    assert (await ada.answer()).get("error") == "access_denied"
+
+
+async def test_a_group_that_the_provider_no_longer_names_is_gone(serve, openid):
+    openid.stated = openid.details = {"groups": ["staff"]}
+    ada = await serve(openid, allow=lambda user: [] if "staff" in user.groups else None)
+    tokens = await ada.sign_in()
+    openid.details, openid.extras = {}, lambda *given: {}  # a renewal need bring no ID token
+    assert (await ada.refresh(tokens)).json().get("error") == "invalid_grant"

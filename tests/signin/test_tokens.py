@@ -77,11 +77,12 @@ async def test_each_kind_of_token_expires_and_passes_for_no_other(ada, later):
     assert (await ada.refresh(tokens)).json()["error"] == "invalid_grant"
 
 
-async def test_an_old_refresh_token_ends_that_sign_in_and_no_other(pair):
+async def test_an_old_refresh_token_ends_that_sign_in_and_no_other(pair, later):
     first, bystander = await pair.sign_in(), await pair.sign_in()
     second = (await pair.refresh(first)).json()
     assert second["refresh_token"] != first["refresh_token"]
     assert await scopes_of(pair, second) == await scopes_of(pair, second) == SCOPES
+    later(31)
     assert "used before" in (await pair.refresh(first)).json()["error_description"]
     await until(lambda: is_refused_everywhere(pair, second))
     assert (await pair.refresh(second)).json()["error"] == "invalid_grant"

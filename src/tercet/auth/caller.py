@@ -51,9 +51,8 @@ class Caller:
         return scopes <= self.scopes or all(map(self._holds, scopes))
 
     def _holds(self, scope: str) -> bool:
-        parts = scope.split(":")
-        families = (":".join(parts[:end]) for end in range(1, len(parts)))
-        return scope in self.scopes or any(f"{family}:*" in self.scopes for family in families)
+        families = (held[:-1] for held in self.scopes if held.endswith(":*"))
+        return scope in self.scopes or any(map(scope.startswith, families))
 
     def __repr__(self) -> str:
         return f"Caller({self.subject!r}, scopes={sorted(self.scopes)})"

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Self
 from urllib.parse import quote, quote_plus, urlencode
 
@@ -28,6 +29,9 @@ class IssuedToken(msgspec.Struct):
     expires_in: float | None = None
     refresh_token: str | None = None
     id_token: str | None = None
+
+    def __repr__(self) -> str:
+        return "<IssuedToken>"
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> Self:
@@ -88,12 +92,13 @@ class IssuerEndpoint:
                 )
             except IssuerRefusal as refusal:
                 secrets = (token, self._credentials[1], headers.get("Authorization", token))
-                reason = quoted(_without(secrets, f"{refusal.code} {refusal.description}".strip()))
+                said = f"{refusal.code} {refusal.description}".strip()
+                reason = quoted(without_secrets(secrets, said))
                 raise IssuerRefusal(f"{refusal}, {reason}", refusal.code) from None
         return answer
 
 
-def _without(secrets: tuple[str, ...], text: str) -> str:
+def without_secrets(secrets: Sequence[str], text: str) -> str:
     """An issuer may repeat what it was sent: whole, escaped or cut short."""
     for secret in secrets:
         for spelling in (secret, quote(secret, safe=""), quote_plus(secret)):

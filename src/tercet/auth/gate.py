@@ -57,6 +57,7 @@ class Gate:
         self._to_request = getattr(verifier, "scopes_to_request", set)
         self._seen: OrderedDict[bytes | None, tuple[Caller, float]] = OrderedDict()
         self._seen_bytes = 0
+        self._withdrawals = 0
         if self._issuer and not public_url:
             logger.warning("Clients cannot discover %s: set public_url.", self._issuer)
 
@@ -81,6 +82,7 @@ class Gate:
                 " claims, such as groups.",
                 error="invalid_token",
             )
+        withdrawals = self._withdrawals
         caller = await self._verify(match[1].decode())
         now = time.time()
         expires_at = math.inf if not caller or caller.expires_at is None else caller.expires_at
@@ -96,7 +98,8 @@ class Gate:
                 f"This server needs a token with scope {' '.join(sorted(self._required))}.",
                 headers={"www-authenticate": self.challenge_for(())},
             )
-        if self._cache_for > 0:
+        # A withdrawal that came during the check may be of this very token.
+        if self._cache_for > 0 and withdrawals == self._withdrawals:
             self._remember(authorization, caller, min(expires_at, now + self._cache_for))
         return caller
 
@@ -123,6 +126,7 @@ class Gate:
 
     def forget(self) -> None:
         """Have every token checked again."""
+        self._withdrawals += 1
         self._seen.clear()
         self._seen_bytes = 0
 

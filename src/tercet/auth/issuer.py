@@ -114,6 +114,8 @@ async def fetch(
         raise IssuerError(problem, status) from None
     if response.is_success:
         return answer
+    if "rate limit" in str(answer.get("message")):  # GitHub's 403, which refuses no permission
+        raise IssuerError(f"{answered}, because of its rate limit", 429)
     if code := answer.get("error"):
         raise IssuerRefusal(answered, str(code), str(answer.get("error_description") or ""), status)
     raise IssuerError(answered, status)

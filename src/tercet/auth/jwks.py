@@ -157,7 +157,7 @@ class KeySet:
             keys = await self._published()
         except IssuerError as error:
             if str(error) != self._failure:
-                logger.warning("JWTAuth cannot fetch the signing keys: %s.", error)
+                logger.warning("The issuer's signing keys cannot be fetched: %s.", error)
             self._failure = str(error)
             return
         if any(key not in keys for key in self._keys):

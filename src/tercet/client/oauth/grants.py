@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from tercet.auth.endpoint import without_secrets
 from tercet.client.errors import ClientError, Unavailable
 from tercet.client.oauth.discovery import JSON_BODY, IssuerMetadata, exchange
 from tercet.client.oauth.logins import Confidential, Login, Registration
@@ -212,7 +213,6 @@ def _read(
         except (ValueError, RecursionError) as error:
             raise ClientError(f"{failure}: its reply is not valid ({error}).") from None
     reason = ": ".join(filter(None, [objection.error, objection.error_description]))
-    for secret in filter(None, secrets):
-        reason = reason.replace(secret, "[secret]")
+    reason = without_secrets([*filter(None, secrets)], reason)
     is_passing = objection.error in ("temporarily_unavailable", "server_error")
     raise (Unavailable if is_passing else Denied)(f"{failure}: {quoted(reason)}.")

@@ -11,6 +11,7 @@ from authlib.oauth2.rfc6749 import (
     AuthorizationCodeGrant,
     AuthorizationCodeMixin,
     AuthorizationServer,
+    InvalidClientError,
     InvalidGrantError,
     InvalidRequestError,
     OAuth2Payload,
@@ -111,6 +112,16 @@ class _SignedAssertion(JWTBearerClientAssertion[McpClient]):
         self._audiences = [site.issuer, site.url("token"), site.url("revoke")]
         self._keys = keys
         self._on_use = on_use
+
+    def __call__(
+        self,
+        query_client: Callable[[str], McpClient | None],
+        request: OAuth2Request[McpClient, Any],
+    ) -> McpClient | None:
+        try:
+            return super().__call__(query_client, request)
+        except (ValueError, TypeError, RecursionError):  # Authlib trips on odd headers and claims
+            raise InvalidClientError("The client's assertion is not valid.") from None
 
     def get_audiences(self) -> list[str]:
         return self._audiences

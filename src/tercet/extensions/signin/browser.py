@@ -4,6 +4,7 @@ Until the provider has vouched for someone, all state travels sealed in their fo
 strangers put nothing in the store.
 """
 
+import asyncio
 import functools
 import hashlib
 import secrets
@@ -14,7 +15,7 @@ import msgspec
 from authlib.common.urls import add_params_to_uri
 from authlib.oauth2 import OAuth2Error
 from authlib.oauth2.rfc6749 import AccessDeniedError, InvalidClientError, InvalidRequestError
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 
 from tercet.auth import urls
@@ -131,7 +132,8 @@ class BrowserSteps:
 
     @_shown_as_page
     async def consent(self, request: Request) -> Response:
-        form, browser = Form(await body_of(request)).data, self._cookie(request, "browser")
+        form = Form(await body_of(request, self._catalogue)).data
+        browser = self._cookie(request, "browser")
         asked = await self._seals.open(f"form {browser}", form.get("request", ""), Authorization)
         if asked is None or request.headers.get("origin", self._site.origin) != self._site.origin:
             problem = f"This page is too old, or was not opened in this browser. {_START_OVER}"
@@ -276,12 +278,20 @@ class BrowserSteps:
         return response
 
 
-async def body_of(request: Request) -> bytes:
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_BODY_BYTES:
-            raise InvalidRequestError(f"The body is over {MAX_BODY_BYTES} bytes.", status_code=413)
-    return body
+async def body_of(request: Request, catalogue: Catalogue) -> bytes:
+    """Bounded in size and time, since a stranger's request takes the place of a call."""
+    body, seconds = bytearray(), catalogue.runtime.settings.limits.body_seconds
+    try:
+        async with asyncio.timeout(seconds):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MAX_BODY_BYTES:
+                    problem = f"The body is over {MAX_BODY_BYTES} bytes."
+                    raise InvalidRequestError(problem, status_code=413)
+    except (TimeoutError, ClientDisconnect):
+        problem = f"The body did not arrive within {seconds:g} seconds."
+        raise InvalidRequestError(problem, status_code=408) from None
+    return bytes(body)
 
 
 def _trip_cookie(state: str) -> str:

@@ -9,7 +9,7 @@ import hashlib
 import hmac
 import re
 import secrets
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 from authlib.oauth2 import OAuth2Error
@@ -24,13 +24,29 @@ from tercet.extensions.signin.site import CLIENT_AUTHENTICATION, GRANT_TYPES
 
 MAX_ID_LENGTH = 2_000
 
-_CURSOR = "cursor://anysphere.cursor-mcp/oauth/callback"
+_CURSOR_CALLBACK = "cursor://anysphere.cursor-mcp/oauth/callback"
 """The one exception to https and loopback. Cursor cannot register without it."""
 
 _PORT = re.compile(r"^([^/]+//[^/?]+?):\d+(?=[/?]|$)")
 _CHECK_BYTES = 8
 
 _Text = Annotated[str, Meta(max_length=500)]
+
+
+class _PublicKey(TypedDict, total=False):
+    kty: str
+    kid: str
+    use: str
+    alg: str
+    crv: str
+    n: str
+    e: str
+    x: str
+    y: str
+
+
+class _PublicKeys(TypedDict):
+    keys: list[_PublicKey]
 
 
 class ClientMetadata(Struct, omit_defaults=True):
@@ -41,7 +57,7 @@ class ClientMetadata(Struct, omit_defaults=True):
     token_endpoint_auth_method: _Text | None = None
     token_endpoint_auth_methods_supported: Annotated[list[_Text], Meta(max_length=20)] = []
     jwks_uri: _Text | None = None
-    jwks: dict[str, Any] | None = None
+    jwks: _PublicKeys | None = None
 
     @classmethod
     def of(cls, stated: object) -> "ClientMetadata":
@@ -50,7 +66,7 @@ class ClientMetadata(Struct, omit_defaults=True):
         except msgspec.ValidationError as error:
             raise InvalidClientMetadataError(oauth_text(f"{error}.")) from None
         for uri in metadata.redirect_uris:
-            if uri != _CURSOR and not urls.is_secure(uri):
+            if uri != _CURSOR_CALLBACK and not urls.is_secure(uri):
                 raise InvalidRedirectURIError(
                     "Each redirect URI must be https, or http on a loopback address, with no user"
                     " name or fragment."

@@ -6,6 +6,7 @@ import socket
 import time
 from collections import OrderedDict
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import httpx2
@@ -25,6 +26,9 @@ CACHED_DOCUMENTS = 500
 USUAL_SECONDS, MOST_SECONDS = 300, 3600
 
 _DOT_SEGMENT = re.compile(r"/(\.|%2e){1,2}(/|$)", re.IGNORECASE)
+
+_LOOK_UPS = ThreadPoolExecutor(8, "tercet-client-metadata")
+"""A look-up cannot be cancelled, so slow names would use up the threads that the loop shares."""
 
 
 class Documents:
@@ -93,7 +97,8 @@ class Documents:
 
 async def _public_address(host: str) -> str:
     try:
-        found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        look_up = _LOOK_UPS.submit(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
+        found = await asyncio.wrap_future(look_up)
     except (OSError, UnicodeError):
         found = []
     addresses = [str(each[4][0]) for each in found]

@@ -1,7 +1,8 @@
 """Grants: one record in the store for each sign-in, and the tokens that point to it.
 
 A token is sealed, and names its grant and a generation. The code is generation 0, and each use of
-a code or a refresh token starts the next. So an older one that comes back has been copied.
+a code or a refresh token starts the next. So an older one that comes back has been copied, unless
+it is the latest refresh being repeated.
 """
 
 import hashlib
@@ -18,10 +19,14 @@ from tercet.extensions.signin.options import SignInOptions, User
 from tercet.extensions.signin.provider import ProviderTokens
 from tercet.extensions.signin.seals import Seals
 from tercet.server.core.runtime import Runtime
+from tercet.state.errors import Unconfirmed
 
 CODE_SECONDS = 120.0
 IDLE_SECONDS = 30 * 24 * 3600.0
 """A grant ends when its client has not refreshed for this long."""
+
+RETRY_SECONDS = 30.0
+"""How long a refresh may be repeated. Clients lose answers, and refresh for two calls at once."""
 
 TokenKind = Literal["code", "access", "refresh"]
 
@@ -64,7 +69,13 @@ class Grant(Struct, frozen=True):
     upstream: ProviderTokens
     expires_at: float
     generation: int = 0
+    refreshed_at: float = 0
     renewing_until: float = 0
+    """Until then, one worker is renewing `upstream` and the others wait."""
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.expires_at - time.time(), 1)
 
 
 class Grants:
@@ -105,27 +116,43 @@ class Grants:
         return id
 
     async def advance(self, token: Token, user: User, scopes: list[str]) -> bool:
-        """Spend a code or a refresh token. Of any number that try at once, one succeeds."""
-        changes = {"generation": token.generation + 1, "expires_at": time.time() + IDLE_SECONDS}
+        """Spend a code or a refresh token. False if it was spent before, and this is no retry."""
+        id, state = token.grant, self._runtime.state
         while True:
-            grant, stored = await self.read(token.grant)
-            if grant is None or grant.generation != token.generation:
+            (grant, stored), now = await self.read(id), time.time()
+            if grant is None:
                 return False
-            if await self.write(
-                token.grant, stored, replace(grant, user=user, scopes=scopes, **changes)
-            ):
+            if token.generation < grant.generation:
+                is_recent = now < grant.refreshed_at + RETRY_SECONDS
+                return is_recent and token.generation + 1 == grant.generation
+            unspent = replace(grant, user=user, scopes=scopes, expires_at=now + IDLE_SECONDS)
+            refreshed_at = now if token.generation else 0  # a code is never taken twice
+            spent = replace(unspent, generation=token.generation + 1, refreshed_at=refreshed_at)
+            sealed = await self._sealed(id, spent)
+            try:
+                is_written = await state.swap(
+                    *_place(id), stored, sealed, IDLE_SECONDS, is_free=True
+                )
+            except Unconfirmed:
+                # The client is told to try again, so its token must still be good.
+                state.insist(*_place(id), sealed, await self._sealed(id, unspent), IDLE_SECONDS)
+                raise
+            if is_written:
                 if not set(grant.scopes) <= set(scopes):
                     await self._announce()
                 return True
 
     async def spend_assertion(self, id: GrantId, assertion: str, until: float) -> bool:
         """Whether this is the first use of a client's signed assertion for this user."""
-        life = min(max(until - time.time(), 1), IDLE_SECONDS)
-        return await self._runtime.state.swap(_place(id)[0], f"jti/{assertion}", None, b"1", life)
+        now, key = time.time(), f"jti/{hashlib.sha256(ascii(assertion).encode()).hexdigest()}"
+        life = max(min(until, now + IDLE_SECONDS) - now, 1)
+        return await self._runtime.state.swap(_place(id)[0], key, None, b"1", life)
 
     async def end(self, id: GrantId) -> None:
-        await self._runtime.state.swap(*_place(id), ..., None, 0)
-        await self._announce()
+        try:
+            await self._runtime.state.swap(*_place(id), ..., None, 0)
+        finally:  # a write that gets no reply may have been made
+            await self._announce()
 
     async def listen(self) -> None:
         """From now on, hear when another worker ends or narrows a grant."""
@@ -148,9 +175,11 @@ class Grants:
         return grant, stored
 
     async def write(self, id: GrantId, old: bytes | None, grant: Grant) -> bool:
-        life = max(grant.expires_at - time.time(), 1)
-        sealed = (await self._seals.seal(f"grant {id.key}", grant, life)).encode()
+        sealed, life = await self._sealed(id, grant), grant.seconds_left
         return await self._runtime.state.swap(*_place(id), old, sealed, life, is_free=bool(old))
+
+    async def _sealed(self, id: GrantId, grant: Grant) -> bytes:
+        return (await self._seals.seal(f"grant {id.key}", grant, grant.seconds_left)).encode()
 
 
 def _place(id: GrantId) -> tuple[str, str]:

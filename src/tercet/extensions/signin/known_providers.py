@@ -5,13 +5,12 @@ from typing import Any
 
 from tercet.auth import urls
 from tercet.auth.issuer import IssuerError
-from tercet.extensions.signin.options import SignInOptions, User
+from tercet.extensions.signin.options import GUID, TENANT, SignInOptions, User
 from tercet.extensions.signin.provider import Provider, ProviderTokens, user_of
 
 _PAGE_SIZE, _MAX_PAGES = 100, 10
 _GOOGLE = "https://accounts.google.com"
-_ENTRA = re.compile(r"https://login\.microsoftonline\.com/([\w.-]+)/v2\.0/?")
-_GUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_ENTRA = re.compile(rf"https://login\.microsoftonline\.com/({TENANT})/v2\.0/?")
 
 
 class GitHub(Provider):
@@ -85,7 +84,7 @@ class Entra(Provider):
             "scopes_supported": ["email", "profile", "offline_access"],
         } | self._metadata
         origin = re.escape(urls.split(self._metadata["token_endpoint"], "token_endpoint")[0])
-        directory = tenant.lower() if re.fullmatch(_GUID, tenant.lower()) else _GUID
+        directory = tenant.lower() if re.fullmatch(GUID, tenant) else GUID
         self._issuers = re.compile(rf"{origin}/{directory}/v2\.0")
 
     async def user(self, tokens: ProviderTokens) -> User:
@@ -93,6 +92,10 @@ class Entra(Provider):
         is_verified = str(tokens.claims.get("xms_edov")).lower() in ("true", "1")
         claims = {**tokens.claims, "email_verified": is_verified}
         return user_of(claims["iss"], claims.get("oid"), claims)
+
+    async def _tokens(self, form: dict[str, str], secret: str, nonce: str | None) -> ProviderTokens:
+        # A refresh token is good for any API, so the scopes say which, and ask for an ID token.
+        return await super()._tokens(form | {"scope": " ".join(await self.scopes())}, secret, nonce)
 
     def _asking_for_refresh(self, scopes: list[str]) -> dict[str, str]:
         return {}  # a prompt for consent would stop users for whom only an admin may consent

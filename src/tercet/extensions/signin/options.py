@@ -5,6 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
+GUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+TENANT = rf"{GUID}|organizations|common|consumers"
+"""Not a domain name: Entra's tokens name their directory by its id, so none could be checked."""
+
 
 class User(Struct, frozen=True, kw_only=True):
     """Someone whom the provider has vouched for. Only `issuer` and `subject` never change."""

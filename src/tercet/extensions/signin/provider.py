@@ -27,6 +27,12 @@ RENEW_EARLY = 120.0
 """A token with fewer seconds left is renewed before a tool gets it."""
 
 _ABOUT_THE_TOKEN = {"aud", "azp", "exp", "iat", "nbf", "jti", "nonce", "at_hash", "c_hash"}
+_NEEDS_A_NEW_SIGN_IN = {
+    *("invalid_grant", "access_denied"),
+    *("interaction_required", "consent_required", "login_required"),
+    "bad_refresh_token",  # GitHub
+    "admin_policy_enforced",  # Google
+}
 
 
 class GrantEnded(IssuerError):
@@ -40,6 +46,13 @@ class ProviderTokens(msgspec.Struct, frozen=True, array_like=True):
     expires_at: float
     claims: dict[str, Any]
     """Those of the latest ID token, if there was one."""
+
+    @property
+    def is_due(self) -> bool:
+        return time.time() >= (self.renew_at if self.refresh else self.expires_at)
+
+    def __repr__(self) -> str:
+        return "<ProviderTokens>"
 
 
 class Provider:
@@ -81,9 +94,8 @@ class Provider:
         """`answer` is the query with which the provider sent the user back."""
         metadata = await self._described()
         must_name = metadata.get("authorization_response_iss_parameter_supported")
-        if (must_name or "iss" in answer) and not self._is_issuer(
-            answer.get("iss", "")
-        ):  # RFC 9207
+        named = answer.get("iss", "")
+        if (must_name or named) and not self._is_issuer(named):  # RFC 9207
             raise IssuerError(f'the answer does not name the issuer "{self.issuer}" in "iss"')
         if error := answer.get("error"):
             said = quoted(f"{error} {answer.get('error_description', '')}".strip())
@@ -105,11 +117,14 @@ class Provider:
         try:
             new = await self._tokens(form, old.refresh, None)
         except IssuerRefusal as refusal:
-            if refusal.code in ("invalid_grant", "bad_refresh_token", "interaction_required"):
-                raise GrantEnded(f"{self.name} says that it has expired or was revoked") from None
+            if refusal.code in _NEEDS_A_NEW_SIGN_IN:
+                raise self._ended() from None
             raise
-        kept = {"refresh": new.refresh or old.refresh, "claims": new.claims or old.claims}
-        return msgspec.structs.replace(new, **kept)
+        claims = new.claims or old.claims
+        if not new.claims and "userinfo_endpoint" in self._metadata:
+            # The old ID token must not vouch for a group that the endpoint no longer names.
+            claims = {name: claims[name] for name in claims.keys() & {"iss", "sub"}}
+        return msgspec.structs.replace(new, refresh=new.refresh or old.refresh, claims=claims)
 
     async def user(self, tokens: ProviderTokens) -> User:
         metadata, claims = await self._described(), tokens.claims
@@ -131,7 +146,7 @@ class Provider:
                 "introspection_endpoint", {"token": tokens.access}, tokens.access
             )
             if claims.get("active") is not True:
-                raise GrantEnded(f"{self.name} says that it has expired or was revoked")
+                raise self._ended()
         return user_of(self.issuer, claims.get("sub", claims.get("id")), claims)
 
     # What differs between providers
@@ -148,6 +163,9 @@ class Provider:
     def _is_openid(self) -> bool:
         return "id_token_signing_alg_values_supported" in self._metadata
 
+    def _ended(self) -> GrantEnded:
+        return GrantEnded(f"{self.name} says that it has expired or was revoked")
+
     async def _described(self) -> dict[str, Any]:
         if not self._is_described:
             # OpenID's document first, since only it says how to learn who the user is.
@@ -155,6 +173,7 @@ class Provider:
             async with exchange(self.issuer), self._discovering, http_client(self.issuer) as client:
                 if not self._is_described:
                     found = await describe(client, self.issuer, "token_endpoint", places)
+                    found = {name: value for name, value in found.items() if value is not None}
                     self._metadata, self._is_described = found | self._metadata, True
         return self._metadata
 
@@ -182,7 +201,7 @@ class Provider:
                 return await fetch(client, "GET", url, shape=shape, headers=headers)
         except IssuerError as error:
             if error.status == 401:
-                raise GrantEnded(f"{self.name} says that it has expired or was revoked") from None
+                raise self._ended() from None
             raise
 
     async def _tokens(self, form: dict[str, str], secret: str, nonce: str | None) -> ProviderTokens:
@@ -228,7 +247,7 @@ def user_of(issuer: str, subject: object, stated: Mapping[str, Any]) -> User:
     claims = {name: value for name, value in stated.items() if name not in _ABOUT_THE_TOKEN}
     if str(claims.get("email_verified")).lower() != "true":  # Cognito sends a string
         claims.pop("email", None)
-    texts = {name: value for name, value in claims.items() if isinstance(value, str)}
+    texts = {name: value for name, value in claims.items() if value and isinstance(value, str)}
     email = texts.get("email")
     username = texts.get("preferred_username") or texts.get("login") or texts.get("username")
     groups = claims.get("groups") or claims.get("cognito:groups")

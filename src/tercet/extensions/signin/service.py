@@ -37,13 +37,14 @@ from tercet.extensions.signin.site import Site
 from tercet.extensions.signin.upstream import UpstreamTokens
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.extension import Route
-from tercet.state.errors import StoreError
+from tercet.state.errors import QuotaError, StoreError
 
 _NO_STORE = {"cache-control": "no-store", "pragma": "no-cache"}
-_SPENT: dict[str | None, tuple[TokenKind, str]] = {
+_GRANT_TYPES: dict[str | None, tuple[TokenKind, str]] = {
     "authorization_code": ("code", "code"),
     "refresh_token": ("refresh", "refresh_token"),
 }
+"""The kind of token that each one spends, and the field that holds it."""
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -126,18 +127,18 @@ class Service:
 
     async def _register(self, request: Request) -> Response:
         try:
-            stated = msgspec.json.decode(await body_of(request))
+            stated = msgspec.json.decode(await body_of(request, self._catalogue))
         except (ValueError, RecursionError):
             raise InvalidClientMetadataError("Send the client's metadata as JSON.") from None
         return JSONResponse(clients.register(stated), 201, _NO_STORE)
 
     async def _token(self, request: Request) -> Response:
-        form = Form(await body_of(request))
+        form = Form(await body_of(request, self._catalogue))
         if form.grant_type is None:
             raise InvalidRequestError("Send a form, with grant_type.")
-        if form.grant_type not in _SPENT:
+        if form.grant_type not in _GRANT_TYPES:
             raise UnsupportedGrantTypeError(oauth_text(form.grant_type[:100]))
-        kind, field = _SPENT[form.grant_type]
+        kind, field = _GRANT_TYPES[form.grant_type]
         if field not in form.data:
             raise InvalidRequestError(f"{field} is missing.")
         if not (found := await self._grants.look_up(kind, form.data[field])):
@@ -145,7 +146,7 @@ class Service:
         token, grant = found
         await self._check(Authority.check_token_request, request, form, token, grant)
         user, scopes = grant.user, grant.scopes
-        if kind == "refresh" and token.generation == grant.generation:
+        if kind == "refresh" and token.generation >= grant.generation:
             user, scopes = await self._reconsider(token, grant)
         if not await self._grants.advance(token, user, scopes):
             await self._grants.end(token.grant)
@@ -153,15 +154,15 @@ class Service:
                 "A %s was used twice, so a sign-in of %r has ended.", field, user.subject
             )
             raise InvalidGrantError("It was used before, so this sign-in has ended. Sign in again.")
-        fewer = wanted_scopes(form.scope, self._catalogue.scopes()) if kind == "refresh" else None
-        fewer = fewer and narrowed(scopes, fewer)
+        wanted = wanted_scopes(form.scope, self._catalogue.scopes()) if kind == "refresh" else None
+        granted = narrowed(scopes, wanted)
         issue = partial(self._grants.issue, id=token.grant, generation=token.generation + 1)
         answer = {
-            "access_token": await issue("access", scopes=fewer),
+            "access_token": await issue("access", scopes=granted if wanted else None),
             "token_type": "Bearer",
             "expires_in": int(self._options.token_seconds),
             "refresh_token": await issue("refresh"),
-            "scope": " ".join(scopes if fewer is None else fewer),
+            "scope": " ".join(granted),
         }
         return JSONResponse(answer, headers=_NO_STORE)
 
@@ -169,8 +170,7 @@ class Service:
         """Ask the provider, and then `allow`, about a user whose client wants to go on."""
         name = self._provider.name
         try:
-            renewed = await self._upstream.renewed(token.grant, grant.upstream)
-            user = await self._provider.user(renewed)
+            user = await self._upstream.current_user(token.grant, grant.upstream)
             if (user.issuer, user.subject) != (grant.user.issuer, grant.user.subject):
                 raise GrantEnded("it is now about another user")
             held = await scopes_of(user, self._options.allow, self._runtime)
@@ -189,7 +189,7 @@ class Service:
 
     async def _revoke(self, request: Request) -> Response:
         """RFC 7009. Either token ends the whole sign-in, and one that is not ours is no error."""
-        form = Form(await body_of(request))
+        form = Form(await body_of(request, self._catalogue))
         if not (text := form.data.get("token")):
             raise InvalidRequestError("token is missing.")
         found = await self._grants.look_up("refresh", text)
@@ -207,7 +207,8 @@ class Service:
         grant: Grant,
     ) -> None:
         """Have Authlib check a request about a grant, and spend the client's assertion."""
-        id, keys = grant.authorization.client_id, grant.client.jwks
+        id = grant.authorization.client_id
+        keys: object = grant.client.jwks
         own = clients.registered(id) or McpClient(id, grant.client)
         if "client_assertion" in form.data and grant.client.jwks_uri:
             try:
@@ -232,8 +233,8 @@ async def _serve(handler: Handler, scope: Any, receive: Any, send: Any) -> None:
     try:
         try:
             response = await handler(Request(scope, receive))
-        except StoreError as error:
-            logger.warning("SignIn cannot reach the store. %s", error)
+        except (StoreError, QuotaError) as error:
+            logger.warning("SignIn cannot use the store. %s", error)
             raise UnavailableError(str(error)) from None
     except OAuth2Error as error:
         status = error.status_code or 400

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tercet.auth import urls
 from tercet.auth.caller import Caller, scope_set
-from tercet.extensions.signin.options import Allow, SignInOptions
+from tercet.extensions.signin.options import TENANT, Allow, SignInOptions
 from tercet.protocol.errors import DefinitionError
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.extension import Route
@@ -67,8 +67,8 @@ class SignIn:
                 "SignIn: anyone may hold an account at a provider, so allow= must be a function"
                 " that takes the user and returns their scopes, or None to turn them away."
             )
-        if tenant is not None and (provider != "entra" or not re.fullmatch(r"[\w.-]+", tenant)):
-            raise DefinitionError('SignIn: tenant= is a directory\'s id, for "entra" only.')
+        if tenant is not None and (provider != "entra" or not re.fullmatch(TENANT, tenant)):
+            raise DefinitionError('SignIn: tenant= is a directory\'s id, a GUID, for "entra" only.')
         for field, url in (metadata or {}).items():
             if field.endswith(("_endpoint", "_uri")):
                 urls.require_secure(url, f"SignIn: {field}")

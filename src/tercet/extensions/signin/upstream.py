@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tercet.auth.issuer import IssuerError
 from tercet.auth.oauth import logger
 from tercet.extensions.signin.grants import Grant, GrantId, Grants
+from tercet.extensions.signin.options import User
 from tercet.extensions.signin.provider import GrantEnded, Provider, ProviderTokens
 from tercet.protocol.errors import ToolError
 from tercet.server.core.runtime import Runtime
@@ -39,9 +40,7 @@ class UpstreamTokens:
             )
         try:
             tokens = (await self._current(id))[0].upstream
-            if time.time() < (tokens.renew_at if tokens.refresh else tokens.expires_at):
-                return tokens.access
-            return (await self.renewed(id, tokens)).access
+            return (await self._renewed(id, tokens) if tokens.is_due else tokens).access
         except GrantEnded as error:
             raise ToolError(f"The sign-in at {name} has ended: {error}. Sign in again.") from None
         except IssuerError as error:
@@ -50,7 +49,21 @@ class UpstreamTokens:
                 return tokens.access
             raise ToolError(f"The token for {name} cannot be renewed just now: {error}.") from None
 
-    async def renewed(self, id: GrantId, seen: ProviderTokens) -> ProviderTokens:
+    async def current_user(self, id: GrantId, tokens: ProviderTokens) -> User:
+        """What the provider now says of a user."""
+        # Only a renewal brings a new ID token. Without need of one, a renewal is best put off:
+        # GitHub ends the old token, which a running tool may hold.
+        if tokens.claims or tokens.is_due:
+            tokens = await self._renewed(id, tokens)
+        try:
+            return await self._provider.user(tokens)
+        except GrantEnded:
+            if not tokens.refresh:
+                raise
+            # Another request may have renewed it since. If not, a renewal gives the verdict.
+            return await self._provider.user(await self._renewed(id, tokens))
+
+    async def _renewed(self, id: GrantId, seen: ProviderTokens) -> ProviderTokens:
         """Newer tokens than `seen`, if the provider has any to give."""
         if (renewal := self._renewals.get(id)) is None:
             # A task of its own: the provider may rotate its token, which must be saved regardless.
@@ -74,20 +87,21 @@ class UpstreamTokens:
             await self._grants.end(id)
             raise
         except IssuerError:
-            await self._save(id, seen)
+            await self._save(id, seen, seen)
             raise
-        await self._save(id, tokens)
-        return tokens
+        return await self._save(id, seen, tokens)
 
-    async def _save(self, id: GrantId, tokens: ProviderTokens) -> None:
+    async def _save(self, id: GrantId, old: ProviderTokens, new: ProviderTokens) -> ProviderTokens:
         """This also lets the next worker renew. It outlasts a short failure of the store."""
         deadline, waits = time.monotonic() + RENEWAL_SECONDS, backoff()
         while True:
             try:
                 grant, stored = await self._current(id)
-                renewed = replace(grant, upstream=tokens, renewing_until=0)
+                if grant.upstream != old:  # an earlier try worked after all, and others went on
+                    return grant.upstream
+                renewed = replace(grant, upstream=new, renewing_until=0)
                 if await self._grants.write(id, stored, renewed):
-                    return
+                    return new
             except StoreError:
                 if time.monotonic() > deadline:
                     raise
