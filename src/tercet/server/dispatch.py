@@ -186,9 +186,10 @@ async def _respond(entry: CatalogueEntry, request: Request) -> Result:
             raise  # the handler that is reading this decides what it means
         raise MCPError(errors.INTERNAL_ERROR, str(error)) from None
     except InsufficientScope as error:
-        # After a 403 a client gets the scope and calls again, which would repeat the effect.
+        # After a 403 a client gets the scope and calls again, which would repeat the effect
+        # of a call that is not recorded.
         is_read_only = entry.definition.get("annotations", {}).get("readOnlyHint")
-        if entry.kind != "tool" or is_read_only or not request.has_begun:
+        if entry.kind != "tool" or is_read_only or request.claim_name or not request.has_begun:
             raise
         return tool_error(ToolError(f"{entry.label} began, and was stopped: {error}"))
 
