@@ -20,7 +20,7 @@ def command(contender: str, target: list[str], port: int) -> list[str]:
     if contender != "typescript":
         return [sys.executable, str(SERVERS / f"gateway_{contender}.py"), *target]
     options = ["--host", "127.0.0.1", "--port", str(port), "--server", "stream", "--no-eventStore"]
-    return [NODE, str(MCP_PROXY), *options, "--", *target]
+    return [NODE, str(MCP_PROXY), *options, "--upstreamProtocol", "modern", "--", *target]
 
 
 def added(work: Work, front: str, back: str, legacy: bool = False) -> Measure:

@@ -15,7 +15,7 @@ PORT = int(os.environ.get("BENCH_PORT", "0"))
 async def main(target, *arguments):
     if not target.startswith("http"):
         target = StdioTransport(target, list(arguments), env={"BENCH_FEATURE": "wide"})
-    async with Client(target, mode=os.environ.get("BENCH_ERA", "auto")) as client:
+    async with Client(target) as client:
         proxy = create_proxy(client, dereference_schemas=False)
         if not PORT:
             return await proxy.run_stdio_async(show_banner=False)
