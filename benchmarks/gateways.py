@@ -7,7 +7,7 @@ from time import perf_counter
 from benchmarks import calls
 from benchmarks.calls import Work
 from benchmarks.lab import CORES, NODE, NODE_MODULES, SERVERS, Lab, Setup, free_port, pinned
-from benchmarks.links import Broken, Call, Http, Pipe
+from benchmarks.links import Call, Http, Pipe
 from benchmarks.measures import Measure, Sample, http, one_at_a_time, repeat, stdio
 
 UPSTREAM = Setup("wide")
@@ -71,7 +71,7 @@ def added(work: Work, front: str, back: str, legacy: bool = False) -> Measure:
 
 
 def first_list(upstreams: int, tools: int, from_spawn: bool) -> Measure:
-    """Every page of a new gateway's first list. Its upstreams fail if they are started."""
+    """Every page of a new gateway's first list. Its upstreams could list nothing."""
     work = calls.every_page("tools/list", "tools", tools)
 
     def measure(lab: Lab, contender: str, seconds: float) -> Sample:
@@ -85,8 +85,6 @@ def first_list(upstreams: int, tools: int, from_spawn: bool) -> Measure:
                 work(pipe)
             finally:
                 lab.stop(pipe.process)
-            if "is down" in lab.last_words(contender):
-                raise Broken("an upstream was started")
             return pipe.answered_at - begun
 
         if lab.is_first("locks", upstreams, tools):

@@ -5,11 +5,10 @@ upstream becomes one here. So the answer or the poll finds it from any worker, a
 own caller, whatever era the upstream speaks.
 """
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 from msgspec import Raw, Struct
@@ -33,6 +32,7 @@ from tercet.server.core.result import Result
 from tercet.sources.remote.chains import looped_at
 from tercet.sources.remote.lists import Lists, Subject
 from tercet.sources.remote.rpc import Aside, Forwarded, UpstreamRpc
+from tercet.transports.allocator import LARGE_BYTES
 
 _USUAL = frozenset({"_meta", "name", "uri", "arguments", "ref", "argument", "context"})
 _PER_HOP = frozenset({"inputResponses", "requestState", "task"})
@@ -40,6 +40,8 @@ _CLIENT_INFO = Raw(wire.encode(CLIENT_INFO))
 _COMPLETE = Raw(b'"complete"')
 _NOT_RESENT = " The call may have run, so it was not sent again."
 _MAX_ROUNDS = 1_000
+# How servers of the handshake era answer a session that they have forgotten, if not with 404.
+_SESSION_FAULTS = (-32000, -32001, errors.INVALID_REQUEST)
 
 
 class _Sent(Struct, gc=False):
@@ -51,10 +53,20 @@ class _Round(Struct, rename="camel"):
     request_state: str | None = None
 
 
+class _Block(TypedDict, total=False):
+    type: str
+    uri: str
+
+
+class _Linking(Struct):
+    content: list[_Block] = []
+
+
 class _MustPause(Exception):
     """The call has a question, so it goes on in a task that can outlive its request."""
 
 
+_decode_links = msgspec.json.Decoder(_Linking).decode
 _decode_sent = msgspec.json.Decoder(_Sent).decode
 
 
@@ -194,8 +206,10 @@ class Forwarding:
                 del members["structuredContent"]  # older revisions allow only an object
         is_error = "isError" in members and _decoded(members["isError"]) is True
         result = Result(kind, wire.encode(members), meta, is_error)
-        if b'"resource_link"' in result.body:
-            self._lists.note_links(list_of(_decoded(members.get("content"))))
+        # To skip through a large result is quicker than to search it.
+        if len(result.body) > LARGE_BYTES or b'"resource_link"' in result.body:
+            with contextlib.suppress(ValueError, RecursionError):
+                self._lists.note_links(_decode_links(result.body).content)
         return result
 
     def _passed_on(self, meta: Any) -> Json | None:
@@ -282,8 +296,9 @@ class Forwarding:
         request = self._request
         if request.asker is None and request.parent is None and request.entry is not None:
             raise _MustPause
-        for params in questions if self._lists.pins else ():
-            self._lists.pins.screen_sampling(params)  # type: ignore[union-attr]
+        if pins := self._lists.pins:
+            for params in questions:
+                pins.screen_sampling(params)
 
     # Tasks
 
@@ -311,10 +326,6 @@ class Forwarding:
         return self._as_result(await TaskFollower(send, self._answers, None, state).result(report))
 
 
-# How servers of the handshake era answer a session that they have forgotten, if not with 404.
-_SESSION_FAULTS = (-32000, -32001, errors.INVALID_REQUEST)
-
-
 class _Following(Wrapper):
     """The tool as a `Job` needs it: one whose work is to wait for the upstream's task."""
 
@@ -334,5 +345,5 @@ def _decoded(value: Any) -> Any:
 
 
 async def _quietly(request: Awaitable[object]) -> None:
-    with contextlib.suppress(ClientError, MCPError, asyncio.TimeoutError):
+    with contextlib.suppress(ClientError, MCPError):
         await request
