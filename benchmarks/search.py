@@ -94,13 +94,14 @@ async def hits(contender: str, data: Data) -> str:
 async def times(contender: str, data: Data) -> str:
     async with CONTENDERS[contender](data) as client:
         _, first = await ask(client, data.queries[0][0])
-        seconds, deadline = [], time.monotonic() + 20
+        seconds, deadline, cpu = [], time.monotonic() + 20, time.process_time()
         for query, _ in data.queries:
             seconds.append((await ask(client, query))[1])
             if time.monotonic() > deadline:
                 break
+        cpu = (time.process_time() - cpu) / len(seconds)
     median, slow = statistics.median(seconds), sorted(seconds)[len(seconds) * 95 // 100]
-    return f"{first:.2f} s | {median * 1000:.1f} ms | {slow * 1000:.1f} ms"
+    return f"{first:.2f} s | {median * 1000:.1f} ms | {slow * 1000:.1f} ms | {cpu * 1000:.1f} ms"
 
 
 async def main() -> None:
@@ -122,7 +123,9 @@ async def main() -> None:
         print(f"| {name} | {sizes} | {contender} | {await hits(contender, data)} |", flush=True)
     if options.size:
         data = enlarged(next(iter(sets.values())), options.size)
-        print(f"\n| {options.size:,} tools | First search | Median | p95 |\n{'|---' * 4}|")
+        print(
+            f"\n| {options.size:,} tools | First search | Median | p95 | Mean CPU |\n{'|---' * 5}|"
+        )
         for contender in contenders:
             print(f"| {contender} | {await times(contender, data)} |", flush=True)
 
