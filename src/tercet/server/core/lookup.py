@@ -84,9 +84,13 @@ async def lists_of(sources: Sequence[Mount], kind: Kind, request: Request, is_al
 
 def are_same(now: Lists, before: Lists) -> bool:
     return now.keys() == before.keys() and all(
-        len(listed) == len(before[source]) and all(map(operator.is_, listed, before[source]))
-        for source, listed in now.items()
+        is_unchanged(now[each], before[each]) for each in now
     )
+
+
+def is_unchanged(now: Sequence[Entry], before: Sequence[Entry]) -> bool:
+    """A source gives the same object for as long as an entry is the same."""
+    return len(now) == len(before) and all(map(operator.is_, now, before))
 
 
 def add_listed(

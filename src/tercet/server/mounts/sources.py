@@ -9,6 +9,7 @@ from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError, qu
 from tercet.protocol.kinds import NAMES_OF, Kind
 from tercet.server.core.entry import Entry, Source, Wrapper
 from tercet.server.core.logs import logger
+from tercet.server.core.lookup import is_unchanged
 from tercet.server.core.patterns import words_of
 from tercet.server.core.request import Request
 from tercet.server.mounts.entries import Overridden
@@ -90,6 +91,8 @@ class RuledSource(Wrapper):
         """A fault in the first list fails it. A later one costs only the entries it touches."""
         self._cleared: dict[tuple[str, ...], tuple[Entry, Entry | None] | None] = {}
         """Each entry that was there while every rule matched, and what the rules made of it."""
+        self._last: dict[Kind, tuple[list[Entry], list[Entry]]] = {}
+        """The latest list that was cleared whole, and what was served of it."""
 
     def is_named_by(self, rule: Rule) -> bool:
         return bool(self.prefix) and rule.pattern.startswith(self.prefix)
@@ -102,10 +105,14 @@ class RuledSource(Wrapper):
         return [self._prefixed(entry) for entry in await self.inner.entries(kind, request)]
 
     async def entries(self, kind: Kind, request: Request) -> Sequence[Entry]:
-        listed = await self.unruled(kind, request)
+        given = list(await self.inner.entries(kind, request))
+        if kind in self._last and is_unchanged(given, self._last[kind][0]):
+            return self._last[kind][1]
+        listed, is_whole = [self._prefixed(entry) for entry in given], True
         try:
             await self._clear(kind, listed, request)
         except MCPError:
+            is_whole = False
             if not any(_identity(entry) in self._cleared for entry in listed):
                 raise
         ruled = []
@@ -122,6 +129,8 @@ class RuledSource(Wrapper):
                 raise MCPError(INTERNAL_ERROR, _shared(name))
         if listed:
             self._has_listed.add(kind)
+        if is_whole:
+            self._last[kind] = given, served
         return served
 
     async def find(self, kind: Kind, key: str, request: Request) -> Entry | None:
