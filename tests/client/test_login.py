@@ -243,3 +243,24 @@ async def test_a_damaged_login_is_named_and_can_be_replaced(official, logins, da
         await whoami(official, saved_login(official.url))
     await OAuth(browser=Person()).login(official.url)
     assert await whoami(official, saved_login(official.url)) == "alice"
+
+
+async def test_a_login_that_an_editor_saved_works_and_a_damaged_one_can_be_ended(official, logins):
+    await OAuth(browser=Person()).login(official.url)
+    [file] = saved_in(logins)
+    file.write_text(f"\n{file.read_text()}\r\n", "utf-8-sig")
+    file.chmod(0o644)
+    assert await whoami(official, saved_login(official.url)) == "alice"
+    assert file.stat().st_mode & 0o777 == 0o600
+    file.write_bytes(b"")
+    with pytest.raises(ClientError, match=r"damaged.*forgotten"):
+        await OAuth().logout(official.url)
+    assert saved_in(logins) == []
+
+
+async def test_a_login_that_is_replaced_is_revoked(official):
+    for _ in range(2):
+        await OAuth(browser=Person()).login(official.url)
+    assert await whoami(official, saved_login(official.url)) == "alice"
+    await OAuth().logout(official.url)
+    assert official.control()["live"] == 0

@@ -1,7 +1,10 @@
 """Who the provider says that a user is, and what the user is told when it fails."""
 
+import asyncio
+
 import pytest
 
+from tercet import Client, ClientError, OAuth
 from tests.signin.providers import query_of
 from tests.signin.visitor import WEB, text_of
 
@@ -234,3 +237,21 @@ async def test_a_group_that_the_provider_no_longer_names_is_gone(serve, openid):
     tokens = await ada.sign_in()
     openid.details, openid.extras = {}, lambda *given: {}  # a renewal need bring no ID token
     assert (await ada.refresh(tokens)).json().get("error") == "invalid_grant"
+
+
+async def test_our_client_passes_on_why_a_refresh_failed(ada, github, later):
+    async def browse(url):
+        await ada.http.get(
+            (await ada.decide(await ada.http.get(url))).headers["location"], follow_redirects=True
+        )
+
+    async with asyncio.TaskGroup() as user:
+
+        async def show(url):
+            user.create_task(browse(url))
+
+        async with Client(ada.url, auth=OAuth(browser=show, save=False)) as client:
+            github.down = True
+            later(3601)
+            with pytest.raises(ClientError, match=r"GitHub cannot be asked.*HTTP 503"):
+                await client.call_tool("whoami")

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tercet import APIKeys, Caller, SignIn
-from tests.signin.providers import CLIENT_SECRET
+from tests.signin.providers import CLIENT_SECRET, query_of
 from tests.signin.server import SCOPES
 from tests.support import until
 
@@ -77,12 +77,11 @@ async def test_each_kind_of_token_expires_and_passes_for_no_other(ada, later):
     assert (await ada.refresh(tokens)).json()["error"] == "invalid_grant"
 
 
-async def test_an_old_refresh_token_ends_that_sign_in_and_no_other(pair, later):
+async def test_an_old_refresh_token_ends_that_sign_in_and_no_other(pair):
     first, bystander = await pair.sign_in(), await pair.sign_in()
     second = (await pair.refresh(first)).json()
     assert second["refresh_token"] != first["refresh_token"]
     assert await scopes_of(pair, second) == await scopes_of(pair, second) == SCOPES
-    later(31)
     assert "used before" in (await pair.refresh(first)).json()["error_description"]
     await until(lambda: is_refused_everywhere(pair, second))
     assert (await pair.refresh(second)).json()["error"] == "invalid_grant"
@@ -122,6 +121,7 @@ async def test_a_client_with_a_secret_must_show_it(ada):
         (["notes:read", "admin"], "notes:read", ["notes:read"]),
         (["notes:read", "admin"], "notes:read notes:write", ["admin", "notes:read"]),
         ("notes:read admin", None, ["admin", "notes:read"]),
+        (["notes:read notes:write"], "openid", SCOPES),
         ([], "notes:* admin", []),
     ],
 )
@@ -134,6 +134,21 @@ async def test_a_token_has_what_allow_gives_as_far_as_the_client_wants_it(
     for scope in (asked, tokens["scope"], "notes:* admin"):
         tokens = (await ada.refresh(tokens, scope=scope)).json()
         assert await scopes_of(ada, tokens) == held
+
+
+async def test_asking_only_for_scopes_that_the_server_lacks_gives_none_of_its_own(ada):
+    answer = query_of((await ada.authorize(scope="notes:raed openid")).headers["location"])
+    assert answer["error"] == "invalid_scope" and "notes:write" in answer["error_description"]
+    assert await scopes_of(ada, (await ada.refresh(await ada.sign_in(), scope="x")).json()) == []
+
+
+async def test_a_slow_renewal_is_waited_for(ada, github, later, monkeypatch):
+    github.lifetime = 600
+    tokens = await ada.sign_in()
+    later(601)
+    github.delay = 0.5
+    monkeypatch.setattr("tercet.auth.issuer.TIMEOUT", 0.1)
+    assert "ada" in (await ada.call(tokens, "at_the_api")).text
 
 
 async def test_a_refresh_may_ask_for_less_and_later_for_all_again(ada):
@@ -162,7 +177,16 @@ async def test_allow_is_asked_again_with_fresh_details(serve, github, is_async):
     assert not await ada.is_accepted(second["access_token"])
 
 
-@pytest.mark.parametrize("allow", [lambda user: True, lambda user: [1], lambda user: 1 / 0])
+@pytest.mark.parametrize(
+    "allow",
+    [
+        lambda user: True,
+        lambda user: [1],
+        lambda user: {"a": False},
+        lambda user: "",
+        lambda user: 1 / 0,
+    ],
+)
 async def test_a_faulty_allow_lets_nobody_in(serve, github, allow, caplog):
     answer = await (await serve(github, allow=allow)).answer()
     assert "code" not in answer and "Its log says why" in answer["error_description"]
@@ -217,7 +241,7 @@ async def test_a_provider_that_is_down_signs_nobody_out(ada, github, later):
     later(500)
     assert "ada" in (await ada.call(tokens, "at_the_api")).text  # due, but still good
     later(200)
-    assert "cannot be renewed just now" in (await ada.call(tokens, "at_the_api")).text
+    assert "cannot be renewed" in (await ada.call(tokens, "at_the_api")).text
     refused = await ada.refresh(tokens)
     assert refused.status_code == 503 and "HTTP 502" in refused.json()["error_description"]
     github.routes[token_path] = working

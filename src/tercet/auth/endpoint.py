@@ -45,13 +45,20 @@ class IssuerEndpoint:
     """The URL that the issuer's metadata gives under `field`, unless `url` is given."""
 
     def __init__(
-        self, issuer: str, field: str, url: str | None, credentials: tuple[str, str], method: str
+        self,
+        issuer: str,
+        field: str,
+        url: str | None,
+        credentials: tuple[str, str],
+        method: str,
+        seconds: float | None = None,
     ) -> None:
         self._issuer = issuer
         self._field = field
         self._url = url
         self._credentials = credentials
         self._method = method
+        self._seconds = seconds
         self._client: httpx2.AsyncClient | None = None
         self._questions: dict[str, asyncio.Task[dict[str, Any]]] = {}
 
@@ -82,7 +89,7 @@ class IssuerEndpoint:
 
         client = self._client = self._client or http_client(self._url or self._issuer)
         form_type = {"content-type": "application/x-www-form-urlencoded"}
-        async with exchange(self._issuer):
+        async with exchange(self._issuer, self._seconds):
             self._url = self._url or await discover(client, self._issuer, self._field)
             signer = ClientAuth(*self._credentials, self._method)
             url, headers, body = signer.prepare("POST", self._url, form_type, body)

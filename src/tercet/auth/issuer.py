@@ -63,15 +63,16 @@ def _tls(*settings: str | None) -> "ssl.SSLContext":
 
 
 @contextlib.asynccontextmanager
-async def exchange(issuer: str) -> AsyncIterator[None]:
+async def exchange(issuer: str, seconds: float | None = None) -> AsyncIterator[None]:
     """One deadline for all the requests inside, and one error for however the network fails."""
     import httpx2
 
+    seconds = seconds or TIMEOUT
     try:
-        async with asyncio.timeout(TIMEOUT):
+        async with asyncio.timeout(seconds):
             yield
     except TimeoutError:
-        problem = f"did not answer within {TIMEOUT:g} seconds"
+        problem = f"did not answer within {seconds:g} seconds"
         raise IssuerError(f"{issuer}{_detour(issuer)} {problem}") from None
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise IssuerError(f"{issuer}{_detour(issuer)} could not be reached: {error!r}") from None

@@ -97,10 +97,16 @@ class OAuth:
             grants.signing_key(self.private_key)
 
     async def login(self, url: str) -> None:
-        """Sign in to a server now, even if there is a login already."""
+        """Sign in to a server now. A login that there is already is replaced, and revoked."""
+        keeper = self._keeper(url)
         with contextlib.suppress(ClientError):  # one that cannot be read is replaced
-            await self._keeper(url).reread()
+            await keeper.reread()
+        old = keeper.saved
         await self._sign_in(url, await discovery.challenge_of(url))
+        # Under one client id, an issuer may revoke the new tokens with the old.
+        if old and keeper.saved and old.client.client_id != keeper.saved.client.client_id:
+            with contextlib.suppress(ClientError):
+                await grants.revoke(old)
 
     async def logout(self, url: str) -> bool:
         """Forget a server's login and revoke its tokens. False if there was none."""

@@ -75,7 +75,9 @@ async def exchange(
             received += chunk
             if len(received) > MAX_BYTES:
                 raise ClientError(f"{shown(url)} sent more than {MAX_BYTES >> 20} MiB.")
-    if reply.status >= 500 or reply.status == 429:
+    # A token endpoint's own words name the cause, and `grants` knows what to hide in them.
+    is_explained = body and b'"temporarily_unavailable"' in received
+    if (reply.status >= 500 or reply.status == 429) and not is_explained:
         raise Unavailable(f"{shown(url)} answered HTTP {reply.status}. Try again later.")
     return reply.status, bytes(received)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tercet.client.errors import ClientError
 from tercet.client.oauth import grants
-from tercet.client.oauth.logins import Login, LoginFile, MemoryLogin
+from tercet.client.oauth.logins import DamagedLogin, Login, LoginFile, MemoryLogin
 
 _RETRY_SECONDS = 10.0
 
@@ -83,7 +83,12 @@ class Keeper:
 
         def take() -> Login | None:
             with self._place.locked():
-                login = self._place.read()
+                try:
+                    login = self._place.read()
+                except DamagedLogin:
+                    self._place.forget()
+                    problem = "The login was damaged. It is forgotten, but could not be revoked."
+                    raise ClientError(problem) from None
                 self._place.forget()
                 return login
 

@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +19,11 @@ from tercet.protocol.addresses import Reach
 
 _LOCK_SECONDS = 25.0
 _SERVICE = "tercet"
+_ENCRYPTED = b"gAAAA"  # how every Fernet token begins
+
+
+class DamagedLogin(ClientError):
+    """The file was read, and holds no login."""
 
 
 class Confidential(Struct):
@@ -44,7 +49,7 @@ class Login(Confidential):
     resource: str
     scopes: list[str]
     """Those asked for. The issuer may have granted fewer."""
-    access_token: str = ""
+    access_token: Annotated[str, msgspec.Meta(pattern=r"\A[ -~]*\Z")] = ""
     refresh_token: str = ""
     refresh_at: float | None = None
     ended: str = ""
@@ -110,7 +115,7 @@ class LoginFile:
                 data = self._path.read_bytes()
             except FileNotFoundError:
                 return None
-            if not data.startswith(b"{"):
+            if data.startswith(_ENCRYPTED):
                 from cryptography.fernet import Fernet, InvalidToken
 
                 if not (key := self._keyring("get_password")):
@@ -119,7 +124,12 @@ class LoginFile:
                     data, self._key = Fernet(key).decrypt(data), key
                 except InvalidToken:
                     raise ValueError("the key in the keyring does not open it") from None
-            return msgspec.json.decode(data, type=Login)
+            if os.name == "posix" and self._path.stat().st_mode & 0o077:
+                self._path.chmod(0o600)
+        try:
+            return msgspec.json.decode(data.decode("utf-8-sig"), type=Login)
+        except ValueError as error:
+            raise DamagedLogin(self._problem(f"it is damaged ({error})")) from None
 
     def write(self, login: Login) -> None:
         """Call it under the lock, after `read` or `forget`."""
@@ -169,6 +179,8 @@ class LoginFile:
         try:
             yield
         except (OSError, ValueError) as error:
-            problem = f"Cannot use the login in {self._path}: {error}."
-            advice = "`tercet login` replaces it, and deleting the file forgets it."
-            raise ClientError(f"{problem} {advice}") from None
+            raise ClientError(self._problem(error)) from None
+
+    def _problem(self, cause: object) -> str:
+        advice = "`tercet login` replaces it, and deleting the file forgets it."
+        return f"Cannot use the login in {self._path}: {cause}. {advice}"

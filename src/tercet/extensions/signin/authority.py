@@ -14,6 +14,7 @@ from authlib.oauth2.rfc6749 import (
     InvalidClientError,
     InvalidGrantError,
     InvalidRequestError,
+    InvalidScopeError,
     OAuth2Payload,
     OAuth2Request,
     RefreshTokenGrant,
@@ -29,7 +30,7 @@ from tercet.auth.jwks import ALGORITHMS
 from tercet.extensions.signin.clients import McpClient
 from tercet.extensions.signin.errors import InvalidTargetError, oauth_text
 from tercet.extensions.signin.grants import Authorization, Grant
-from tercet.extensions.signin.scopes import wanted_scopes
+from tercet.extensions.signin.scopes import narrowed, wanted_scopes
 from tercet.extensions.signin.site import CLIENT_AUTHENTICATION, Site
 
 MAX_FIELDS = 50
@@ -168,13 +169,17 @@ class Authority(AuthorizationServer[McpClient, Any, Any]):
         form = self._request.payload
         redirect_uri = self.get_consent_grant(self._request).redirect_uri or ""
         self._check_resource(redirect_uri)
+        wanted = wanted_scopes(form.scope, declared_scopes)
+        if wanted and not narrowed(wanted, declared_scopes):
+            problem = oauth_text(f"This server's scopes are: {' '.join(declared_scopes)}.")
+            raise InvalidScopeError(problem, state=form.state, redirect_uri=redirect_uri)
         return Authorization(
             client_id=self._request.client.id,
             redirect_uri=redirect_uri,
             names_redirect_uri=bool(form.redirect_uri),
             state=form.state,
             code_challenge=form.data["code_challenge"],
-            scopes=wanted_scopes(form.scope, declared_scopes),
+            scopes=wanted,
         )
 
     def check_token_request(self) -> None:

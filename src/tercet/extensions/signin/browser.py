@@ -166,8 +166,7 @@ class BrowserSteps:
             response = self._return(asked.redirect_uri, asked.state, code=code)
             await self._remember_approval(asked, request, response)
         except IssuerError as error:
-            is_denial = isinstance(error, IssuerRefusal) and error.code == "access_denied"
-            explained = self._explained(error)
+            explained, is_denial = self._explained(error), _is_denial(error)
             response = self._refuse(asked.redirect_uri, asked.state, explained, at_once=is_denial)
         except (StoreError, QuotaError) as error:
             response = self._refuse(asked.redirect_uri, asked.state, UnavailableError(str(error)))
@@ -177,7 +176,7 @@ class BrowserSteps:
 
     async def stray_callback(self, request: Request) -> Response:
         return pages.failure(
-            self.server_name, f"This is not the callback. {self._callback_fix}", 404
+            self.server_name, f"This is not the callback. {self._provider.callback_fix}", 404
         )
 
     async def _client(self, id: str | None) -> McpClient:
@@ -224,24 +223,11 @@ class BrowserSteps:
         return pages.failure(self.server_name, cause, status, back.headers["location"])
 
     def _explained(self, error: IssuerError) -> OAuth2Error:
-        name, code = self._provider.name, error.code if isinstance(error, IssuerRefusal) else ""
-        if code == "access_denied":
+        if _is_denial(error):
             return AccessDeniedError(oauth_text(f"Signing in was declined: {error}."))
-        fix = "" if code else " Try again shortly."
-        if code in ("invalid_client", "incorrect_client_credentials", "unauthorized_client"):
-            fix = " The server's owner must check its client_id and client_secret."
-        elif code and "redirect" in str(error).lower():
-            fix = f" {self._callback_fix}"
-        cause = f"Signing in at {name} failed: {error}.{fix}"
+        cause = f"Signing in at {self._provider.name} failed: {self._provider.explain(error)}"
         logger.warning("%s", cause)
         return ProviderError(oauth_text(cause))
-
-    @property
-    def _callback_fix(self) -> str:
-        wanted = self._site.url("callback")
-        return (
-            f"At {self._provider.name}, the server's owner must set the callback URL to {wanted}."
-        )
 
     # Cookies
 
@@ -292,6 +278,10 @@ async def body_of(request: Request, catalogue: Catalogue) -> bytes:
         problem = f"The body did not arrive within {seconds:g} seconds."
         raise InvalidRequestError(problem, status_code=408) from None
     return bytes(body)
+
+
+def _is_denial(error: IssuerError) -> bool:
+    return isinstance(error, IssuerRefusal) and error.code == "access_denied"
 
 
 def _trip_cookie(state: str) -> str:

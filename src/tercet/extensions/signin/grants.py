@@ -26,7 +26,8 @@ IDLE_SECONDS = 30 * 24 * 3600.0
 """A grant ends when its client has not refreshed for this long."""
 
 RETRY_SECONDS = 30.0
-"""How long a refresh may be repeated. Clients lose answers, and refresh for two calls at once."""
+"""Clients lose answers, and refresh for two calls at once. So a refresh may be repeated for this
+long, unless its new access token is used first."""
 
 TokenKind = Literal["code", "access", "refresh"]
 
@@ -69,7 +70,7 @@ class Grant(Struct, frozen=True):
     upstream: ProviderTokens
     expires_at: float
     generation: int = 0
-    refreshed_at: float = 0
+    repeatable_until: float = 0
     renewing_until: float = 0
     """Until then, one worker is renewing `upstream` and the others wait."""
 
@@ -115,19 +116,18 @@ class Grants:
         await self.write(id, None, grant)
         return id
 
-    async def advance(self, token: Token, user: User, scopes: list[str]) -> bool:
-        """Spend a code or a refresh token. False if it was spent before, and this is no retry."""
+    async def advance(self, token: Token, user: User, scopes: list[str], may_repeat: bool) -> bool:
+        """Spend a code or a refresh token. False if it was spent before, and may not be again."""
         id, state = token.grant, self._runtime.state
         while True:
             (grant, stored), now = await self.read(id), time.time()
             if grant is None:
                 return False
             if token.generation < grant.generation:
-                is_recent = now < grant.refreshed_at + RETRY_SECONDS
-                return is_recent and token.generation + 1 == grant.generation
+                return may_repeat and token.generation + 1 == grant.generation
             unspent = replace(grant, user=user, scopes=scopes, expires_at=now + IDLE_SECONDS)
-            refreshed_at = now if token.generation else 0  # a code is never taken twice
-            spent = replace(unspent, generation=token.generation + 1, refreshed_at=refreshed_at)
+            until = now + RETRY_SECONDS if may_repeat else 0
+            spent = replace(unspent, generation=token.generation + 1, repeatable_until=until)
             sealed = await self._sealed(id, spent)
             try:
                 is_written = await state.swap(
@@ -141,6 +141,12 @@ class Grants:
                 if not set(grant.scopes) <= set(scopes):
                     await self._announce()
                 return True
+
+    async def note_use(self, token: Token) -> None:
+        """The client has its new tokens, so from now on the old refresh token shows a theft."""
+        grant, stored = await self.read(token.grant)
+        if grant and grant.generation == token.generation:
+            await self.write(token.grant, stored, replace(grant, repeatable_until=0))
 
     async def spend_assertion(self, id: GrantId, assertion: str, until: float) -> bool:
         """Whether this is the first use of a client's signed assertion for this user."""

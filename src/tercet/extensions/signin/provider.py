@@ -23,6 +23,10 @@ from tercet.extensions.signin.options import SignInOptions, User
 from tercet.protocol.errors import Refusal, quoted
 
 KEYS_REFRESH = 3600.0
+
+TOKEN_SECONDS = 30.0
+"""A long wait, since a provider that rotates a refresh token has spent the old one regardless."""
+
 RENEW_EARLY = 120.0
 """A token with fewer seconds left is renewed before a tool gets it."""
 
@@ -149,6 +153,18 @@ class Provider:
                 raise self._ended()
         return user_of(self.issuer, claims.get("sub", claims.get("id")), claims)
 
+    def explain(self, error: IssuerError) -> str:
+        """A failure, with its fix."""
+        if not isinstance(error, IssuerRefusal):
+            return f"{error}. Try again shortly."
+        if error.code in ("invalid_client", "incorrect_client_credentials", "unauthorized_client"):
+            return f"{error}. The server's owner must check its client_id and client_secret."
+        return f"{error}. {self.callback_fix}" if "redirect" in str(error).lower() else f"{error}."
+
+    @property
+    def callback_fix(self) -> str:
+        return f"At {self.name}, the server's owner must set the callback URL to {self._callback}."
+
     # What differs between providers
 
     def _asking_for_refresh(self, scopes: list[str]) -> dict[str, str]:
@@ -188,7 +204,9 @@ class Provider:
         takes_basic = "client_secret_basic" in methods or "client_secret_post" not in methods
         method = "client_secret_basic" if takes_basic else "client_secret_post"
         credentials = (self._options.client_id, self._options.client_secret)
-        endpoint = IssuerEndpoint(self.name, field, self._url(field), credentials, method)
+        endpoint = IssuerEndpoint(
+            self.name, field, self._url(field), credentials, method, TOKEN_SECONDS
+        )
         try:
             return await endpoint.ask(form, secret)
         finally:

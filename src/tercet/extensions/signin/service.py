@@ -1,6 +1,7 @@
 """One server's authorization server: its routes, and those that clients call directly."""
 
 import re
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -75,6 +76,8 @@ class Service:
         try:
             await self._grants.listen()
             found = await self._grants.look_up("access", text)
+            if found and time.time() < found[1].repeatable_until:
+                await self._grants.note_use(found[0])
         except StoreError as error:
             logger.warning("SignIn cannot check tokens. %s", error)
             raise unavailable() from None
@@ -146,15 +149,17 @@ class Service:
         token, grant = found
         await self._check(Authority.check_token_request, request, form, token, grant)
         user, scopes = grant.user, grant.scopes
-        if kind == "refresh" and token.generation >= grant.generation:
+        is_refresh, is_unspent = kind == "refresh", token.generation >= grant.generation
+        may_repeat = is_refresh and (is_unspent or time.time() < grant.repeatable_until)
+        wanted = wanted_scopes(form.scope, self._catalogue.scopes()) if is_refresh else None
+        if is_refresh and is_unspent:
             user, scopes = await self._reconsider(token, grant)
-        if not await self._grants.advance(token, user, scopes):
+        if not await self._grants.advance(token, user, scopes, may_repeat):
             await self._grants.end(token.grant)
             logger.warning(
                 "A %s was used twice, so a sign-in of %r has ended.", field, user.subject
             )
             raise InvalidGrantError("It was used before, so this sign-in has ended. Sign in again.")
-        wanted = wanted_scopes(form.scope, self._catalogue.scopes()) if kind == "refresh" else None
         granted = narrowed(scopes, wanted)
         issue = partial(self._grants.issue, id=token.grant, generation=token.generation + 1)
         answer = {
@@ -180,10 +185,9 @@ class Service:
         except AccessDeniedError as error:
             cause = error.description
         except IssuerError as error:
-            logger.warning("SignIn cannot check a user at %s: %s.", name, error)
-            raise UnavailableError(
-                f"{name} cannot be asked just now: {error}. Try again."
-            ) from None
+            cause = f"{name} cannot be asked about the user: {self._provider.explain(error)}"
+            logger.warning("%s", cause)
+            raise UnavailableError(cause) from None
         await self._grants.end(token.grant)
         raise InvalidGrantError(cause)
 

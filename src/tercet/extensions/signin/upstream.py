@@ -10,13 +10,13 @@ from tercet.auth.issuer import IssuerError
 from tercet.auth.oauth import logger
 from tercet.extensions.signin.grants import Grant, GrantId, Grants
 from tercet.extensions.signin.options import User
-from tercet.extensions.signin.provider import GrantEnded, Provider, ProviderTokens
+from tercet.extensions.signin.provider import TOKEN_SECONDS, GrantEnded, Provider, ProviderTokens
 from tercet.protocol.errors import ToolError
 from tercet.server.core.runtime import Runtime
 from tercet.state.errors import StoreError
 from tercet.state.presence import backoff
 
-RENEWAL_SECONDS = 15.0
+RENEWAL_SECONDS = TOKEN_SECONDS + 10
 """How long other workers wait for the one that is renewing a token."""
 
 
@@ -44,10 +44,11 @@ class UpstreamTokens:
         except GrantEnded as error:
             raise ToolError(f"The sign-in at {name} has ended: {error}. Sign in again.") from None
         except IssuerError as error:
-            logger.warning("SignIn cannot renew a token at %s: %s.", name, error)
+            cause = f"The token for {name} cannot be renewed: {self._provider.explain(error)}"
+            logger.warning("%s", cause)
             if time.time() < tokens.expires_at:
                 return tokens.access
-            raise ToolError(f"The token for {name} cannot be renewed just now: {error}.") from None
+            raise ToolError(cause) from None
 
     async def current_user(self, id: GrantId, tokens: ProviderTokens) -> User:
         """What the provider now says of a user."""
