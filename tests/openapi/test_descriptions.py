@@ -221,8 +221,8 @@ async def test_a_confirmed_operation_is_sent_only_once_the_user_agrees():
             {"anyOf": [STRING | {"enum": ["a"]}, {"type": "null"}]},
         ),
         (INTEGER | {"minimum": 0, "exclusiveMinimum": True}, INTEGER | {"exclusiveMinimum": 0}),
-        (STRING | {"pattern": "(?P<a>x)", "maxLength": "9", "required": True}, STRING),
-        (STRING | {"pattern": "/^a$/"}, STRING),
+        (STRING | {"pattern": "(?P<a>x)", "maxLength": "n/a", "required": True}, STRING),
+        (STRING | {"pattern": "/^a$/", "maxLength": "9"}, STRING | {"maxLength": 9}),
         ({"type": "array", "enum": ["a"]}, {"type": "array", "items": {"enum": ["a"]}}),
         ({"type": "date", "oneOf": [STRING, {"const": 1}]}, {"anyOf": [STRING, {"enum": [1]}]}),
         (

@@ -246,6 +246,13 @@ async def test_a_multipart_body_is_read_back_by_another_parser():
     ]
 
 
+async def test_a_style_applies_to_a_part_too():
+    encoding = {"a": {"style": "pipeDelimited"}, "b": {"explode": False}}
+    body = body_of("multipart/form-data", {"properties": {"a": {}, "b": {}}}, encoding=encoding)
+    request = await sent(one("/x", "post", body=body), {"a": [1, 2], "b": {"k": "v"}})
+    assert b'"a"\r\n\r\n1|2\r\n' in request.body and b'"b"\r\n\r\nk,v\r\n' in request.body
+
+
 async def test_swagger_2_has_its_own_forms():
     def array(name, place, **more):
         return {"name": name, "in": place, "type": "array", "items": INTEGER, **more}

@@ -106,7 +106,8 @@ def _read(path: Path) -> Any:
         if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
             raise ValueError(f"there is no such file of up to {_MAX_FILE_BYTES >> 20} MiB")
         data = path.read_bytes().removeprefix(BYTE_ORDER_MARK)
-        if re.match(rb"\s*[{[]", data) and path.suffix.lower() not in (".yaml", ".yml"):
+        # The YAML parser also reads JSON, and knows UTF-16 by its mark.
+        if path.suffix.lower() == ".json" and not data.startswith((b"\xff\xfe", b"\xfe\xff")):
             return read_exactly(data)
         return read_yaml(data, path.name)
     except UnicodeError:

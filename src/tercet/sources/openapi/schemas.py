@@ -155,9 +155,11 @@ class Schemas:
                 sent = (each for each in value.items() if not self._is_read_only(each[1]))
                 schema["properties"] = {name: self.lean(member) for name, member in sent}
             elif keyword in _COUNTS:
+                value = _as_kind(value, "integer")
                 if type(value) is int and 0 <= value < 2**31 - 1 and (value or "max" in keyword):
                     schema[keyword] = value
             elif keyword in _BOUNDS:
+                value = _as_kind(value, "number")
                 is_number = type(value) in (int, Decimal) and -(10**300) < value < 10**300
                 if is_number and (keyword != "multipleOf" or value > 0):
                     schema[keyword] = value
@@ -205,7 +207,7 @@ class Schemas:
             return annotated(members[0], own)
         schema: Schema = {}
         for member in members:
-            part = self._leaned_at(member.reference) if isinstance(member, Ref) else member
+            part = self._inherited(member)
             if _NULL in part.get("anyOf", ()) and isinstance(part["anyOf"][0], dict):
                 part = part["anyOf"][0] if len(part["anyOf"]) == 2 else part
             schema = _merged(schema, part)
@@ -241,14 +243,17 @@ class Schemas:
         if reference not in self._leaned:
             self._leaned[reference] = {}  # for a schema that extends itself
             try:
-                node = self.lean(self._documents.target(reference))
-                if isinstance(node, Ref):
-                    node = _merged(self._leaned_at(node.reference), node.beside)
+                schema = self._inherited(self.lean(self._documents.target(reference)))
             except BaseException:
                 del self._leaned[reference]
                 raise
-            self._leaned[reference] = node
+            self._leaned[reference] = schema
         return self._leaned[reference]
+
+    def _inherited(self, node: Node) -> Schema:
+        return (
+            _merged(self._leaned_at(node.reference), node.beside) if isinstance(node, Ref) else node
+        )
 
     def _open(self, ref: Ref) -> Schema:
         return _merged(self._definition(ref.reference)[0], ref.beside)

@@ -145,7 +145,7 @@ class OpenAPI:
                     raise Unusable("it is on another server. Mount it apart, with that base_url=")
                 tools[name] = OperationTool(name, operation, api, quote(url, "%/:?@!$&'()*+,;=[]"))
                 api.has_preconditions |= "if-match" in map(str.lower, operation.fields)
-            except (ValueError, OSError, RecursionError) as error:
+            except (ValueError, OSError, RuntimeError) as error:
                 is_deep = isinstance(error, RecursionError)
                 self._skipped[f"{method} {path}"] = (
                     "it is nested too deeply" if is_deep else str(error)

@@ -32,9 +32,9 @@ def read_yaml(data: bytes, label: str) -> Any:
         starts = (event for event in events if isinstance(event, yaml.NodeEvent))
         documents = [each for start in starts if (each := reader.value(start, 0)) is not None]
     except yaml.YAMLError as error:
-        raise ValueError(
-            " ".join(str(error).replace('in "<byte string>",', "at").split())
-        ) from None
+        cause = " ".join(str(error).replace('in "<byte string>",', "at").split())
+        hint = ". Look there for a tab, or a mark that needs quotes" if "any token" in cause else ""
+        raise ValueError(f"it is not valid YAML: {cause}{hint}") from None
     if len(documents) > 1:
         raise ValueError("it holds several YAML documents. Keep one in each file")
     return documents[0] if documents else None
