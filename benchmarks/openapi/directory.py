@@ -52,7 +52,7 @@ async def count_tools(path: Path, url: str) -> int:
             result = await client.call_tool(tool["name"], {})
             if (
                 result.is_error != ("required" in tool["inputSchema"])
-                or "incident" in result.text[-40:]
+                or "failed unexpectedly" in result.text
             ):
                 raise Broken(f"{tool['name']}: {result.text}")
     return len(tools)

@@ -6,10 +6,10 @@ import json
 import pytest
 import yaml
 
-from tercet import Client
+from tercet import Caller, Client
 from tests.commands.running import tercet
-from tests.openapi.support import Recorder, described, parameter
-from tests.support import TERCET, serving
+from tests.openapi.support import Recorder, described, parameter, server
+from tests.support import TERCET, example, serving
 
 PETS = described(
     {
@@ -80,3 +80,32 @@ def test_a_mistake_names_its_fix(tmp_path):
     assert "--base-url" in tercet("run", file, status=2).stderr
     assert "no such file" in tercet("run", tmp_path / "none.yaml", status=2).stderr
     assert "is for an OpenAPI" in tercet("run", "x.py", "--base-url", "x", status=2).stderr
+
+
+async def test_the_manuals_example(monkeypatch):
+    def agree(method, params):
+        asked.append(params["message"])
+        return {"action": "accept", "content": {"confirm": True}}
+
+    async def upstream(audience, scopes):
+        return "anns"
+
+    asked = []
+    async with Recorder() as api:
+        monkeypatch.setenv("SHOP_URL", api.url)
+        monkeypatch.setenv("SHOP_TOKEN", "shops")
+        shop = example("shop_api")
+        async with Client(shop["mcp"], on_question=agree) as client:
+            names = {tool["name"] for tool in await client.list_tools()}
+            await client.call_tool("list_orders", {"status": "open"})
+            await client.call_tool("cancel_order", {"id": 7})
+        mcp = server(shop["as_the_caller"]())
+        async with Client(mcp, caller=Caller("ann", upstream=upstream)) as client:
+            await client.call_tool("list_staff")
+    assert names == {"list_orders", "cancel_order", "read_result_page"}
+    assert asked == ["Cancel order 7?"]
+    assert [(each.target, each.headers["authorization"]) for each in api.received] == [
+        ("/orders?status=open&shop=bern", "Bearer shops"),
+        ("/orders/7", "Bearer shops"),
+        ("/staff", "Bearer anns"),
+    ]

@@ -18,6 +18,7 @@ from hypothesis_jsonschema import from_schema
 from openapi_core.contrib.werkzeug import WerkzeugOpenAPIRequest
 from werkzeug.test import EnvironBuilder
 
+from tercet import OpenAPI
 from tercet.audit.catalogue import Catalogue
 from tercet.audit.rules import portability
 from tercet.protocol.schema import subschemas
@@ -29,7 +30,7 @@ FILES = sorted((NODE_MODULES / PACKAGE).glob("?.?/json/*.json"))
 each_file = pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parts[-3]}/{p.stem}")
 
 UNJUDGED = {
-    # No request is valid: objects in a header's list, an endless value, a string that is an integer.
+    # No request is valid: objects in a header, an endless value, a string that is an integer.
     "circular-paths": ["put_anything"],
     "circular-request-bodies": ["directCircular"],
     "schema-types": [
@@ -179,6 +180,7 @@ async def test_an_independent_validator_accepts_generated_calls(path, prism):
     """Each of the two has gaps, so one that Prism refuses gets a second opinion."""
     refusals = {}
     async with calling(path, token="t") as (client, api):
+        assert not OpenAPI(path, api.url).skipped
         for tool in await client.list_tools():
             schema = tool["inputSchema"]
             calls = calls_for(json.dumps(unrolled(schema, schema.get("$defs"))))
