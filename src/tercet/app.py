@@ -253,7 +253,7 @@ class MCPServer:
         self._add_entries_of(getattr(other, "default_extensions", ()))
         if isinstance(extension := getattr(other, "extension", None), Extension):
             self._catalogue.add_extension(extension)
-        source = _mounts().RuledSource(other, _mounts().Coverage(rules)) if rules else other
+        source = _mounts().under_rules(other, rules) if rules else other
         return self._catalogue.add_source(self._source(source, prefix))
 
     def visible(self, rule: F) -> F:

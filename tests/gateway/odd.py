@@ -10,7 +10,7 @@ import time
 MANNER, *DETAILS = [*sys.argv[1:], "plain"]
 OBJECT = {"type": "object"}
 TOOLS = ["mirror", "pid", "crash", "hang", "link", "sample", "ask", "stay", "raw", "flood", "url"]
-TOOLS += ["count"]
+TOOLS += ["count", "tell", "roots"]
 waiting = {}
 
 
@@ -60,6 +60,8 @@ def call(id, name, params):
             file.write(arguments["text"] + "\n")
         time.sleep(0.01)  # so that a kill may fall between the effect and the reply
         send(id=id, result=text(arguments["text"]))
+    elif "inputResponses" in params:
+        send(id=id, result=text(params["inputResponses"]))
     elif name == "raw":
         write(b'{"jsonrpc":"2.0","id":%d,"result":%b}\n' % (id, bytes.fromhex(arguments["hex"])))
     elif name == "link":
@@ -72,6 +74,14 @@ def call(id, name, params):
         form = {"message": "Who?", "requestedSchema": {**OBJECT, "properties": {}}}
         method = "sampling/createMessage" if name == "sample" else "elicitation/create"
         send(id=f"q{id}", method=method, params=offer if name == "sample" else form)
+    elif name == "roots":
+        waiting[f"q{id}"] = id
+        send(id=f"q{id}", method="roots/list")
+    elif name == "tell":
+        token = {"progressToken": params["_meta"]["progressToken"]}
+        send(method="notifications/progress", params=arguments["progress"] | token)
+        send(method="notifications/message", params=arguments["log"])
+        send(id=id, result=text("told"))
     elif name == "url":
         link = {"mode": "url", "url": "https://example.com", "message": "Go", "elicitationId": "e"}
         send(id=id, error={"code": -32042, "message": "Sign in.", "data": {"elicitations": [link]}})
@@ -109,7 +119,9 @@ def serve(id, method, params):
         "odd/mirror": params,
         "ping": {},
     }
-    if method == "tools/call":
+    if MANNER == "refusing" and method == DETAILS[0]:
+        send(id=id, error={"code": int(DETAILS[1]), "message": "Not you."})
+    elif method == "tools/call":
         call(id, params["name"], params)
     elif method in results:
         send(id=id, result=results[method])
@@ -123,7 +135,13 @@ if MANNER == "absent" and not os.path.exists(DETAILS[1]):
     sys.exit("Not today.")
 for line in sys.stdin:
     message = json.loads(line)
-    if "method" not in message:
+    if MANNER == "eager" and message.get("method") == "notifications/initialized":
+        send(method="notifications/message", params={"level": "error", "data": "No\ndisk."})
+        send(id="first", method="roots/list")
+    elif message.get("id") == "first":
+        with open(DETAILS[0], "w") as file:
+            file.write(line)
+    elif "method" not in message:
         send(id=waiting.pop(message["id"]), result=text(message.get("result") or message["error"]))
     elif "id" in message and MANNER != "mute":
         serve(message["id"], message["method"], message.get("params", {}))

@@ -68,7 +68,7 @@ class HostConfig(MCPServer):
 
     def _add(self, server: Configured, lock: Catalogue | None, shared: bool) -> None:
         prefix, options = _prefix(server.name), _with_login(server.target, server.options)
-        remote = _Upstream(server.target, lock, name=server.name, shared=shared, **options)
+        remote = Remote(server.target, lock=lock, name=server.name, shared=shared, **options)
         self.mount(remote, prefix)
 
         def is_switched_on(entry: Any) -> bool:
@@ -83,25 +83,13 @@ class HostConfig(MCPServer):
             self.visible(is_switched_on)
 
 
-class _Upstream(Remote):
-    def __init__(
-        self, target: Any, pinned: Catalogue | None, transport: str = "auto", **options: Any
-    ) -> None:
-        super().__init__(target, **options)
-        self._lock = pinned
-        if transport != "auto":
-            self._target._fixed["transport"] = transport
-
-
-class _Bridged(_Upstream):
+class _Bridged(Remote):
     """Gives the server that mounts it the upstream's own name."""
 
     async def describe(self, request: Request) -> Description:
         description = await super().describe(request)
-        rpc = None if self._lock else (await self._reach(request))[0].upstream.rpc
-        about = self._lock.server if self._lock else rpc.greeting.server_info if rpc else {}
         identity = request.runtime.settings.identity
-        identity |= {key: text for key in _IDENTITY if (text := text_at(about, key))}
+        identity |= {key: text for key in _IDENTITY if (text := text_at(description.identity, key))}
         request.runtime.stamp = Stamp(identity)
         return description
 
@@ -115,11 +103,7 @@ def configured(path: str, lock: str | None, rules: Json) -> MCPServer:
 
 def bridge(target: str | Sequence[str], lock: str | None, options: Json, rules: Json) -> MCPServer:
     """One URL or command, with no prefix."""
-    try:
-        pinned = None if lock is None else locks.read(lock)
-    except AuditError as error:
-        raise DefinitionError(str(error)) from None
-    remote = _Bridged(target, pinned, **_with_login(target, options))
+    remote = _Bridged(target, lock=lock, **_with_login(target, options))
     server = MCPServer(_NAME)
     server._catalogue.settings.identity["name"] = remote.name
     server._catalogue.settings.origin = repr((target, os.getcwd()))  # for a store of its own

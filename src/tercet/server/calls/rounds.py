@@ -201,7 +201,7 @@ class Confirmed(Wrapper):
     async def serve(self, request: Request) -> Result:
         rounds, values = await Rounds.of(self.inner, request), self.admit(request)
         try:
-            question = Confirm(fill(self._wording(values), self._defaults | values))
+            question = Confirm(self._wording(values))
         except Exception as error:
             raise explain(error, request, f"The confirm= question of {self.label}") from None
         try:
@@ -213,11 +213,18 @@ class Confirmed(Wrapper):
 
     def _wording(self, values: Mapping[str, Any]) -> str:
         if isinstance(self._text, str):
-            return self._text
-        shown = [name for name in values if name.isidentifier() and name != KEY_ARGUMENT]
-        details = ", ".join(f"{name}={{{name}}}" for name in shown)
-        name = self.key.replace("{", "{{").replace("}", "}}")
-        return f"Go ahead with {name}{f' ({details})' if details else ''}?"
+            return fill(self._text, {**self._defaults, **values})
+        details = ", ".join(
+            fill("{name}={value}", {"name": _unmistakable(name), "value": value})
+            for name, value in values.items()
+            if name != KEY_ARGUMENT
+        )
+        return f"Go ahead with {self.key}{f' ({details})' if details else ''}?"
+
+
+def _unmistakable(name: str) -> str:
+    """Under an open schema the model chooses the names too."""
+    return name if re.fullmatch(r"[\w.$@-]+", name) else f'"{name}"'
 
 
 class _OneLine(Formatter):

@@ -85,7 +85,7 @@ class Catalogue:
 
     async def offered(self, kind: Kind, request: Request) -> Sequence[CatalogueEntry]:
         """All of one kind, before scopes and rules: the same object for as long as they are."""
-        lists = await lookup.lists_of(self.sources, kind, request, self.is_one_source)
+        lists = await lookup.lists_of(self.sources, kind, request, any(self.entries.values()))
         derived = self.derived
         known = derived.get(("offered", kind))
         if known is None or not lookup.are_same(lists, known[0]):

@@ -41,7 +41,7 @@ class Channel:
         """Send a message ahead of the reply. Does nothing once the request is over."""
         raise NotImplementedError
 
-    def send_progress(self, token: ProgressToken) -> None:
+    def send_progress(self, token: ProgressToken, extra: Mapping[str, Any] = {}) -> None:
         """Send `report`. Progress must always rise, so a repeat rises by the least that it can."""
         progress, total, message = self.report
         progress = 0 if progress == -math.inf else progress
@@ -53,7 +53,7 @@ class Channel:
             params = wire.present(
                 progressToken=token, progress=progress, total=total, message=message
             )
-            self.send(wire.notification("notifications/progress", params))
+            self.send(wire.notification("notifications/progress", {**extra, **params}))
 
     def open_stream(self) -> None:
         """Begin the response now, with nothing to say yet."""

@@ -1,11 +1,12 @@
 """What the server needs of a source that stands for another server, beyond its entries."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from tercet.protocol.errors import ToolError
+from tercet.protocol.kinds import Kind
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 
@@ -16,10 +17,16 @@ class SourceUnavailable(ToolError):
     """A source cannot answer now. The other sources are still listed and served."""
 
 
+class BrokenRule(SourceUnavailable):
+    """A mount's rule does not fit what its source lists, so that list is withheld."""
+
+
 class Description(Struct):
     name: str
     instructions: str | None = None
     capabilities: dict[str, Any] = {}
+    identity: dict[str, Any] = {}
+    """What it says of itself, such as its own name and version."""
 
 
 class ForeignServer:
@@ -37,6 +44,10 @@ class ForeignServer:
         raise NotImplementedError
 
     async def describe(self, request: Request) -> Description:
+        raise NotImplementedError
+
+    def pinned(self, kind: Kind) -> Sequence[Any] | None:
+        """All the entries that it can ever list, if a lock says so."""
         raise NotImplementedError
 
     def serve_unknown(self, request: Request) -> Awaitable[Result] | None:

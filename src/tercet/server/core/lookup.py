@@ -15,7 +15,7 @@ from typing import Protocol, TypeVar
 from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError, quoted
 from tercet.protocol.kinds import Kind
 from tercet.server.core.entry import CatalogueEntry, Entry, Home
-from tercet.server.core.foreign import SourceUnavailable, foreign, foreign_server
+from tercet.server.core.foreign import BrokenRule, SourceUnavailable, foreign, foreign_server
 from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
 
@@ -70,15 +70,17 @@ async def find(
 Lists = dict[Mount, list[Entry]]
 
 
-async def lists_of(sources: Sequence[Mount], kind: Kind, request: Request, is_alone: bool) -> Lists:
+async def lists_of(sources: Sequence[Mount], kind: Kind, request: Request, has_own: bool) -> Lists:
     found: Lists = {}
-    asked = list(sources)
+    asked, fault = list(sources), None
     lists = await _all([source.entries(kind, request) for source in asked]) if asked else []
     for source, listed in zip(asked, lists, strict=True):
         if not isinstance(listed, SourceUnavailable):
             found[source] = list(listed)  # a copy, since the source may change its own
-        elif is_alone:
-            raise listed
+        elif len(asked) == 1 or isinstance(listed, BrokenRule):
+            fault = fault or listed
+    if fault and not (found or has_own):  # an empty list would hide it
+        raise fault
     return found
 
 

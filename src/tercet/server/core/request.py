@@ -168,10 +168,14 @@ class Request:
             self.interruption = reason
             self.work.cancel()
 
-    # Telling the client. These run on the event loop.
+    # Telling the client. These run on the event loop. `extra` is more members for the message.
 
     def report_progress(
-        self, progress: float, total: float | None = None, message: str | None = None
+        self,
+        progress: float,
+        total: float | None = None,
+        message: str | None = None,
+        extra: Mapping[str, Any] = {},
     ) -> None:
         root = self.root
         channel, token = root.channel, root.meta.progress_token
@@ -179,9 +183,11 @@ class Request:
             root.on_progress(progress, total, message)
         elif token is not None and progress > channel.report[0]:
             channel.report = (progress, total, message)
-            channel.send_progress(token)
+            channel.send_progress(token, extra)
 
-    async def log(self, level: str, data: Any, logger: str | None = None) -> None:
+    async def log(
+        self, level: str, data: Any, logger: str | None = None, extra: Mapping[str, Any] = {}
+    ) -> None:
         root = self.root
         if root.find_log_level is not None and root.meta.log_level is None:
             root.meta.log_level = await root.find_log_level()
@@ -193,5 +199,5 @@ class Request:
                 encoded = wire.encode(data)
             except (TypeError, ValueError, RecursionError):  # a log line must not fail the call
                 encoded = wire.encode(sendable(str(data)))
-            params = {"level": level, "data": Raw(encoded), **wire.present(logger=logger)}
+            params = {**extra, "level": level, "data": Raw(encoded), **wire.present(logger=logger)}
             root.channel.send(wire.notification("notifications/message", params))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tercet.protocol.errors import DefinitionError
+from tercet.protocol.errors import DefinitionError, MCPError
 from tercet.protocol.kinds import Kind
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.entry import CatalogueEntry, Home
@@ -13,9 +13,9 @@ from tercet.server.core.request import Request
 from tercet.server.core.sources import MountedSource
 from tercet.server.mounts.entries import overridden
 from tercet.server.mounts.rules import Rules
-from tercet.server.mounts.sources import Coverage, RuledSource
+from tercet.server.mounts.sources import Coverage, RuledSource, under_rules
 
-__all__ = ["Coverage", "Inlet", "MountedSource", "RuledSource", "Rules"]
+__all__ = ["Inlet", "MountedSource", "Rules", "under_rules"]
 
 
 class Inlet(Catalogue):
@@ -37,6 +37,7 @@ class Inlet(Catalogue):
                 self._coverage.wanted.remove(rule)
             elif not server.sources:
                 raise DefinitionError(rule.unmatched(server))
+        self._coverage.check_pinned()
 
     def _homes(self, home: Home) -> Iterator[tuple[Catalogue, Home]]:
         yield self, home  # and no further
@@ -63,7 +64,12 @@ class Inlet(Catalogue):
         if entry.kind == "template" and (uri := request.params.uri):
             return self._rules.lets_read(uri, entry, request.caller)
         if not self._is_checked and entry.key in self._ruled.entries[entry.kind]:
-            await self._coverage.check(entry.kind, request, None)
+            try:
+                await self._coverage.check(entry.kind, request, None)
+            except MCPError:
+                if request.method.endswith("/list"):  # it is logged, and other mounts are listed
+                    return False
+                raise
             self._is_checked = True
         rule = self._rules.renames.get(entry.key) if entry.kind == "tool" else None
         if rule is None or not self._server.has_rules:

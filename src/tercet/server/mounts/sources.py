@@ -8,6 +8,7 @@ from typing import Any
 from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError, quoted
 from tercet.protocol.kinds import NAMES_OF, Kind
 from tercet.server.core.entry import Entry, Source, Wrapper
+from tercet.server.core.foreign import BrokenRule
 from tercet.server.core.logs import logger
 from tercet.server.core.lookup import is_unchanged
 from tercet.server.core.patterns import words_of
@@ -34,6 +35,19 @@ class Coverage:
         """Those whose prefix the pattern begins with, or else all."""
         named = [each for each in self.sources if each.is_named_by(rule)]
         return named or self.sources
+
+    def check_pinned(self) -> None:
+        """Raises `DefinitionError` for a mistake that the locks show, with no source started."""
+        known = {each: each.pinned_unruled() for each in self.sources}
+        for rule in list(self.wanted):
+            lists = [known[each] for each in self.sources_for(rule)]
+            entries = [entry for listed in lists for entry in listed or ()]
+            if any(rule.covers(entry.kind, words_of(entry)) for entry in entries):
+                self.wanted.remove(rule)  # for good, since a pinned entry keeps its name
+            elif None not in lists:
+                raise DefinitionError(rule.unmatched(entries))
+        for source in self.sources:
+            source.pinned("tool")  # which applies the overrides
 
     async def check(self, kind: Kind, request: Request, asker: "RuledSource | None") -> None:
         """Raises if a rule that may have been meant for an entry of this kind matches nothing."""
@@ -101,6 +115,19 @@ class RuledSource(Wrapper):
         start = re.split(r"[*?[]", pattern)[0]
         return ":" in pattern or start.startswith(self.prefix) or self.prefix.startswith(start)
 
+    def pinned_unruled(self) -> list[Entry] | None:
+        if self._pinned("tool") is None:
+            return None
+        return [entry for kind in NAMES_OF for entry in self._pinned(kind) or ()]
+
+    def pinned(self, kind: Kind) -> list[Entry] | None:
+        listed = self._pinned(kind)
+        return None if listed is None else self._served(kind, [self._apply(e) for e in listed])
+
+    def _pinned(self, kind: Kind) -> list[Entry] | None:
+        listed = self.inner.pinned(kind) if getattr(self.inner, "foreign", None) else None
+        return None if listed is None else [self._prefixed(entry) for entry in listed]
+
     async def unruled(self, kind: Kind, request: Request) -> Sequence[Entry]:
         return [self._prefixed(entry) for entry in await self.inner.entries(kind, request)]
 
@@ -111,27 +138,39 @@ class RuledSource(Wrapper):
         listed, is_whole = [self._prefixed(entry) for entry in given], True
         try:
             await self._clear(kind, listed, request)
-        except MCPError:
+        except MCPError as error:
             is_whole = False
             if not any(_identity(entry) in self._cleared for entry in listed):
-                raise
+                raise BrokenRule(error.message) from None
         ruled = []
         for entry in listed:
             try:
                 ruled.append(self._ruled(entry) if _identity(entry) in self._cleared else None)
             except DefinitionError as error:
-                self._coverage.tell(f"An entry is left out of the list. {error}")
                 if kind not in self._has_listed:
-                    raise MCPError(INTERNAL_ERROR, str(error)) from None
-        served = [entry for entry in ruled if entry is not None]
-        for name in self._rules.renames if kind == "tool" else ():
-            if sum(entry.key == name for entry in served) > 1:
-                raise MCPError(INTERNAL_ERROR, _shared(name))
+                    raise self._broken(error) from None
+                self._coverage.tell(f"An entry is left out of the list. {error}")
+        try:
+            served = self._served(kind, ruled)
+        except DefinitionError as error:
+            raise self._broken(error) from None
         if listed:
             self._has_listed.add(kind)
         if is_whole:
             self._last[kind] = given, served
         return served
+
+    def _served(self, kind: Kind, ruled: list[Entry | None]) -> list[Entry]:
+        served = [entry for entry in ruled if entry is not None]
+        for name in self._rules.renames if kind == "tool" else ():
+            if sum(entry.key == name for entry in served) > 1:
+                problem = f"mount: override= would give two tools the name {quoted(name)}."
+                raise DefinitionError(f"{problem} Give each its own.")
+        return served
+
+    def _broken(self, error: DefinitionError) -> BrokenRule:
+        self._coverage.tell(f"A source's list is withheld. {error}")
+        return BrokenRule(str(error))
 
     async def find(self, kind: Kind, key: str, request: Request) -> Entry | None:
         rule = self._rules.renames.get(key) if kind == "tool" else None
@@ -180,16 +219,25 @@ class RuledSource(Wrapper):
     def _prefixed(self, entry: Entry) -> Any:
         return _Prefixed(entry, self.prefix) if self.prefix and entry.kind in _NAMED else entry
 
+    def _apply(self, entry: Any) -> Entry | None:
+        changes = self._rules.changes(entry)
+        return None if changes is None else Overridden(entry, changes) if changes else entry
+
     def _ruled(self, entry: Any) -> Entry | None:
         identity, plain = _identity(entry), entry.inner if type(entry) is _Prefixed else entry
         known = self._cleared.get(identity)
         if known is None or known[0] is not plain:
-            changes = self._rules.changes(entry)
-            ruled = None if changes is None else Overridden(entry, changes) if changes else entry
+            ruled = self._apply(entry)
             known = self._cleared[identity] = (plain, ruled)
             if ruled is not None and ruled.key != entry.key:
                 self._old_names[ruled.key] = entry.key
         return known[1]
+
+
+def under_rules(source: Source, rules: Rules) -> RuledSource:
+    ruled = RuledSource(source, coverage := Coverage(rules))
+    coverage.check_pinned()
+    return ruled
 
 
 class _Prefixed(Wrapper):
@@ -200,7 +248,3 @@ class _Prefixed(Wrapper):
 
 def _identity(entry: Entry) -> tuple[str, ...]:
     return (entry.kind, *words_of(entry))
-
-
-def _shared(name: str) -> str:
-    return f"mount: override= would give two tools the name {quoted(name)}. Give each its own."

@@ -21,8 +21,8 @@ from tercet.client.slips import shaped
 from tercet.client.tasks import InputRequest, TaskFollower
 from tercet.extensions.tasks.running import Job
 from tercet.protocol import errors, revisions, wire
-from tercet.protocol.errors import MCPError, ResourceNotFoundError, quoted
-from tercet.protocol.revisions import LOG_LEVELS, MODERN, TASKS_EXTENSION
+from tercet.protocol.errors import MCPError, ResourceNotFoundError
+from tercet.protocol.revisions import MODERN, TASKS_EXTENSION
 from tercet.server.calls.asking import ask, pace_empty_rounds, pass_on
 from tercet.server.calls.questions import Question
 from tercet.server.calls.running import Call
@@ -30,8 +30,8 @@ from tercet.server.core.entry import Wrapper
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.sources.remote.chains import looped_at
-from tercet.sources.remote.lists import Lists, Subject
-from tercet.sources.remote.rpc import Aside, Forwarded, UpstreamRpc
+from tercet.sources.remote.lists import Lists, Subject, refused
+from tercet.sources.remote.rpc import NO_ROOTS, ROOTS, Aside, Forwarded, UpstreamRpc, extra_in
 from tercet.transports.allocator import LARGE_BYTES
 
 _USUAL = frozenset({"_meta", "name", "uri", "arguments", "ref", "argument", "context"})
@@ -42,6 +42,8 @@ _NOT_RESENT = " The call may have run, so it was not sent again."
 _MAX_ROUNDS = 1_000
 # How servers of the handshake era answer a session that they have forgotten, if not with 404.
 _SESSION_FAULTS = (-32000, -32001, errors.INVALID_REQUEST)
+# A client would take these to be about its own token or revision, and call again.
+_ABOUT_THE_HOP = (*errors.REFUSAL_CODES, errors.UNSUPPORTED_VERSION)
 
 
 class _Sent(Struct, gc=False):
@@ -227,17 +229,20 @@ class Forwarding:
             self._rpc.abandon(self._sent)
             if self._older_task:
                 upstream.spawn(_quietly(self._rpc.ask("tasks/cancel", self._older_task)))
+        advice = _NOT_RESENT if was_sent or self._result else ""
         if isinstance(error, ClientError):
             if was_sent:
                 upstream.doubt(self._rpc, error)
-            return upstream.explain(error, request, _NOT_RESENT if was_sent else "")
-        if not (was_sent and isinstance(error, MCPError)):
+            return upstream.explain(error, request, advice)
+        if type(error) is not MCPError:  # the gateway's own refusals are of subclasses
             return error
-        if looped_at(error) or (not self._rpc.meta and error.code in _SESSION_FAULTS):
+        if was_sent and (
+            looped_at(error) or (not self._rpc.meta and error.code in _SESSION_FAULTS)
+        ):
             upstream.doubt(self._rpc, error)
-        if error.code in errors.REFUSAL_CODES:  # the client would take it to be about its own token
-            refusal = ClientError(f"It refused the call: {quoted(error.message)} ({error.code}).")
-            return upstream.explain(refusal, request)
+        if error.code in _ABOUT_THE_HOP:
+            advice = advice if self._result else ""
+            return upstream.explain(refused("the call", error), request, advice)
         is_missing = error.code == errors.LEGACY_RESOURCE_NOT_FOUND or (
             error.code == errors.INVALID_PARAMS and "uri" in object_of(error.data)
         )
@@ -252,9 +257,12 @@ class Forwarding:
     async def _hear(self, aside: Aside) -> None:
         params, request = aside.params, self._request
         if aside.answer is None:
-            if params.get("level") in LOG_LEVELS:
-                await request.log(params["level"], params.get("data"), params.get("logger"))
+            level, data, name = params["level"], params.get("data"), params.get("logger")
+            await request.log(level, data, name, extra_in(params))
         elif not aside.answer.done():
+            if self._is_for_withheld_roots(aside.method):
+                aside.answer.set_result(NO_ROOTS)
+                return
             self._before_asking([params])
             try:
                 answer = await ask(request, Question[Json](aside.method, params, None))
@@ -289,8 +297,17 @@ class Forwarding:
         )
 
     async def _answers(self, questions: dict[str, InputRequest]) -> Json:
-        self._before_asking([each.params for each in questions.values()])
-        return await pass_on(self._request, msgspec.to_builtins(questions))
+        put = {k: v for k, v in questions.items() if not self._is_for_withheld_roots(v.method)}
+        answers: Json = dict.fromkeys(questions.keys() - put.keys(), NO_ROOTS)
+        if put:
+            self._before_asking([each.params for each in put.values()])
+            answers |= await pass_on(self._request, msgspec.to_builtins(put))
+        return answers
+
+    def _is_for_withheld_roots(self, method: str) -> bool:
+        """An upstream may ask for them even though it was told that there are none."""
+        is_offered = method == ROOTS and "roots" in self._request.client_capabilities
+        return is_offered and "roots" not in wire.members(self._declared)
 
     def _before_asking(self, questions: list[Json]) -> None:
         request = self._request

@@ -28,6 +28,11 @@ START_SECONDS = 8.0
 _REFRESH_SECONDS = 1.0
 
 
+def refused(what: str, error: MCPError) -> ClientError:
+    """An upstream's error that a client must not take for the gateway's own."""
+    return ClientError(f"It refused {what}: {quoted(error.message)} ({error.code}).")
+
+
 class Subject(Struct, frozen=True, gc=False):
     """The entry that a request uses, which the lock must allow."""
 
@@ -107,6 +112,8 @@ class Lists(Generic[E]):
             known, rpc = self._known[each.name], await self.upstream.connected()
             if known.fresh_until <= self._now() or each.name not in rpc.listed:
                 await asyncio.wait([self._refresh(each, declared)])
+                if isinstance(known.failure, MCPError) and self.pins:
+                    raise refused(each.method, known.failure)
                 if known.failure and self.pins:
                     raise known.failure.with_traceback(None)
         if self.pins and (objection := self.pins.objection(kind, key)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import Counter
 from contextvars import Context, ContextVar
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from tercet.audit.catalogue import object_of
+from tercet.audit.envelopes import lookalikes
 from tercet.client import listening
 from tercet.client.errors import ClientError
 from tercet.client.jsonrpc import Json, JsonRpc, SentRequest
@@ -17,12 +20,19 @@ from tercet.client.opening import Greeting, Opening
 from tercet.client.slips import as_unicode
 from tercet.protocol import wire
 from tercet.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, quoted
+from tercet.protocol.revisions import LOG_LEVELS, SUBSCRIPTION_KEY
+from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
 from tercet.transports.allocator import LARGE_BYTES, note_large
 
 _Report = tuple[int | float, int | float | None, str | None]
 
-_QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
+ROOTS = "roots/list"
+NO_ROOTS: Json = {"roots": []}
+
+_QUESTIONS = ("elicitation/create", "sampling/createMessage", ROOTS)
+_REWRITTEN = {"progressToken", "progress", "total", "message", "level", "data", "logger", "_meta"}
+_MOST_LOGGED = 100  # of the messages outside any call, in `_FLOOD_SECONDS`
 _MAX_WAITING = 1_000
 _FLOOD_MESSAGES, _FLOOD_SECONDS = 20_000, 10
 _UNWIND_SECONDS = 60
@@ -69,8 +79,9 @@ class UpstreamRpc(JsonRpc):
     """A result's `_meta` that is known to hold only the upstream's name."""
     _is_sweeping = False
 
-    def __init__(self, link: ServerLink, patience: float) -> None:
+    def __init__(self, name: str, link: ServerLink, patience: float) -> None:
         super().__init__(link, self._pass_on_question, None)
+        self._name = name
         self.patience = patience
         self.listed: set[str] = set()
         """The kinds that have been listed on this connection."""
@@ -123,7 +134,7 @@ class UpstreamRpc(JsonRpc):
             def notify(_: str, sent: Json) -> None:
                 with contextlib.suppress(msgspec.ValidationError):
                     report = [sent.get(name) for name in ("progress", "total", "message")]
-                    request.report_progress(*msgspec.convert(report, _Report))
+                    request.report_progress(*msgspec.convert(report, _Report), extra_in(sent))
 
         reply, deadline = loop.create_future(), loop.time() + patience
         sent = Forwarded(id, method, reply, patience, deadline, notify, request=request, asides=[])
@@ -209,13 +220,22 @@ class UpstreamRpc(JsonRpc):
         return found if found and len(found.asides) < _MAX_WAITING else None
 
     def _pass_on_log(self, method: str, params: Json) -> None:
-        if method == "notifications/message" and (call := self._speaker()):
+        if method != "notifications/message" or (level := params.get("level")) not in LOG_LEVELS:
+            return
+        if call := self._speaker():
             call.interrupt(Aside(method, params))
+        elif not self.calls and self._unasked <= _MOST_LOGGED:
+            own = logging.getLevelNamesMapping().get(level.upper(), logging.ERROR)
+            own = logging.INFO if level == "notice" else own
+            text = quoted(str(params.get("data")))
+            logger.log(own, 'Upstream "%s" logs (%s): %s', self._name, level, text)
 
     async def _pass_on_question(self, method: str, params: Json) -> Json:
         if method not in _QUESTIONS:
             raise MCPError(METHOD_NOT_FOUND, f"Method not found: {quoted(method)}.")
         if (call := self._speaker()) is None:
+            if method == ROOTS:  # as at its start. With none, it keeps to the folders it was given
+                return NO_ROOTS
             problem = "The gateway cannot tell whom to ask: no call, or several callers', is open."
             raise MCPError(INTERNAL_ERROR, problem)
         answer: asyncio.Future[Json] = self._loop.create_future()
@@ -225,6 +245,15 @@ class UpstreamRpc(JsonRpc):
             return await answer
         finally:
             call.is_asking = False
+
+
+def extra_in(params: Json) -> Json:
+    """A notification's other members, less any that could make it seem another request's."""
+    extra = {key: value for key, value in params.items() if key not in _REWRITTEN}
+    for key in lookalikes(extra, _REWRITTEN):
+        del extra[key]
+    meta = {k: v for k, v in object_of(params.get("_meta")).items() if k != SUBSCRIPTION_KEY}
+    return extra | {"_meta": meta} if meta else extra
 
 
 def _is_plain_utf8(data: bytes) -> bool:

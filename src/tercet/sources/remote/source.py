@@ -13,9 +13,11 @@ from msgspec import Raw, Struct
 
 from tercet.audit import lock as locks
 from tercet.audit.catalogue import AuditError, Json
+from tercet.audit.catalogue import Catalogue as Lock
 from tercet.audit.pins import Pins, covers
 from tercet.client.client import CALL_SECONDS, REQUEST_SECONDS
 from tercet.client.errors import ClientError
+from tercet.client.http import Transport
 from tercet.client.oauth.challenge import Auth
 from tercet.extensions.tasks.extension import Tasks
 from tercet.protocol import wire
@@ -59,13 +61,14 @@ class Remote(ForeignServer):
     Args:
         target: A URL, or a command as a list or a string.
         name: What errors and logs call it. By default, the mount's prefix.
-        lock: A file from `tercet lock`. Definitions that differ from it are withheld.
+        lock: A file from `tercet lock`, or its contents. Definitions that differ are withheld.
         shared: Whether all callers use one child or session.
         env: Variables for a command, besides the basic ones such as PATH and HOME.
         cwd: The working directory, for a command.
         token: A bearer token, for a URL.
         headers: More HTTP headers, for a URL.
         auth: An `OAuth` with which the gateway itself signs in, for a URL.
+        transport: "sse" for a URL that is known to speak only HTTP+SSE.
         timeout: Seconds of silence to bear. By default 300 for a call and 30 for the rest.
         max_callers: How many callers may have a child (50) or a session (1,000) in each worker.
         idle: How long a caller's child or session is kept after its last use.
@@ -78,22 +81,24 @@ class Remote(ForeignServer):
         target: str | Sequence[str | os.PathLike[str]],
         *,
         name: str | None = None,
-        lock: str | os.PathLike[str] | None = None,
+        lock: str | os.PathLike[str] | Lock | None = None,
         shared: bool = False,
         env: PerCaller[Mapping[str, str]] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         token: PerCaller[str] | None = None,
         headers: PerCaller[Mapping[str, str]] | None = None,
         auth: Auth | None = None,
+        transport: Transport = "auto",
         timeout: Duration | None = None,
         max_callers: int | None = None,
         idle: Duration = 600,
     ) -> None:
         options = wire.present(env=env, cwd=cwd, token=token, headers=headers, auth=auth)
+        options |= {} if transport == "auto" else {"transport": transport}
         limit = None if timeout is None else seconds(timeout)
         try:
             self._target = Target(target, name, options)
-            self._lock = None if lock is None else locks.read(Path(lock))
+            self._lock = lock if lock is None or isinstance(lock, Lock) else locks.read(Path(lock))
             if not all(each is None or each > 0 for each in (limit, max_callers, seconds(idle))):
                 raise ValueError("timeout=, max_callers= and idle= must be above zero.")
             for option in self._target.functions if shared else ():
@@ -151,6 +156,9 @@ class Remote(ForeignServer):
             return RemoteEntry(self, RESOURCE, {"uri": key, "name": key}, is_pinned=False)
         return None
 
+    def pinned(self, kind: Kind) -> Sequence[RemoteEntry] | None:
+        return list(self._entries_in_lock(NAMES_OF[kind]).values()) if self._lock else None
+
     # As another server
 
     def mounted_in(self, catalogue: Catalogue, prefix: str) -> None:
@@ -162,7 +170,7 @@ class Remote(ForeignServer):
 
     async def describe(self, request: Request) -> Description:
         if self._lock:
-            return Description(self.name, self._lock.instructions)
+            return Description(self.name, self._lock.instructions, identity=self._lock.server)
         upstream, now = (await self._reach(request))[0].upstream, request.runtime.loop.time()
         left = START_SECONDS - (now - upstream.started_at if upstream.is_started else 0)
         try:
@@ -171,7 +179,9 @@ class Remote(ForeignServer):
         except (TimeoutError, ClientError, MCPError):
             await self._reach(request)  # which refuses a loop that has just been found
             return Description(self.name)
-        return Description(self.name, greeting.instructions, greeting.capabilities)
+        return Description(
+            self.name, greeting.instructions, greeting.capabilities, greeting.server_info
+        )
 
     def serve_unknown(self, request: Request) -> Awaitable[Result] | None:
         if self._lock or _CORE_METHOD.match(request.method) or not self._is_whole_server(request):

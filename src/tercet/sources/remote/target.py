@@ -53,7 +53,7 @@ class Target:
         self.functions = {k: v for k, v in options.items() if callable(v) and k != "auth"}
         self._fixed = {k: v for k, v in options.items() if k not in self.functions}
         for option in options.keys() - (
-            {"token", "headers", "auth"} if self.url else {"env", "cwd"}
+            {"token", "headers", "auth", "transport"} if self.url else {"env", "cwd"}
         ):
             raise ValueError(f"{option}= is for {'a command' if self.url else 'a URL'}.")
         if options.keys() >= {"token", "auth"}:

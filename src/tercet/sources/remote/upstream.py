@@ -125,7 +125,7 @@ class Upstream:
         while True:
             rpc, began = None, None
             try:
-                rpc = UpstreamRpc(self.make_link(), self._patience)
+                rpc = UpstreamRpc(self.name, self.make_link(), self._patience)
                 await rpc.begin(self._capabilities)
                 began = loop.time()
                 await self._serve(rpc)
