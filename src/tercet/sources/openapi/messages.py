@@ -1,5 +1,6 @@
 """From a call's arguments to an HTTP request, which can reach only its own operation."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -142,6 +143,7 @@ def _confined(field: Field, value: Any) -> str:
     return written
 
 
+@functools.cache
 def _globs(path: str) -> list[str]:
     """A pattern for each segment."""
     literal = re.sub(r"[*[]", r"[\g<0>]", re.split("[?#]", path)[0])
