@@ -134,7 +134,8 @@ class UpstreamRpc(JsonRpc):
             def notify(_: str, sent: Json) -> None:
                 with contextlib.suppress(msgspec.ValidationError):
                     report = [sent.get(name) for name in ("progress", "total", "message")]
-                    request.report_progress(*msgspec.convert(report, _Report), extra_in(sent))
+                    done, total, message = msgspec.convert(report, _Report)
+                    request.report_progress(done, total, message, extra_in(sent))
 
         reply, deadline = loop.create_future(), loop.time() + patience
         sent = Forwarded(id, method, reply, patience, deadline, notify, request=request, asides=[])
