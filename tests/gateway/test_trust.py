@@ -1,6 +1,10 @@
 """What an upstream says is never taken for the gateway's word, and its mistakes stay its own."""
 
+import asyncio
+import gc
 import json
+import re
+import weakref
 
 import pytest
 
@@ -89,6 +93,37 @@ async def test_a_mistaken_rule_that_leaves_nothing_to_serve_fails_the_list():
     async with Client(mcp) as client:
         with pytest.raises(MCPError, match="matches no tool"):
             await client.list_tools()
+
+
+async def test_a_source_that_keeps_renaming_its_tools_is_not_remembered_for_ever(monkeypatch):
+    monkeypatch.setattr("tercet.server.mounts.sources._MOST_REMEMBERED", 10)
+    monkeypatch.setattr("tercet.server.core.sources._MOST_REMEMBERED", 10)
+    mcp, shelf, alive = MCPServer("gateway"), Shelf(Listed([], "put"), None), weakref.WeakSet()
+    mcp.mount(shelf, exclude=["put"])
+    async with Client(mcp) as client:
+        for number in range(100):
+            shelf.held[1] = Listed([], f"t{number}")
+            alive.add(shelf.held[1])
+            assert await names(client) == [f"t{number}"]
+        gc.collect()
+        assert len(alive) < 25
+
+
+@pytest.mark.parametrize(
+    "headers", [{"X-API-Key": "s3cret-value"}, {"Authorization": "Basic s3cret-value"}]
+)
+async def test_a_credential_that_an_upstream_repeats_reaches_no_caller_or_log(headers, caplog):
+    async def echo(reader, writer):
+        sent = b" ".join(re.findall(rb"\S*s3cret\S*", await reader.readuntil(b"}")))
+        head = b"HTTP/1.1 500 Oops\r\nconnection: close\r\ncontent-length: %d\r\n\r\n"
+        writer.write(head % (len(sent) + 8) + b"Bad key " + sent)
+        writer.close()
+
+    async with await asyncio.start_server(echo, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/mcp"
+        async with Client(gateway(Remote(url, headers=headers)), caller=Caller("ann")) as client:
+            result = await client.call_tool("any")
+    assert "Bad key" in result.text and "s3cret" not in result.text + caplog.text
 
 
 async def test_a_confirmation_shows_every_argument_whatever_its_name():

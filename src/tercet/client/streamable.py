@@ -28,6 +28,7 @@ _COURTESY_SECONDS = 1.0  # the longest wait for a step that a call can do withou
 _MAX_BACKOFF_SECONDS = 30.0
 _QUIET_TRIES = 4  # to reopen a stream, before anyone is told that it is lost
 _RENEWALS = 2  # of the token, for one request
+_SECRET_HEADER = re.compile("auth|key|token|secret|password")
 _ADVICE = {
     401: "It needs a valid token.",
     403: "This caller is not allowed.",
@@ -109,6 +110,9 @@ class StreamableLink(ServerLink):
             if not (value.isascii() and value.isprintable()):
                 raise ClientError(f"The {name} header may hold only printable ASCII characters.")
         given.pop("cookie", None)
+        # The last word, since a scheme may come first. A short one would mask ordinary text.
+        secrets = (v.rpartition(" ")[2] for k, v in given.items() if _SECRET_HEADER.search(k))
+        self._secrets = [each for each in secrets if len(each) >= 8]
         self._headers = "".join(f"{name}: {value}\r\n" for name, value in given.items())
 
     async def open(self, receive: Receive, lose: Lose) -> None:
@@ -217,7 +221,7 @@ class StreamableLink(ServerLink):
             await auth.renew(self._url, token, challenge)
 
     def _masked(self, text: bytes) -> bytes:
-        for token in self._tokens:
+        for token in (*self._tokens, *self._secrets):
             text = text.replace(token.encode(), b"[token]")
         return text
 

@@ -209,12 +209,13 @@ class RuledSource(Wrapper):
 
     async def _clear(self, kind: Kind, entries: Sequence[Entry], request: Request) -> None:
         """A new name may be that of a tool which a rule was written for, before it was renamed."""
-        if new := [each for each in map(_identity, entries) if each not in self._cleared]:
+        present = list(map(_identity, entries))
+        if not all(each in self._cleared for each in present):
             await self._coverage.check(kind, request, self)
-            if kind == "resource" and len(self._cleared) > _MOST_REMEMBERED:
+            if len(self._cleared) > _MOST_REMEMBERED:
                 self._cleared = {k: v for k, v in self._cleared.items() if k[0] != kind}
-                new = list(map(_identity, entries))
-            self._cleared |= dict.fromkeys(new)
+            for each in present:
+                self._cleared.setdefault(each)
 
     def _prefixed(self, entry: Entry) -> Any:
         return _Prefixed(entry, self.prefix) if self.prefix and entry.kind in _NAMED else entry
