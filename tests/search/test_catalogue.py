@@ -150,3 +150,47 @@ async def test_a_search_gives_no_more_than_a_host_shows_but_always_one():
     tools = {f"long_{n}": "word " * 4000 for n in range(5)} | {"huge": "vast " * 20_000}
     assert await search_once(searched(tools), "word") == ["long_0", "long_1"]
     assert await search_once(searched(tools), "vast") == ["huge"]
+
+
+@pytest.mark.parametrize(
+    "rules", [{"exclude": ["status"]}, {"override": {"status": {"name": "health"}}}], ids=str
+)
+async def test_a_mount_may_leave_out_or_rename_what_its_server_keeps(rules, caplog):
+    child = MCPServer("billing", extensions=[ToolSearch(keep=["status", "get_*"])])
+    mcp = MCPServer("all")
+    mcp.mount(with_tools(child, "status", "get_invoice", "void_invoice"), **rules)
+    async with Client(mcp) as client:
+        assert await listed(client) == [*OWN, "get_invoice"]
+    assert "matches no tool" not in caplog.text
+
+
+async def test_a_mounted_servers_misspelt_pattern_is_refused_beside_a_source():
+    mcp = searched({})
+    mcp.mount(with_tools(MCPServer("shop", extensions=[ToolSearch(keep=["staus"])]), "status"))
+    with pytest.raises(DefinitionError, match='"staus" in keep= matches no tool'):
+        mcp.asgi_app()
+
+
+async def test_a_tool_that_the_search_displaces_from_the_list_is_called_through_it():
+    mcp = with_tools(MCPServer("all"), "search_tools")
+    with_tools(mcp, "call_tool", requires_user_interaction=True)
+    mcp.mount(MCPServer("billing", extensions=[ToolSearch()]))
+    async with Client(mcp) as client:
+        assert await listed(client) == OWN
+        assert (await through(client, "search_tools")).text == "ran"
+        assert (await through(client, "call_tool")).is_error
+
+
+async def test_a_tool_for_an_app_alone_is_listed_for_the_host_and_not_found_by_the_model():
+    metas = {
+        "chart_poll": {"ui": {"visibility": ["app"]}},
+        "chart_show": {"ui": {"visibility": ["model", "app"]}},
+        "chart_older": {"ui/resourceUri": "ui://chart"},
+    }
+    tools = [Described(name, _meta=meta) for name, meta in metas.items()]
+    async with Client(searched(tools)) as client:
+        assert await listed(client) == [*OWN, *metas]
+        assert {*await search(client, "chart_poll")} == {"chart_show", "chart_older"}
+        for name in metas:
+            assert (await through(client, name)).is_error
+    assert not any(each.runs for each in tools)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -12,7 +13,7 @@ from huggingface_hub import snapshot_download
 
 from tercet import Caller, Client, DefinitionError, ToolSearch
 from tests.search.support import OWN, listed, search, search_once, searched
-from tests.support import example, missing
+from tests.support import ROOT, example, missing, serving, until
 
 TOOLS = {
     "get_forecast": "Give the weather for a city.",
@@ -54,6 +55,12 @@ async def test_meaning_finds_what_words_cannot_and_words_still_count(folder):
     assert await search_once(searched({}, ToolSearch(True, model=folder)), RAIN) == []
 
 
+async def test_a_long_description_does_not_drown_the_name(folder):
+    terms = "Needs the admin scope and an enabled licence. Its API rate limit label is medium. " * 8
+    tools = dict.fromkeys(["tool_0", "tool_1", "tool_2", "umbrella"], terms)
+    assert (await search_once(searched(tools, ToolSearch(True)), "parasol"))[0] == "umbrella"
+
+
 async def test_what_is_hidden_stays_hidden(folder):
     mcp = searched(TOOLS, ToolSearch(True, model=folder))
     mcp.visible(lambda entry: entry.name != "get_forecast")
@@ -67,8 +74,11 @@ async def test_embeddings_are_kept_for_each_text_and_model(folder, cache, tmp_pa
 
     assert await best(TOOLS) == "get_forecast"
     assert await best(TOOLS | {"zq_sync": "Changed."}) == "get_forecast"
-    assert sql(cache, "SELECT count(*) FROM vectors") == [(5,)]
-    sql(cache, "UPDATE vectors SET vector = zeroblob(length(vector)) WHERE rowid = 1")
+    assert sql(cache, "SELECT count(*) FROM vectors") == [(9,)]  # two for each tool, and one more
+    sql(
+        cache,
+        "UPDATE vectors SET vector = (SELECT vector FROM vectors WHERE rowid = 3) WHERE rowid < 3",
+    )
     assert await best(TOOLS) != "get_forecast"  # so the file is what was read
 
     other = shutil.copytree(folder, tmp_path / "other", ignore=shutil.ignore_patterns("model.onnx"))
@@ -98,6 +108,27 @@ async def test_calls_go_on_while_the_first_search_waits_and_it_may_be_cancelled(
         assert (await second)[0] == "get_forecast"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="It moves the cache with XDG_CACHE_HOME.")
+async def test_a_server_stops_without_finishing_embeddings_that_nobody_waits_for(folder, tmp_path):
+    (file := tmp_path / "many.py").write_text(
+        "from tercet import Limits, MCPServer, ToolSearch\n"
+        "mcp = MCPServer('many', extensions=[ToolSearch(True)], limits=Limits(stop_seconds=600))\n"
+        "for n in range(2000):\n"
+        "    mcp.tool(lambda: None, name=f'tool_{n}', description='Some words. ' * 50)\n"
+    )
+    stored = tmp_path / "tercet" / "embeddings.db"
+    env = {"XDG_CACHE_HOME": str(tmp_path), "HF_HUB_CACHE": os.path.join(folder, "../../..")}
+    with serving(file, "--dev", env=env) as server:
+        async with Client(server.url) as client:
+            waiting = asyncio.create_task(search(client, RAIN))
+            await until(stored.exists)
+            waiting.cancel()
+            await asyncio.wait([waiting])
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+    assert sql(stored, "SELECT count(*) < 2000 FROM vectors") == [(1,)]
+
+
 async def test_a_model_that_is_missing_or_broken_is_named(folder, tmp_path, caplog):
     with pytest.raises(DefinitionError, match=r"no model in .*absent\. A model needs tokenizer"):
         ToolSearch(True, model=tmp_path / "absent")
@@ -123,6 +154,24 @@ tercet.ToolSearch(semantic=True)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stderr.endswith('needs the "semantic" extra. Install tercet[semantic].\n')
+
+
+def test_a_model_that_is_on_disk_is_used_with_no_word_to_anyone(folder, tmp_path):
+    """onnxruntime makes a device id in the cache folder when it means to report to its makers."""
+    program = """
+import asyncio, sys
+from tercet import ToolSearch
+from tests.search.support import search_once, searched
+
+sys.addaudithook(lambda event, given: event == "socket.getaddrinfo" and print(given))
+print(asyncio.run(search_once(searched({"forecast": ""}, ToolSearch(True)), "rain")))
+"""
+    hub = os.path.join(folder, "..", "..", "..")
+    env = {"HOME": str(tmp_path), "HF_HUB_CACHE": hub, "HF_ENDPOINT": "http://127.0.0.1:9"}
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("['forecast']\n", "")
+    assert [each.name for each in tmp_path.rglob("*") if each.is_file()] == ["embeddings.db"]
 
 
 async def test_the_manuals_server(folder):

@@ -47,14 +47,14 @@ class ToolSearch(Extension):
 
     def around(self, catalogue: Catalogue, route: Method) -> Method:
         searches = [
-            (member.settings, each)
+            (member, each)
             for member in catalogue.family()
             for each in member.own_extensions
             if isinstance(each, ToolSearch)
         ]
         if searches[0][1] is not self:  # the outermost searches for them all
             return route
-        kept = [(server, each._keep) for server, each in searches]
+        kept = [(member, each._keep) for member, each in searches]
         embedder = next((each._embedder for _, each in searches if each._embedder), None)
         return partial(_Front(catalogue, Finder(catalogue, kept, embedder)).take, route)
 
@@ -122,7 +122,8 @@ class _Front:
         return route(request)
 
     async def _list(self, request: Request) -> Result:
-        catalogue, own = self._catalogue, {name: each.listing for name, each in self._tools.items()}
+        catalogue = self._catalogue
+        own = {name: each.listing for name, each in self._tools.items()}
         if request.params.cursor or request.sent_meta.get(ALL_TOOLS_KEY) is True:
             page: dict[str, Any] = wire.members((await list_entries(TOOL, catalogue, request)).body)
             rest = wire.read(page["tools"], list[Raw], "tools")

@@ -19,6 +19,9 @@ from tercet.server.core.logs import enable_logging, logger
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
+Comparer = Callable[[str], list[float]]
+"""Gives a query's cosine with each document."""
+
 _LIBRARIES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
 _NETWORKS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 _TOKENIZER, _POOLING = "tokenizer.json", "1_Pooling/config.json"
@@ -53,11 +56,14 @@ class Embedder:
                 self._cache = None
         return [model.embed(text) for text in texts]
 
-    def comparer(self, vectors: Sequence[bytes]) -> Callable[[str], list[float]]:
-        """A function that gives a query's cosine with each of the vectors."""
+    def comparer(self, vectors: Sequence[bytes], weights: Sequence[float]) -> Comparer:
+        """Each document has a run of vectors, one for each weight, and means their weighted sum."""
         import numpy
 
-        matrix = numpy.frombuffer(b"".join(vectors), numpy.float32).reshape(len(vectors), -1)
+        shape = len(vectors) // len(weights), len(weights), -1
+        runs = numpy.frombuffer(b"".join(vectors), numpy.float32).reshape(shape)
+        matrix = numpy.einsum("ijk,j", runs, numpy.array(weights, numpy.float32))
+        matrix /= numpy.linalg.norm(matrix, axis=1, keepdims=True)
 
         def compare(query: str) -> list[float]:
             vector = numpy.frombuffer(self._loaded().embed(query), numpy.float32)
@@ -83,6 +89,8 @@ class Embedder:
 
 class _Model:
     def __init__(self, folder: Path) -> None:
+        # Or it reports to Microsoft, under an id for this machine. It reads this when imported.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime  # type: ignore[import-untyped]
         from tokenizers import Tokenizer, Truncation
 
@@ -119,8 +127,12 @@ def _network_in(folder: Path) -> Path | None:
 
 def _download(name: str) -> Path:
     """Only the first network that the model has, since the others are larger."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
 
+    # Once it is here, no start waits for the hub, and no change there alters the ranking.
+    tokenizer = try_to_load_from_cache(name, _TOKENIZER)
+    if isinstance(tokenizer, str) and _network_in(folder := Path(tokenizer).parent):
+        return folder
     for network in _NETWORKS:
         folder = Path(snapshot_download(name, allow_patterns=[network, _TOKENIZER, _POOLING]))
         if _network_in(folder):

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import msgspec
 
-from tercet.extensions.search.meaning import Embedder
+from tercet.extensions.search.meaning import Comparer, Embedder
 from tercet.extensions.search.words import POINT, WordIndex, spaced
 
 InThread = Callable[[Callable[[], Any]], Awaitable[Any]]
 
-_WEIGHTS = (3.0, 1.0, 0.3)  # of the name, the description and the parameters
+_WORD_WEIGHTS = (3.0, 1.0, 0.3)  # of the name, the description and the parameters
+_MEANING_WEIGHTS = (1.0, 0.5)  # of all the text, and of the name, which a long text drowns
 _MOST_TEXT = 4_096  # of each, for the index
 _BATCH = 64  # texts between two chances to stop
 _WORDS_SHARE, _STRONG_MATCH = 0.4, 10 * POINT
@@ -22,32 +23,29 @@ _WORDS_SHARE, _STRONG_MATCH = 0.4, 10 * POINT
 class Ranking:
     def __init__(self, listings: Sequence[bytes]) -> None:
         self._names: dict[str, int] = {}
-        self._summaries: list[str] = []
+        self._to_embed: list[str] = []
         documents = []
         for number, tool in enumerate(map(msgspec.json.decode, listings)):
-            name, title = (
-                tool["name"],
-                _text(tool, "title") or _text(tool.get("annotations"), "title"),
-            )
-            description = _text(tool, "description")
+            name, description = tool["name"], _text(tool, "description")
+            title = _text(tool, "title") or _text(tool.get("annotations"), "title")
             if title and title.casefold() != spaced(name).casefold():
                 description = f"{title}. {description}"
             parameters = " ".join(_about_parameters(tool.get("inputSchema")))
             documents.append((name, description[:_MOST_TEXT], parameters[:_MOST_TEXT]))
             self._names[name] = number
-            self._summaries.append(f"{spaced(name)}: {description[:_MOST_TEXT]}")
-        self._words = WordIndex(documents, _WEIGHTS)
-        self._compare: Callable[[str], list[float]] | None = None
+            self._to_embed += f"{spaced(name)}: {description[:_MOST_TEXT]}", spaced(name)
+        self._words = WordIndex(documents, _WORD_WEIGHTS)
+        self._compare: Comparer | None = None
 
     @classmethod
     async def of(cls, listings: Sequence[bytes], embedder: Embedder | None, run: InThread) -> Self:
         ranking: Self = await run(partial(cls, listings))
-        texts, ranking._summaries = ranking._summaries, []
+        texts, ranking._to_embed = ranking._to_embed, []
         if embedder is not None and texts:
             vectors = []
             for start in range(0, len(texts), _BATCH):
                 vectors += await run(partial(embedder.vectors, texts[start : start + _BATCH]))
-            ranking._compare = await run(partial(embedder.comparer, vectors))
+            ranking._compare = await run(partial(embedder.comparer, vectors, _MEANING_WEIGHTS))
         return ranking
 
     def order(self, query: str) -> Iterator[int]:
