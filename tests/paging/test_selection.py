@@ -1,8 +1,13 @@
 """`read_result_page`: its arguments, and JMESPath within its limits."""
 
+import asyncio
 import contextlib
 import json
+import os
+import subprocess
 import sys
+import venv
+from pathlib import Path
 
 import jmespath
 import pytest
@@ -10,6 +15,7 @@ import pytest
 from tercet import Client, MCPServer
 from tercet.extensions.paging import selection
 from tests.paging.support import READER, Fixed, call, notice, pages_from, rebuilt, structured
+from tests.support import ROOT, until
 
 DATA = {"rows": [{"id": n, "name": f"Zoë {n}", "cost": n / 4} for n in range(300)], "more": None}
 DOUBLED = "|".join(["[@,@]"] * 60)
@@ -97,3 +103,51 @@ async def test_a_query_that_would_never_end_is_stopped(monkeypatch):
     monkeypatch.setattr(selection, "SECONDS", 1)
     async with reading() as (_, read):
         assert "it took over 1 seconds" in (await read(select=f"({DOUBLED}) == ({DOUBLED})")).text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It finds processes in /proc.")
+async def test_a_cancelled_query_ends_its_process_and_frees_its_turn(monkeypatch):
+    def children():
+        files = Path("/proc/self/task").glob("*/children")
+        return {pid for file in files for pid in file.read_text().split()}
+
+    monkeypatch.setattr(selection, "SECONDS", 600)
+    async with reading() as (_, read):
+        before = children()
+        for _ in range(3):
+            endless = asyncio.create_task(read(select=f"({DOUBLED}) == ({DOUBLED})"))
+            await until(lambda: children() - before)
+            endless.cancel()
+            await asyncio.wait([endless])
+            assert (await read(select="length(rows)")).text == '{"result":300}'
+            assert not children() - before
+
+
+def test_a_program_that_sets_its_own_import_path_can_select(tmp_path):
+    """As a bundle or a serverless function does, whose libraries are not installed."""
+    venv.create(tmp_path / "bare", symlinks=os.name != "nt")
+    (tmp_path / "program.py").write_text(f"""
+import asyncio, sys
+sys.path += {[*sys.path, str(ROOT)]!r}
+from tests.paging.test_selection import reading
+
+async def main():
+    async with reading() as (_, read):
+        print((await read(select="length(rows)")).text)
+
+asyncio.run(main())
+""")
+    python = tmp_path / "bare" / ("Scripts" if os.name == "nt" else "bin") / "python"
+    done = subprocess.run([python, tmp_path / "program.py"], capture_output=True, text=True)
+    assert done.stdout == '{"result":300}\n', done.stderr
+
+
+@pytest.mark.parametrize("cause", ["encodings", "No such file"])
+async def test_a_process_that_cannot_run_is_not_blamed_on_the_query(monkeypatch, caplog, cause):
+    async with reading() as (_, read):
+        if cause == "encodings":
+            monkeypatch.setenv("PYTHONHOME", os.devnull)
+        else:
+            monkeypatch.setattr(sys, "executable", "/absent")
+        refused = await read(select="length(rows)")
+    assert refused.is_error and "this server cannot run it" in refused.text and cause in caplog.text

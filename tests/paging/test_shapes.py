@@ -165,6 +165,14 @@ async def test_text_that_only_repeats_the_data_is_not_sent_twice(copies):
     assert pages[0]["content"][0] == IMAGE
 
 
+async def test_a_blocks_other_members_are_not_repeated_if_they_are_large():
+    block = {"type": "text", "text": "word " * 4000, "_meta": {"preview": "x" * 50_000}}
+    async with serving(Fixed(json.dumps({"content": [block]}).encode())) as client:
+        pages = await pages_from(client, await call(client, "get"))
+    assert rebuilt(pages)[1] == [block]
+    assert len(json.dumps(pages)) < 2 * len(json.dumps(block))
+
+
 async def test_a_long_error_is_still_an_error_and_fits_what_hosts_keep_of_one():
     body = {"content": [text("x" * 90_000)], "isError": True, "_meta": {"a/b": 1}}
     pages = await pages_of(body, tokens=10_000)
@@ -199,6 +207,8 @@ DRAFT_7 = "http://json-schema.org/draft-07/schema#"
         ("#/$defs/node", {"$defs": {"node": {"$ref": "#"}}}),
         ("#/definitions/n", {"$schema": DRAFT_7, "definitions": {"n": {"$ref": "#"}}}),
         ("#/properties/twin", {}),
+        ("#/%24defs/node", {"$defs": {"node": NODE | {"properties": {"id": {}}}}}),
+        ("#/components/a", {"components": {"a": {"$ref": "#/components/b"}, "b": {"$ref": "#"}}}),
         ("#top", {"$anchor": "top"}),
         ("urn:tree#/properties/twin", {"$id": "urn:tree"}),
         ("urn:leaf", {"$defs": {"x": {"$id": "urn:leaf", **NODE, "properties": {"id": {}}}}}),

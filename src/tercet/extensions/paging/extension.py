@@ -13,7 +13,7 @@ from tercet.extensions.paging.shelf import Shelf
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError
 from tercet.protocol.portability import BYTES_PER_TOKEN, MAX_ERROR_TEXT, ROOM_KEY, inline_limit
-from tercet.protocol.schema import Schema, subschemas
+from tercet.protocol.schema import Schema, pointed_at, steps, subschemas
 from tercet.server.calls.sizes import read_channels
 from tercet.server.core.entry import Entry, Wrapper
 from tercet.server.core.extension import Extension
@@ -113,17 +113,26 @@ class _Paged(Wrapper):
 def _or_a_page(schema: Schema) -> Schema:
     """No part of a value need meet `required`, `minItems` or a `pattern` that the whole does."""
     base = str(schema.get("$id", "")).removesuffix("#")
+    nodes = [node for _, node in subschemas(schema)]
+    known = set(map(id, nodes))
     apart: set[int] = set()  # an inner `$id` starts a document with references of its own
-    for _, node in subschemas(schema):
+    for node in nodes:
         if node is not schema and str(node.get("$id", "#"))[:1] != "#" and id(node) not in apart:
             apart.update(id(each) for _, each in subschemas(node))
         for keyword in ("$ref", "$dynamicRef"):
-            if isinstance(reference := node.get(keyword), str):
-                document, _, pointer = reference.partition("#")
-                is_ours = document == base if document else id(node) not in apart
-                first = pointer.split("/")[1:2]
-                if is_ours and (not pointer or (first and first[0] not in _ROOT_KEYWORDS)):
-                    node[keyword] = f"{document}#/anyOf/0{pointer}"
+            if not isinstance(reference := node.get(keyword), str):
+                continue
+            document, _, pointer = reference.partition("#")
+            is_ours = document == base if document else id(node) not in apart
+            if not is_ours or pointer[:1] not in ("", "/"):  # an anchor moves with its schema
+                continue
+            # It may lead to schemas under a word that is no keyword, such as `components`.
+            if id(target := pointed_at(schema, f"#{pointer}")) not in known:
+                more = [each for _, each in subschemas(target) if id(each) not in known]
+                nodes += more
+                known.update(map(id, [target, *more]))
+            if not pointer or steps(pointer)[0] not in _ROOT_KEYWORDS:
+                node[keyword] = f"{document}#/anyOf/0{pointer}"
     root = {keyword: schema.pop(keyword) for keyword in _ROOT_KEYWORDS if keyword in schema}
     kind = {"type": "object"} if schema.get("type") == "object" else {}
     return kind | {"anyOf": [schema, _PAGE_SCHEMA]} | root

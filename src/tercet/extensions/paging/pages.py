@@ -126,9 +126,12 @@ class Layout:
         holder = members
         if not block.text:
             holder = members["resource"] = wire.members(members["resource"])
+        is_rest_large = len(raw) - len(holder["text"]) > self._room
         for piece in self._placed(self._pieces(text, self._sheet.room)):
             holder["text"] = Raw(piece)
             self.pages[-1].blocks.append(Raw(wire.encode(members)))
+            if is_rest_large:  # so it goes with the first piece alone
+                members = holder = {"type": "text"}
 
     def _pieces(self, value: Cutter, room: int) -> list[tuple[bytes | None, Sheet]]:
         """One for what is left of this page, and one for each page after it."""

@@ -1,7 +1,6 @@
 """The tool that reads on in a result."""
 
 import asyncio
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 from weakref import WeakValueDictionary
 
@@ -9,7 +8,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from tercet.extensions.paging.pages import READER, Contents, Layout
-from tercet.extensions.paging.selection import SelectionError, select
+from tercet.extensions.paging.selection import select
 from tercet.extensions.paging.shelf import Shelf
 from tercet.protocol import wire
 from tercet.protocol.errors import ToolError
@@ -19,7 +18,7 @@ from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.state.errors import QuotaError
 
-_selecting = ThreadPoolExecutor(2, "tercet-select")
+_MOST_SELECTIONS = 2  # at once, in one worker
 
 _PARAMETERS = {
     "result_id": {"type": "string", "description": "From `_page.next` in the result."},
@@ -63,7 +62,7 @@ class Reader:
             wanted = msgspec.convert(request.arguments, _Wanted, strict=False)
         except msgspec.ValidationError as error:
             raise ToolError(f"{error}. Give result_id, with page or select.") from None
-        shelf, id, number = Shelf(request), wanted.result_id.replace("/", ""), wanted.page or 1
+        shelf, id, number = Shelf(request), wanted.result_id, wanted.page or 1
         contents = await shelf.contents(id)
         if wanted.select:
             # Whatever `page` says: models leave it in, and a long answer has an id of its own.
@@ -78,13 +77,12 @@ async def _selection(
 ) -> Result:
     if not contents.whole_bytes:
         raise ToolError("select: this result is not JSON. Read it by page.")
-    turns = request.runtime.notes.setdefault(Reader, WeakValueDictionary())
-    async with turns.setdefault(request.channel.account, asyncio.Lock()):  # so that none hogs both
-        whole, loop = await shelf.whole(id, contents), request.runtime.loop
-        try:
-            data = b'{"result":%b}' % await loop.run_in_executor(_selecting, select, query, whole)
-        except SelectionError as error:
-            raise ToolError(f"select: {error}") from None
+    processes, turns = request.runtime.notes.setdefault(
+        Reader, (asyncio.Semaphore(_MOST_SELECTIONS), WeakValueDictionary())
+    )
+    # One for each caller, so that nobody takes every process.
+    async with turns.setdefault(request.channel.account, asyncio.Lock()), processes:
+        data = b'{"result":%b}' % await select(query, await shelf.whole(id, contents))
     text = {"type": "text", "text": data.decode()}
     result = Result.of({"content": [text], "structuredContent": Raw(data)})
     if len(data) <= contents.budget:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from typing import Any
 
 import msgspec
@@ -15,6 +16,12 @@ from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.state.errors import QuotaError
 
+_ID = re.compile("[0-9a-f]{32}")
+_UNKNOWN = (
+    "This result_id is unknown or has expired. Check it against the page that gave it. If another "
+    "tool's name ends in read_result_page, try that. Call the first tool again only if it is safe "
+    "to repeat."
+)
 _BATCH_BYTES = 1024 * 1024
 """One trip to the store carries about this much, so that other calls' trips fit in between."""
 
@@ -63,6 +70,8 @@ class Shelf:
         return id, pages | {f"{id}/whole/{at}": whole[at : at + _BATCH_BYTES] for at in starts}
 
     async def contents(self, id: str) -> Contents:
+        if not _ID.fullmatch(id):  # or it could name a page, or be any length
+            raise ToolError(_UNKNOWN)
         contents = msgspec.json.decode(await self._get(id), type=Contents)
         if not self._request.caller.holds(scopes := frozenset(contents.scopes)):
             raise InsufficientScope("This result", scopes)
@@ -78,9 +87,5 @@ class Shelf:
 
     async def _get(self, key: str) -> bytes:
         if (stored := await self._state.get(self._owner, key)) is None:
-            raise ToolError(
-                "This result_id is unknown or has expired. Check it against the page that gave it, "
-                "and try any other tool whose name ends like this one's. "
-                "Call the first tool again only if it is safe to repeat."
-            )
+            raise ToolError(_UNKNOWN)
         return stored
