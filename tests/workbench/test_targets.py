@@ -1,18 +1,19 @@
 """Every kind of target, and servers that are unkind to a page."""
 
+import json
 import shutil
 import sys
 
 from playwright.sync_api import expect
 
-from tests.support import ROOT, node_module, program, serving
+from tests.support import ROOT, TERCET, node_module, output_of, program, serving
 from tests.workbench import markup
 from tests.workbench.browsing import call, copied, field, model, pick, press, result, tab, visit
 from tests.workbench.conftest import SHOWCASE
 from tests.workbench.markup import HTML
 
 MANY = """
-from tercet import MCPServer
+from tercet import MCPServer, ToolSearch
 
 mcp = MCPServer("many")
 for number in range(1000):
@@ -64,6 +65,15 @@ def test_markup_from_a_server_is_only_ever_text(page, dev):
     assert len(page.context.pages) == 1
     assert "\x1b" not in workbench.log
     assert "For hosts" not in workbench.log
+
+
+def test_the_context_bar_leaves_out_the_tools_behind_a_search(page, dev, tmp_path):
+    searched = '"many", extensions=[ToolSearch(keep=["tool_7"])]'
+    (tmp_path / "many.py").write_text(MANY.replace('"many"', searched).replace("1000", "20"))
+    report = json.loads(output_of(*TERCET, "check", tmp_path / "many.py", "--json"))["cost"]
+    visit(page, dev("many:mcp"))
+    expect(page.locator(".row")).to_have_count(23)
+    expect(page.locator("#context")).to_contain_text(f"~{report['estimatedTokens']} tokens")
 
 
 def test_a_thousand_tools_stay_responsive(page, dev, tmp_path):

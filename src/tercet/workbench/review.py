@@ -21,7 +21,7 @@ def review(catalogue: Catalogue, findings: list[Finding], locations: Locations) 
     places = {identity: f"{_short(file)}:{line}" for identity, (file, line) in locations}
     listed = Counter(item[:2] for item in catalogue.items())
     namesakes: Counter[tuple[str, str]] = Counter()
-    items = []
+    items, unlisted = [], catalogue.unlisted
     for item in catalogue.items():
         identity = item.kind, item.name
         earlier = namesakes[identity]
@@ -34,6 +34,7 @@ def review(catalogue: Catalogue, findings: list[Finding], locations: Locations) 
             | {
                 "key": f"{item.kind}{earlier or ''}:{item.name}",
                 "tokens": cost.estimate(item),
+                "isBehindSearch": item.kind == "tool" and item.name in unlisted,
                 "findings": found,
                 "place": places.get(identity),
                 "schema": _arguments(item),

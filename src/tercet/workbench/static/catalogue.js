@@ -87,6 +87,7 @@ function severities(found, word) {
 function contextBar({ instructionTokens }) {
   const instructions = { name: "Instructions", tokens: instructionTokens };
   const parts = [...groups, { title: "Instructions", tone: "server", items: [instructions] }]
+    .map((part) => ({ ...part, items: part.items.filter((item) => !item.isBehindSearch) }))
     .map((part) => ({ ...part, tokens: sum(part.items) }))
     .filter((part) => part.tokens);
   const total = sum(parts);
