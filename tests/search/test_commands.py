@@ -2,10 +2,11 @@
 
 import json
 import os
+from functools import partial
 
 import pytest
 
-from tercet import Client, MCPError, MCPServer, Remote, connector
+from tercet import Client, MCPError, MCPServer, Remote, ToolSearch, connector
 from tests.audit.helpers import tercet
 from tests.search.support import OWN, listed, search, through
 from tests.search.test_calls import BANK
@@ -121,3 +122,43 @@ async def test_a_pinned_gateway_serves_the_tools_themselves_and_no_way_round_the
             await host.call_tool("refund")
         with pytest.raises(MCPError, match="Unknown tool"):
             await through(host, "refund")
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    (file := tmp_path / "shop.py").write_text(SHOP)
+    return Remote([*TERCET, "run", str(file)], env={"COUNT": "1"})
+
+
+@pytest.mark.parametrize("by", ["mount", "rule", "middleware"])
+async def test_an_upstreams_callers_are_no_way_round_a_gateways_rules(upstream, by):
+    async def refuse(ctx, call_next):
+        if ctx.name == "refund":
+            raise MCPError(-32602, "No refunds.")
+        return await call_next(ctx)
+
+    mcp = MCPServer("gateway", middleware=[refuse] * (by == "middleware"))
+    mcp.mount(upstream, **({"exclude": ["*u*"]} if by == "mount" else {}))
+    if by == "rule":
+        mcp.visible(lambda entry: entry.name != "refund")
+    async with Client(mcp) as host:
+        for attempt in (partial(through, host), host.call_tool):
+            with pytest.raises(MCPError):
+                await attempt("refund")
+        assert (await host.call_tool("order_0")).text == "seen"
+
+
+async def test_a_gateways_search_finds_the_tools_behind_an_upstreams(upstream):
+    mcp = MCPServer("gateway", extensions=[ToolSearch()])
+    mcp.mount(upstream, "shop")
+    async with Client(mcp) as host:
+        assert await search(host, "refund") == ["shop_refund"]
+        assert (await through(host, "shop_refund")).text == "refunded"
+
+
+async def test_a_gateway_with_no_rules_passes_an_upstreams_search_on(upstream):
+    mcp = MCPServer("gateway")
+    mcp.mount(upstream)
+    async with Client(mcp) as host:
+        assert await listed(host) == [*OWN, "status"]
+        assert (await through(host, "refund")).text == "refunded"

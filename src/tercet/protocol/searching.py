@@ -23,7 +23,7 @@ def has_search(tools: Iterable[Any]) -> bool:
 def past_search(tools: list[Any]) -> list[Any]:
     """Without the search and its callers, if the list has them."""
     own = (SEARCH, CALL_READ_ONLY, CALL) if has_search(tools) else ()
-    return [each for each in tools if each.get("name") not in own]
+    return [each for each in tools if not (isinstance(each, dict) and each.get("name") in own)]
 
 
 def for_all_tools(params: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_PARAMS, MCPError, quoted
 from tercet.protocol.kinds import KINDS, RESOURCE, TEMPLATE, TOOL, KindNames
 from tercet.protocol.revisions import CAPABILITIES_KEY
-from tercet.protocol.searching import for_all_tools, has_search
+from tercet.protocol.searching import for_all_tools, has_search, past_search
 from tercet.sources.remote.definitions import sound
 from tercet.sources.remote.rpc import UpstreamRpc
 from tercet.sources.remote.upstream import Upstream
@@ -64,11 +64,13 @@ class Lists(Generic[E]):
         make_entry: Callable[[KindNames, Json], E],
         pins: Pins | None,
         locked: Callable[[KindNames], dict[str, E]],
+        looks_past_search: Callable[[], bool],
     ) -> None:
         self.upstream = upstream
         self.pins = pins
         self._make_entry = make_entry
         self._locked = locked
+        self._looks_past_search = looks_past_search
         self._known = {kind.name: _Known[E]() for kind in KINDS}
         self._now = asyncio.get_running_loop().time
         self._linked: dict[int, None] = {}  # hashes of URIs, oldest first
@@ -157,7 +159,7 @@ class Lists(Generic[E]):
             try:
                 rpc = await self.upstream.connected()
                 began, changes = self._now(), known.changes
-                definitions = await _download(rpc, kind, declared, self.pins is not None)
+                definitions = await _download(rpc, kind, declared, self._looks_past_search())
             except (ClientError, MCPError) as error:
                 if rpc is not None:
                     self.upstream.doubt(rpc, error)
@@ -180,7 +182,8 @@ class Lists(Generic[E]):
 
     def _entries(self, kind: KindNames, definitions: list[Any], rpc: UpstreamRpc) -> dict[str, E]:
         if self.pins is None:
-            kept = sound(self.upstream.name, kind, definitions)
+            served = past_search(definitions) if self._looks_past_search() else definitions
+            kept = sound(self.upstream.name, kind, served)
             return {key: self._make_entry(kind, each) for key, each in kept.items()}
         self.pins.revision = rpc.greeting.protocol_version
         matching = {each[kind.key] for each in self.pins.screen(kind, definitions, whole=True)}
@@ -191,7 +194,7 @@ class Lists(Generic[E]):
         }
 
 
-async def _download(rpc: UpstreamRpc, kind: KindNames, declared: Raw, is_pinned: bool) -> list[Any]:
+async def _download(rpc: UpstreamRpc, kind: KindNames, declared: Raw, wants_all: bool) -> list[Any]:
     async def send(method: str, params: Json) -> Json:
         identity = {"_meta": {CAPABILITIES_KEY: declared}} if rpc.meta else {}
         identity = for_all_tools(identity) if is_searched else identity
@@ -203,6 +206,6 @@ async def _download(rpc: UpstreamRpc, kind: KindNames, declared: Raw, is_pinned:
         return []
     is_searched = False
     listed = await all_pages(send, kind.method, kind.result_field, rpc.patience)
-    if is_searched := is_pinned and has_search(listed):  # a lock holds the tools behind it too
+    if is_searched := wants_all and has_search(listed):
         return await all_pages(send, kind.method, kind.result_field, rpc.patience)
     return listed

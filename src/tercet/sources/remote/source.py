@@ -25,7 +25,13 @@ from tercet.protocol.errors import DefinitionError, MCPError
 from tercet.protocol.kinds import NAMES_OF, RESOURCE, TEMPLATE, Kind, KindNames
 from tercet.protocol.searching import past_search
 from tercet.server.core.catalogue import Catalogue
-from tercet.server.core.foreign import Description, ForeignServer, Release, SourceUnavailable
+from tercet.server.core.foreign import (
+    Description,
+    ForeignServer,
+    Release,
+    SourceUnavailable,
+    foreign_server,
+)
 from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
@@ -225,7 +231,8 @@ class Remote(ForeignServer):
         callers: Callers | None = runtime.notes.get(self)
         if callers is None:
             root = next(each for each in self._catalogues if each.runtime is runtime)
-            callers = runtime.notes[self] = Callers(root, self._target, self._sharing, self._lists)
+            lists = partial(self._lists, root)
+            callers = runtime.notes[self] = Callers(root, self._target, self._sharing, lists)
         return callers
 
     async def _reach(self, request: Request) -> tuple[Lists[RemoteEntry], Raw]:
@@ -243,10 +250,24 @@ class Remote(ForeignServer):
             if lists.upstream.loop_error:
                 await self._reach(request)
 
-    def _lists(self, upstream: Upstream) -> Lists[RemoteEntry]:
+    def _lists(self, root: Catalogue, upstream: Upstream) -> Lists[RemoteEntry]:
         warn = partial(logger.warning, 'Upstream "%s": %s', self.name)
         pins = Pins(self._lock, warn) if self._lock else None
-        return Lists(upstream, self._entry, pins, self._entries_in_lock)
+        return Lists(
+            upstream, self._entry, pins, self._entries_in_lock, partial(self._is_governed, root)
+        )
+
+    def _is_governed(self, root: Catalogue) -> bool:
+        """Whether the gateway acts on tools by name, which an upstream's search would hide."""
+        return bool(
+            self._lock
+            or root.has_rules
+            or any(each.settings.middleware for each in root.family())
+            or any(not isinstance(each, Tasks) for each in root.extensions())
+            or any(
+                foreign_server(each) is self and each.source is not self for each in root.sources
+            )
+        )
 
     def _entry(self, kind: KindNames, definition: Json) -> RemoteEntry:
         """Callers whose upstreams list the same thing share one entry."""
