@@ -153,7 +153,16 @@ class _Plain(Rewrite):
                 # The schema cannot show an `AliasPath`, so it offers the field's own name.
                 if (paths := alias_paths(field)) and all(len(path) > 1 for path in paths):
                     field["validation_alias"] = [*paths, [name]]
+        is_smart = node.get("type") == "union" and node.get("mode") != "left_to_right"
+        if is_smart and "str" in map(_kind_of, node["choices"]):
+            # In JSON any text fits `bytes`, and the first member would win. Text stays text.
+            node["choices"] = sorted(node["choices"], key=lambda m: _kind_of(m) == "bytes")
         return node["json_schema"] if node.get("type") == "json-or-python" else node
+
+
+def _kind_of(choice: Node) -> str:
+    member = choice[0] if isinstance(choice, tuple) else choice
+    return str(member["type"])
 
 
 class _Guarded(_Plain):
