@@ -242,3 +242,34 @@ async def test_a_sync_handler_that_timed_out_is_rolled_back():
     async with Client(mcp) as client:
         assert (await client.call_tool("it")).is_error
         assert await events.get() == "rolled back"
+
+
+@pytest.mark.parametrize("era", ["modern", "legacy"])
+async def test_middleware_reads_the_params_of_its_own_request(era):
+    seen = {}
+
+    async def outer(ctx, call_next):
+        if ctx.method == "tools/call":
+            ctx.params["arguments"]["uri"] = "lost"
+            ctx.arguments = {"uri": ctx.arguments["uri"].lower()}
+        return await call_next(ctx)
+
+    async def inner(ctx, call_next):
+        seen[ctx.method] = {key: value for key, value in ctx.params.items() if key != "_meta"}
+        return await call_next(ctx)
+
+    mcp = MCPServer("test", middleware=[outer, inner])
+    mcp.resource("a://b", name="b")(lambda: "b")
+
+    @mcp.tool
+    async def read(uri: str, ctx: Context):
+        return (await ctx.read_resource(uri))[0].content
+
+    async with Client(mcp, era=era) as client:
+        assert (await client.call_tool("read", {"uri": "A://B"})).text == "b"
+        if era == "legacy":
+            await client.request("resources/subscribe", {"uri": "a://b"})
+            wanted = {"resourceSubscriptions": ["a://b"]}
+            assert seen["subscriptions/listen"] == {"notifications": wanted}
+    assert seen["tools/call"] == {"name": "read", "arguments": {"uri": "a://b"}}
+    assert seen["resources/read"] == {"uri": "a://b"}

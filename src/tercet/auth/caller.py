@@ -46,6 +46,11 @@ class Caller:
         """Whether this is whoever started the process, on stdio or loopback, with no token."""
         return self.owner == LOCAL_USER.owner
 
+    @property
+    def is_verified(self) -> bool:
+        """Whether a token vouches for this caller: neither the local user nor one of `NoAuth`."""
+        return not self.is_local and self.owner != ANONYMOUS.owner
+
     def holds(self, scopes: frozenset[str]) -> bool:
         """Whether every scope is granted, itself or by a broader one ("a:*" for "a:b")."""
         return scopes <= self.scopes or all(map(self._holds, scopes))

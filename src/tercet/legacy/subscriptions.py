@@ -11,6 +11,7 @@ import msgspec
 from tercet.legacy.session import SESSION_SECONDS, Session
 from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_PARAMS, INVALID_REQUEST, MCPError
+from tercet.protocol.revisions import LISTEN
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.channel import Channel
 from tercet.server.core.request import Request
@@ -41,6 +42,8 @@ class Subscriptions:
             raise MCPError(INVALID_PARAMS, 'Invalid params: "uri" is missing.')
         if session.nonce is None:
             raise MCPError(INVALID_REQUEST, "Send the Mcp-Session-Id that initialize gave you.")
+        if wanted and self._catalogue.settings.middleware:  # a guard need know only the new form
+            await request.make(LISTEN, own_method=_nothing, uri=uri)
         scopes = await check_may_follow(self._catalogue, request, uri) if wanted else ()
         if session.pipe is not None:
             subscriber = await self.on_pipe(session)
@@ -130,6 +133,10 @@ class Subscriptions:
             if subscriber.has_missed:
                 subscriber.resynchronise()
         return Result.of({})
+
+
+async def _nothing(request: Request) -> Result:
+    return Result.of({})
 
 
 async def _keep_up(subscriber: Subscriber, pipe: Channel) -> None:

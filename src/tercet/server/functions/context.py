@@ -16,7 +16,7 @@ from tercet.auth.caller import Caller, scope_set
 from tercet.migration.mistakes import explains_keywords, missing_member, refuse_keyword
 from tercet.protocol import wire
 from tercet.protocol.errors import INVALID_PARAMS, MCPError, ResourceNotFoundError, ToolError
-from tercet.protocol.revisions import LOG_LEVELS
+from tercet.protocol.revisions import LISTEN, LOG_LEVELS
 from tercet.server.calls.asking import ask, ask_all
 from tercet.server.calls.questions import (
     Confirm,
@@ -107,6 +107,19 @@ class Context(Generic[L]):
     def arguments(self, arguments: Mapping[str, Any]) -> None:
         self._request.params.arguments = Raw(wire.encode(arguments))
         self._request.values = None
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """A copy of the request's parameters, with the protocol's keys. Changes to it are lost."""
+        request, given = self._request, self._request.params
+        if request.parent is None:
+            sent: dict[str, Any] = request.read(dict[str, Any])
+        elif request.method == LISTEN:  # an older client's resources/subscribe
+            return {"notifications": {"resourceSubscriptions": [given.uri]}}
+        else:
+            sent = wire.present(name=given.name, uri=given.uri, cursor=given.cursor)
+        is_call = request.method in ("tools/call", "prompts/get")
+        return sent | {"arguments": request.arguments} if is_call else sent
 
     @property
     def meta(self) -> dict[str, Any]:

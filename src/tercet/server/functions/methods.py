@@ -17,18 +17,21 @@ T = TypeVar("T")
 
 
 def typed_method(params: type[T], fn: Callable[[Request, T], Awaitable[Any]]) -> Method:
-    """For `Extension.methods`. `fn` gets `params` checked, and returns a record or a dict."""
+    """For `Extension.methods`. `fn` gets `params` checked. It returns a record, dict or None."""
     label = f'Method "{name_of(fn)}"'
     reader = adapter_for(params, output=False, what=f"{label}: its params")
+    takes_meta = "_meta" in reader.as_input.get("properties", ())
     writer = Codec(Any, label=label)
 
     async def serve(request: Request) -> Result:
         sent = request.read(dict[str, Raw])
-        sent.pop("_meta", None)
+        if not takes_meta:
+            sent.pop("_meta", None)
         try:
             value = reader.read(wire.encode(sent))
         except ValueError as error:
             raise MCPError(INVALID_PARAMS, f"Invalid params: {error}") from None
-        return Result.read(writer.encode(await fn(request, value)))
+        result = await fn(request, value)
+        return Result.read(writer.encode({} if result is None else result))
 
     return serve

@@ -63,7 +63,7 @@ class Resource(FunctionEntry):
             raise DefinitionError(
                 f'{self.label}: a URI has a scheme and no spaces. Write it like "notes://today".'
             )
-        name = home.prefix + (self.typed("name", str) or name_of(fn) or uri)
+        name = self.typed("name", str) or name_of(fn) or uri
         self.arguments = Arguments(self.handler.signature)
         cache = self.typed("cache", Cache, NO_CACHE)
         self._hints = wire.encode(cache.hints(varies=False))[1:-1]
