@@ -18,14 +18,15 @@ from pathlib import Path
 
 import tercet
 from benchmarks.migration import examples
-from benchmarks.migration.compare import differences, is_said
+from benchmarks.migration.compare import FOREIGN_ORIGIN, differences, is_said
 
 SAME = "runs the same"
+BUT_ORIGIN = "the same, but refuses a foreign Origin"
 REPORTED = "reported with its fix"
 SILENT = "differs silently"
 NEEDS = "needs apps, sign-in or sources"
 BROKEN = "does not run on its own framework"
-VERDICTS = (SAME, REPORTED, SILENT, NEEDS, BROKEN)
+VERDICTS = (SAME, BUT_ORIGIN, REPORTED, SILENT, NEEDS, BROKEN)
 
 SECONDS = 300
 # Its own network, with loopback alone, and its own processes, which all end with the probe.
@@ -108,18 +109,19 @@ def judge(example, report, before, after):
     ]
     # A launcher that many examples share may have problems in parts that this one never uses.
     has_problems = any(example.is_file(problem["file"]) for problem in report["problems"])
+    changes = {difference["topic"] for difference in found if not difference["is_form"]}
     if not all(difference["said"] for difference in found):
         verdict = SILENT
-    elif has_problems or not all(difference["is_form"] for difference in found):
+    elif has_problems or changes - {FOREIGN_ORIGIN}:
         verdict = REPORTED
     else:
-        verdict = SAME
+        verdict = BUT_ORIGIN if changes else SAME
     return {"verdict": verdict, "differences": found}
 
 
-def share(rows):
+def share(rows, verdicts=(SAME,)):
     runnable = [row for row in rows if row["verdict"] != BROKEN]
-    same = sum(row["verdict"] == SAME for row in runnable)
+    same = sum(row["verdict"] in verdicts for row in runnable)
     return f"{same} of {len(runnable)} ({same / max(len(runnable), 1):.1%})"
 
 
@@ -131,6 +133,7 @@ def summary(peers):
         yield f"| {verdict} | {' | '.join(map(str, counts))} |"
     plain = [row for row in everything if not row["needs"]]
     yield f"\nThe same, of those that need no apps, sign-in or sources: {share(plain)}; target 90%"
+    yield f"With those that only refuse a foreign Origin: {share(plain, (SAME, BUT_ORIGIN))}"
     for (peer, rows), target in zip(peers.items(), (85, 60), strict=True):
         yield f"The same, of all {peer}'s: {share(rows.values())}; later target {target}%"
 
@@ -144,8 +147,8 @@ def summary(peers):
     topics = Counter(t for row in same for t in {d["topic"] for d in row["differences"]})
     yield from (f"- {topic}, with a notice: {count}" for topic, count in topics.most_common())
 
-    for verdict in (SILENT, REPORTED, BROKEN):
-        yield f"\n## {verdict.capitalize()}\n"
+    for verdict in (SILENT, BUT_ORIGIN, REPORTED, BROKEN):
+        yield f"\n## {verdict[0].upper()}{verdict[1:]}\n"
         for peer, rows in peers.items():
             for name, row in rows.items():
                 if row["verdict"] == verdict:
@@ -158,7 +161,8 @@ def reasons(row):
     if row["verdict"] == SILENT:
         return [f"{d['subject']} {d['detail']}" for d in row["differences"] if not d["said"]]
     changes = [d["topic"] for d in row["differences"] if not d["is_form"]]
-    return [problem["found"] for problem in row["report"]["problems"]] or changes
+    problems = [problem["found"] for problem in row["report"]["problems"]]
+    return changes if row["verdict"] == BUT_ORIGIN else problems or changes
 
 
 def main():

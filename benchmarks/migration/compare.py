@@ -24,13 +24,15 @@ FORMS = {
     "trailing slash": r"trailing slash",
     "code for a missing resource": r"-32002",
 }
+FOREIGN_ORIGIN = "a foreign origin is refused"
 # Changes of substance that a notice can name. Any other needs a problem.
 CHANGES = {
+    FOREIGN_ORIGIN: r"foreign Origin|origin must be in allowed_origins",
     "hosts and origins": r"only to localhost|Host header|origin",
     "format of a time": r"no format in the output schema",
     "log messages not asked for": r"log message only if it asks",
     "missing extension": r"lacks the extension",
-    "mounted resource's name": r"resources now have the prefix",
+    "an object's text": r"fields as JSON",
     "effect of a question that used to fail": r"reaches clients of 2026-07-28 too",
 }
 
@@ -113,11 +115,15 @@ def compare(before, after):
         for door, was in old["doors"].items():
             # A door is tried only after a certain answer at another, which then differs.
             if was != (now := new["doors"].get(door, was)):
-                yield door_topic(door, was), "", f"{door}: {was}", now
+                yield door_topic(door, old["doors"], now), "", f"{door}: {was}", now
 
 
-def door_topic(door, was):
-    method, path, *header = door.split()
+def door_topic(door, doors, now):
+    was, (method, path, *header) = doors[door], door.split()
+    # Only where the original treated a stranger's origin alike. One that it listed is not foreign.
+    is_alike = doors.get(f"{method} {path} Origin: https://other.invalid") == was
+    if header[:1] == ["Origin:"] and now == "refused" and is_alike:
+        return FOREIGN_ORIGIN
     if header:
         return "HTTP" if header[0] == "Authorization:" else "hosts and origins"
     if method == "POST" and was == "refused":
@@ -141,9 +147,7 @@ def catalogues(before, after):
                 yield f"{kind} list", subject, bool(old), bool(new)
                 continue
             for key, was, now in unequal(definition(old), definition(new)):
-                is_prefixed = kind == "resource" and key == "name" and now.endswith(f"_{was}")
-                topic = "mounted resource's name" if is_prefixed else topic_of(key, was, now)
-                yield topic, subject, was, now
+                yield topic_of(key, was, now), subject, was, now
             if kind == "tool" and closed(new["inputSchema"]) > closed(old["inputSchema"]):
                 yield "unknown arguments refused", subject, "open", "closed"
 
@@ -316,6 +320,8 @@ def result_topic(key, old, new):
         items = new[0].get("text")
         if isinstance(items, list) and old_texts(old) == [read({"text": i})["text"] for i in items]:
             return "blocks of a list"
+    if key == "content" and re.fullmatch(r"<[\w.]+ object at 0>", str(*old_texts(old)[:1])):
+        return "an object's text"
     if key == "contents" and without(old, "mimeType") == without(new, "mimeType"):
         return "MIME type"
     return key

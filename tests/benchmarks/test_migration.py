@@ -130,3 +130,15 @@ def look() -> list[str]:
     (call,) = migration.observe(example, tmp_path)["modern"]["calls"]
 
     assert call["reply"]["structuredContent"] == {"result": ["lo", "unset"]}
+
+
+def test_a_refused_origin_is_counted_apart_and_hides_no_refused_host(tmp_path):
+    head = "from mcp.server.transport_security import TransportSecuritySettings as Only\n"
+    off = "port=8123, transport_security=Only(enable_dns_rebinding_protection=False)"
+    (shop,) = examples.find(checkout(tmp_path, shop=head + SHOP.replace("port=8123", off)))
+    row = migration.examine(shop)
+    assert row["verdict"] == migration.BUT_ORIGIN
+
+    row["after"]["program"]["doors"]["POST /mcp Host: other.invalid"] = "refused"
+    judged = migration.judge(shop, row["report"], row["before"], row["after"])
+    assert judged["verdict"] in (migration.REPORTED, migration.SILENT)

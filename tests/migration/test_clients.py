@@ -152,3 +152,23 @@ async def test_the_sdks_client_works_in_both_eras(mode):
     async with SdkClient(in_process(mcp), mode=mode) as client:
         assert (await client.call_tool("greet")).content[0].text == "Hello"
         assert (client.protocol_version == "2026-07-28") == (mode == "auto")
+
+
+def test_the_data_of_an_optional_number_is_still_the_number(tmp_path):
+    source = """
+        import asyncio
+        from fastmcp import Client, FastMCP
+        mcp = FastMCP("shop")
+        @mcp.tool
+        def stock(known: bool) -> int | None:
+            return 0 if known else None
+        async def main():
+            async with Client(mcp) as client:
+                for known in (True, False):
+                    print((await client.call_tool("stock", {"known": known})).data)
+        asyncio.run(main())
+    """
+    write(tmp_path, server=source)
+    before = output_of(sys.executable, tmp_path / "server.py")
+    assert move(tmp_path)["problems"] == []
+    assert output_of(sys.executable, tmp_path / "server.py") == before == "0\nNone\n"

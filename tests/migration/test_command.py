@@ -178,6 +178,10 @@ ERRORS = "from fastmcp.exceptions import ResourceError, ToolError\n"
         (f"{HEAD}FastMCP(*'ab')", 3, "keyword"),
         (f"{HEAD}import fastmcp\nfastmcp.ClientSession(mcp)", 4, "tercet.Client"),
         (f"{HEAD}from fastmcp.server.auth.providers.github import G\nG()", 4, "JWTAuth"),
+        (f"{HEAD}from fastmcp.server.auth.providers.x import XProvider\nXProvider()", 4, "allow="),
+        (f"{HEAD}from fastmcp.server import create_proxy\ncreate_proxy('a.py')", 4, "Remote("),
+        (f"{HEAD}FastMCP.as_proxy(mcp)", 3, "HostConfig("),
+        (f"{HEAD}FastMCP.from_fastapi(object())", 3, "OpenAPI("),
         (f"{TOOL}return await mcp.list_tools()", 5, "Client(mcp)"),
         (f"{TOOL}await ctx.set_state('a', 1)", 5, "mcp.handles"),
         (f"{TOOL}return ctx.transport == 'stdio'", 5, "pipe"),
@@ -403,9 +407,11 @@ async def test_a_uri_with_no_scheme_gets_one_and_a_notice(tmp_path):
         assert (await client.read_resource("resource:///find/a"))[0]["text"] == "a"
 
 
-@pytest.mark.parametrize("union", ["bytes | str", "str | bytes"])
-async def test_a_notice_says_where_text_now_arrives_as_bytes(tmp_path, union):
-    write(tmp_path, server=f"{HEAD}@mcp.tool\ndef f(value: {union}): return type(value).__name__")
-    is_said = any("text as bytes" in each["text"] for each in move(tmp_path)["notices"])
+@pytest.mark.parametrize("union", ["date | str", "str | date", "bytes | str"])
+async def test_a_notice_says_where_text_is_now_parsed(tmp_path, union):
+    tool = f"@mcp.tool\ndef f(value: {union}): return type(value).__name__"
+    write(tmp_path, server=f"from datetime import date\n{HEAD}{tool}")
+    is_said = any("Put str first" in each["text"] for each in move(tmp_path)["notices"])
     async with Client(loaded(tmp_path, (tmp_path / "server.py").read_text())["mcp"]) as client:
-        assert (await client.call_tool("f", {"value": "a"})).text == ("bytes" if is_said else "str")
+        result = await client.call_tool("f", {"value": "2030-01-02"})
+    assert result.text == ("date" if is_said else "str")

@@ -72,6 +72,9 @@ ASK = "return types.InputRequiredResult(input_requests={'a': Q})"
         f"with open('a'):\n        {ASK}",
         f"for each in items:\n        {ASK}",
         f"items.pop()\n    {ASK}",
+        f"items[0].tags.append(1)\n    {ASK}",
+        f"for each in items: each.price += 1\n    {ASK}",
+        f"first = items[0]; first += [1]\n    {ASK}",
         f"print(ctx.input_responses)\n    {ASK}",
     ],
 )
@@ -265,12 +268,14 @@ async def test_fastmcps_mounted_uris_duplicates_and_icons(tmp_path):
         async with started(tmp_path) as client:
             return (
                 (await client.read_resource("stock://parts/a/b"))[0]["text"],
+                (await client.list_resource_templates())[0]["name"],
                 (await client.call_tool("parts_pick")).text,
                 client.server_info["icons"][0]["src"],
             )
 
     assert await same(tmp_path, source, observe) == (
         "a/b",
+        "stock",
         "second",
         "data:image/png;base64,bG9nbw==",
     )
@@ -331,10 +336,9 @@ async def test_a_server_for_a_named_host_admits_that_host_alone(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "more"),
     [
-        ("enable_dns_rebinding_protection=False, allowed_hosts=['a.test']", ""),
+        ("enable_dns_rebinding_protection=False", "mcp.run('streamable-http')"),
         ("allowed_hosts=['*.a.test']", ""),
         ("allowed_hosts=['a.test']", "mcp.run('streamable-http')"),
-        ("allowed_hosts=['a.test']", "print(get_access_token())"),
     ],
 )
 def test_no_server_is_opened_wider_than_it_was(tmp_path, settings, more):
@@ -371,3 +375,70 @@ async def test_asgi_middleware_that_was_given_to_run_still_guards(tmp_path, run)
             return [admitted(port, "/x", key=key) for key in ("right", "wrong")]
 
     assert await same(tmp_path, source, observe) == [True, False]
+
+
+@pytest.mark.parametrize("between", ["a.remove_tool('ask'); b = a", ""])
+async def test_two_tools_of_one_name_that_never_met_both_stay(tmp_path, between):
+    source = f"""
+        from mcp.server import MCPServer
+        def make():
+            return MCPServer("shop")
+        a, b = make(), make()
+        @a.tool(name="ask")
+        def first() -> str:
+            return "first"
+        {between}
+        @{"a" if between else "b"}.tool(name="ask")
+        def second() -> str:
+            return "second"
+        b.run()
+    """
+
+    async def observe():
+        async with started(tmp_path) as client:
+            return (await client.call_tool("ask")).text
+
+    assert await same(tmp_path, source, observe) == "second"
+
+
+PLAIN = """
+    from mcp.server import MCPServer
+    mcp = MCPServer("shop")
+
+    # Who they are
+    class User:
+        name: str
+        email: str | None = None
+
+        def __init__(self, name):
+            self.name, self.email, self.password = name, None, "hunter2"
+
+    @mcp.tool()
+    def user() -> User:
+        return {User("Ann")}.pop()
+
+    mcp.run()
+"""
+
+
+async def test_a_plain_class_sends_its_declared_fields_and_no_others(tmp_path):
+    async def observe():
+        async with started(tmp_path) as client:
+            sent = (await client.call_tool("user")).raw
+            return sent["structuredContent"], "hunter2" in str(sent)
+
+    assert await same(tmp_path, PLAIN, observe) == ({"name": "Ann", "email": None}, False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("email", "_email"),
+        ("self.email", "self.other"),
+        ("= None", "= []"),
+        ("tool()", "tool(structured_output=False)"),
+    ],
+)
+def test_a_plain_class_that_would_send_more_or_fail_is_reported(tmp_path, old, new):
+    write(tmp_path, server=PLAIN.replace(old, new))
+    assert [each["found"] for each in move(tmp_path)["problems"]] == ["User"]

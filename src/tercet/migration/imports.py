@@ -161,12 +161,21 @@ def _report(editor: Editor, node: cst.CSTNode, found: Referent) -> None:
     base = editor.file.parents[node]
     base = editor.file.parents[base] if isinstance(base, cst.Subscript) else base
     is_base = is_wire and isinstance(editor.file.parents[base], cst.ClassDef)
-    if found.last == "safe_join" or "version" in parts or (is_base and found.last in _RECORD_BASES):
+    is_parser = is_wire and last_name(editor.file.parents[node]) == "model_validate"
+    is_record = is_base and found.last in _RECORD_BASES
+    is_request = is_parser and found.last.endswith("RequestParams")
+    if found.last == "safe_join" or "version" in parts or is_record or is_request:
         return editor.notice(node, "This helper is still the mcp package's, so keep it installed.")
     row = row_for("import", found.last)
-    by_module = (MODULE_FIXES.get(part.removeprefix("mcp_")) for part in parts[:-1])
+    words = ["oauth"] if _is_provider(parts) else parts[:-1]
+    by_module = (MODULE_FIXES.get(word.removeprefix("mcp_")) for word in words)
     fix = row.fix if row else next(filter(None, by_module), _NO_COUNTERPART)
     return editor.problem(node, fix, found.name)
+
+
+def _is_provider(parts: list[str]) -> bool:
+    """Whether it is one of FastMCP's classes with which people sign in."""
+    return "auth" in parts and parts[0] == "fastmcp" and parts[-1].endswith(("Provider", "Proxy"))
 
 
 def _report_reexported(editor: Editor) -> None:

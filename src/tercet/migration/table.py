@@ -44,6 +44,9 @@ _HEADERS = "`ctx.headers`, or `ctx.caller` for who signed in"
 _EXPOSURE = "`allowed_origins=`, `public_url=` and `auth=` on the server"
 _RESUMING = "`task=True`, for a call that must outlast its connection"
 _HOOK = "`Client(mcp)` to call it. To override it, `@mcp.visible` or `middleware=[fn]`"
+_SIGN_IN = "`auth=SignIn(provider, client_id=, client_secret=, allow=)`: `allow` says who gets in"
+_PROXY = "`mcp.mount(Remote(url_or_command))`, or `mcp.mount(HostConfig(path))` for a host's file"
+_OPENAPI = "`mcp.mount(OpenAPI(description_or_app))`"
 _EXTENSION = "a subclass of `tercet.Extension`, which has other methods"
 
 # fmt: off
@@ -71,15 +74,22 @@ _IMPORTS = [
     Row("TokenVerifier", RULE, "a class with `async def verify(self, token) -> Caller | None`"),
     Row("AccessToken", RULE, "`Caller(subject, scopes, claims)`, which does not hold the token"),
     Row("AuthSettings", RULE, "`auth=` with a verifier, and `public_url=`"),
-    Row("JWTVerifier", RULE, "`JWTAuth(issuer, jwks_url, audience=)`"),
+    Row("JWTVerifier", RULE,
+        "`JWTAuth(issuer, jwks_url, audience=, required_scopes=)`, where `a:*` grants `a:b`"),
+    Row("OAuthProxy OIDCProxy OAuthProvider OAuthAuthorizationServerProvider", HAND, _SIGN_IN),
+    Row("RemoteAuthProvider", HAND, "`auth=JWTAuth(issuer)` and `public_url=`"),
+    Row("create_proxy FastMCPProxy ProxyClient ProxyProvider", HAND, _PROXY),
+    Row("FastMCPOpenAPI OpenAPIProvider", HAND, _OPENAPI),
+    Row("RouteMap MCPType", HAND, "`include=`, `exclude=` and `override=` of `mount`"),
     Row("StaticTokenVerifier", HAND, "`APIKeys({key: Caller(...)})`"),
-    Row("IntrospectionTokenVerifier", HAND, "`IntrospectionAuth(...)`"),
+    Row("IntrospectionTokenVerifier", HAND, "`IntrospectionAuth(..., required_scopes=)`"),
     Row("get_access_token CurrentAccessToken authenticated_principal", RULE, "`ctx.caller`"),
     Row("get_context CurrentContext", RULE, "a parameter typed `Context`"),
     Row("get_http_headers get_http_request CurrentHeaders CurrentRequest", RULE, _HEADERS),
     Row("Progress", HAND, "`ctx.report_progress`"),
     Row("TaskConfig TasksExtension", RULE, '`task=True` or `task="required"` on each tool'),
-    Row("Middleware MiddlewareContext ServerRequestContext", HAND, _MIDDLEWARE),
+    Row("Middleware MiddlewareContext", HAND, _MIDDLEWARE),
+    Row("ServerRequestContext HandlerResult", RULE, "`Context` and `dict`, in a middleware"),
     Row("TransportSecuritySettings", RULE, _EXPOSURE),
     Row("EventStore", HAND, _RESUMING),
     Row("CacheHint", RULE, "`Cache(ttl, public=)`"),
@@ -95,7 +105,7 @@ _IMPORTS = [
 
 _OPTIONS = [
     Row("token_verifier", RULE, "`auth=` with a verifier, and `public_url=`"),
-    Row("auth_server_provider", HAND, "`auth=JWTAuth(issuer)`: Tercet issues no tokens"),
+    Row("auth_server_provider", HAND, _SIGN_IN),
     Row("host port", RULE, "the same keyword of `run()`"),
     Row("tools resources", RULE, "`mcp.tool(fn)` or `mcp.resource(uri)(fn)` for each"),
     Row("debug client_log_level", DROP, "`logging`, on the `tercet` logger"),
@@ -158,8 +168,9 @@ _MEMBERS = [
     Row("enable disable", RULE, _VISIBLE),
     Row("add_middleware middleware add_transform add_tool_transformation", HAND, _MIDDLEWARE),
     Row("add_extension extensions", RULE, "`MCPServer(extensions=[...])`"),
-    Row("add_provider providers local_provider as_proxy from_openapi from_fastapi", HAND,
-        "`mcp.mount(source)`"),
+    Row("add_provider providers local_provider", HAND, "`mcp.mount(source)`"),
+    Row("as_proxy", HAND, _PROXY),
+    Row("from_openapi from_fastapi", HAND, _OPENAPI),
     Row("notify_tools_changed notify_resources_changed notify_prompts_changed", RULE, _DYNAMIC),
     Row("title description instructions version website_url icons dependencies", HAND,
         "a constant of your own, given to `MCPServer(...)`", is_harmless=True),
@@ -250,7 +261,10 @@ _ROWS = {(place, name): row for place in TABLE for row in TABLE[place] for name 
 
 # For the other names of a module, by a word in its path.
 MODULE_FIXES = {
-    "auth": "`auth=JWTAuth(issuer)`, `IntrospectionAuth` or a verifier of your own",
+    "auth": "`auth=SignIn(...)`, `JWTAuth(issuer)`, `IntrospectionAuth` or a verifier of your own",
+    "oauth": _SIGN_IN,
+    "proxy": _PROXY,
+    "openapi": _OPENAPI,
     "middleware": _MIDDLEWARE,
     "transforms": _MIDDLEWARE,
     "providers": "`mcp.mount(source)`",

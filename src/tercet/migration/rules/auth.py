@@ -14,6 +14,7 @@ _NOT_KEPT = ("token", "client_id", "resource")
 _GUARDS = ("required_scopes", "get_middleware", "get_routes", "get_well_known_routes")
 _TYPES = {"AccessToken": "Caller", "TokenVerifier": "Verifier"}
 _SCOPES = "A token without the required scopes now sees an empty server, where it got 403."
+_SCOPES_BY_HAND = "`auth=` with a verifier that returns None for a token without these scopes"
 _JWT = "A JWT must now have an expiry, and this server's audience. Give public_url= too."
 
 
@@ -31,7 +32,7 @@ def move(editor: Editor) -> None:
         elif name == "JWTVerifier":
             _jwt(editor, call)
         elif name == "get_access_token" and (ctx := calls.context_name(editor, call)):
-            caller = f"None if {ctx}.caller.is_local else {ctx}.caller"
+            caller = f"{ctx}.caller if {ctx}.caller.is_verified else None"
             is_alone = isinstance(file.parents[call], cst.Assign | cst.AnnAssign | cst.Return)
             editor.put(call, caller if is_alone else f"({caller})")
     for member in file.all(cst.Attribute):
@@ -70,6 +71,10 @@ def move_options(
     is_known = (
         made and _is_verifier(editor, made.owner) and not editor.codebase.binds(made, "issuer")
     )
+    # A visibility rule guards entries, and these can answer without one.
+    if "required_scopes" in options and found.keys() & {"extensions", "middleware"}:
+        editor.problem(given, _SCOPES_BY_HAND)
+        return
     if not (verifier and is_known and settings and assigned) or options.keys() - _SETTINGS:
         editor.unmoved(given, "import", "AuthSettings")
         return
@@ -79,7 +84,7 @@ def move_options(
         for key, arg in options.items()
         if not is_constant(arg.value, "None")
     }
-    if isinstance(verifier.value, cst.Call):
+    if not isinstance(verifier.value, cst.Name | cst.Attribute):
         code, name = name, calls.fresh_name(editor, "verifier")
         editor.insert(line, f"{name} = {code}", before=True)
     if "issuer_url" in values:
@@ -154,6 +159,9 @@ def _token(editor: Editor, call: cst.Call) -> None:
     client = found["client_id"]
     if "subject" in found:
         editor.drop(client)
+        if _claims_the_client(editor):
+            claims = f'{{"client_id": {editor.file.code(client.value)}}}'
+            editor.add_argument(call, f"claims={claims}")
         if not text_of(subject := found["subject"].value):
             fallback = editor.file.code(client.value).replace("{", "{{").replace("}", "}}")
             editor.put(subject, f"{{}} or {fallback}", subject)
@@ -162,12 +170,25 @@ def _token(editor: Editor, call: cst.Call) -> None:
         editor.notice(client, "Callers with one client_id are one caller, and share their state.")
 
 
+def _claims_the_client(editor: Editor) -> bool:
+    """Whether `client_id` is read, and can be kept in claims that the project does not use."""
+    codebase = editor.codebase
+    made = [arguments(call).keys() for _, call in codebase.calls.get("AccessToken", ())]
+    read = {each.attr.value for file in codebase.files for each in file.all(cst.Attribute)}
+    is_plain = all({"subject", "client_id"} <= keys <= _TOKEN - {"claims"} for keys in made)
+    is_ours = bool(made) and "JWTVerifier" not in codebase.calls
+    return is_ours and is_plain and "client_id" in read and "claims" not in read
+
+
 def _token_member(editor: Editor, member: cst.Attribute) -> None:
     name, above = member.attr.value, editor.file.parents[member]
     everywhere = editor.codebase.calls.get("AccessToken", [])
     made = [each for each in everywhere if each[0] is editor.file] or everywhere
     if name == "client_id" and made and not any("subject" in arguments(call) for _, call in made):
         editor.change(member, attr=cst.Name("subject"))
+    elif name == "client_id" and _claims_the_client(editor):
+        quote = editor.file.free_quote(member)
+        editor.put(member, f"{{}}.claims[{quote}client_id{quote}]", member.value)
     elif name == "client_id":
         editor.problem(member, '`.subject`, or `.claims["client_id"]`')
     elif name == "scopes":  # a set now

@@ -7,7 +7,14 @@ import libcst as cst
 from tercet.migration import Place, layout
 from tercet.migration.codebase import Referent, subscripts
 from tercet.migration.editor import Editor
-from tercet.migration.source import PythonFile, arguments, is_constant, parameters, text_of
+from tercet.migration.source import (
+    PythonFile,
+    arguments,
+    is_constant,
+    last_name,
+    parameters,
+    text_of,
+)
 from tercet.migration.table import DROP, POSITIONS, row_for
 
 DEBUG = "A client now gets debug messages only if it asks for that level."
@@ -135,11 +142,45 @@ def assignment(editor: Editor, call: cst.Call) -> tuple[cst.SimpleStatementLine,
 
 def inlined(editor: Editor, node: cst.BaseExpression, kind: str) -> cst.Call | None:
     """The peer's constructor call that `node` is, or that was assigned to it in this file."""
+    found = settings_of(editor, node, kind)
+    return found[1] if found and found[0] is editor.file else None
+
+
+def settings_of(
+    editor: Editor, node: cst.BaseExpression, kind: str
+) -> tuple[PythonFile, cst.Call] | None:
+    """The call that made a peer's settings, if its arguments are the whole truth about them."""
+    found = made_once(editor, node)
+    if not (found and found.name == kind and found.file and isinstance(found.node, cst.Call)):
+        return None
+    for file in editor.codebase.files:
+        for member in file.all(cst.Attribute):
+            owner = editor.codebase.resolve(file, member.value)
+            if owner and owner.node is found.node:  # which may change them
+                return None
+    return found.file, found.node
+
+
+def made_once(editor: Editor, node: cst.BaseExpression) -> Referent | None:
+    """What `node` is whichever way the program goes. `resolve` gives only the likeliest."""
     found = editor.resolve(node)
-    if found and found.name == kind and found.file is editor.file:
-        is_direct = isinstance(node, cst.Name) or found.node is node
-        return found.node if is_direct and isinstance(found.node, cst.Call) else None
-    return None
+    if found is None or found.node is node:
+        return found
+    if not (found.file and found.node and isinstance(node, cst.Name | cst.Attribute)):
+        return None
+    statement, name = found.file.parents[found.node], last_name(node)
+    if isinstance(node, cst.Name):
+        bound = editor.file.lookup(name, node)
+        if len(bound) != 1 or not (bound[0].imported or bound[0].node is statement):
+            return None
+        name = bound[0].imported.rpartition(".")[2] or name
+    is_only = [each.value for each in found.file.lookup(name, statement)] == [found.node]
+    return found if is_only and not editor.codebase.assigns(name) else None
+
+
+def annotate(editor: Editor, annotation: cst.Annotation | None, name: str) -> None:
+    if annotation:
+        editor.put(annotation.annotation, name if name in ("dict", "None") else editor.need(name))
 
 
 def params_of(
@@ -234,7 +275,8 @@ def context_name(editor: Editor, at: cst.CSTNode) -> str | None:
     if not isinstance(function, cst.FunctionDef):
         return None
     for param in parameters(function):
-        if (found := editor.resolve(param)) and found.kind == "context":
+        found = editor.resolve(param)
+        if (found and found.kind == "context") or (param, "context") in editor.done:
             return param.name.value
     if editor.file.lookup("ctx", at) or not may_take_more(editor, function):
         return None

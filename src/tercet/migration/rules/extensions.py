@@ -7,7 +7,7 @@ import libcst as cst
 
 from tercet.migration.codebase import Referent
 from tercet.migration.editor import Editor
-from tercet.migration.rules import calls, handlers
+from tercet.migration.rules import calls, handlers, middleware
 from tercet.migration.source import arguments, last_name, parameters
 
 _INTERCEPT = "intercept_tool_call"
@@ -20,11 +20,7 @@ _POSITIONS = {
     "ToolBinding": "fn meta kwargs",
     "MethodBinding": "method params_type handler protocol_versions",
 }
-_ON_BOTH = ("method", "protocol_version")
-_TYPED = (
-    "This method's parameters are now checked as a tool's arguments are, and a field of its "
-    "result that is None is sent as null."
-)
+_TYPED = "A field of this method's result that is None is now sent as null."
 _EVERY_REVISION = "This method is now served in every revision."
 
 
@@ -42,7 +38,8 @@ def _move_server(editor: Editor, call: cst.Call, server: Referent, given: cst.Ar
     statement = file.parents[call]
     line = file.parents[statement]
     values = [each.value for each in getattr(given.value, "elements", ())]
-    kinds = [made.owner for each in values if (made := editor.resolve(each)) and made.owner]
+    made = [calls.made_once(editor, each) for each in values]
+    kinds = [each.owner for each in made if each and each.owner]
     assigned = calls.assignment(editor, call)
     is_returned = isinstance(statement, cst.Return) and isinstance(line, cst.SimpleStatementLine)
     if not (values and len(kinds) == len(values) and (assigned or is_returned)):
@@ -126,7 +123,7 @@ def _is_plain_context(editor: Editor, ctx: cst.Param, call_next: str) -> bool:
         callee = getattr(file.parents[above], "func", above)
         is_passed = last_name(callee) == call_next != "" and isinstance(above, cst.Arg)
         is_required = editor.peer_name(callee) == "require_client_extension"
-        if not (is_passed or is_required or last_name(above) in _ON_BOTH):
+        if not (is_passed or is_required or last_name(above) in middleware.ON_BOTH):
             return False
     return True
 
@@ -137,7 +134,7 @@ def _is_plain_interceptor(editor: Editor, function: cst.FunctionDef) -> bool:
     if len(given) != 4:
         return False
     _, params, ctx, call_next = given
-    reads = (last_name(file.parents[use]) for use in file.uses(params.name.value, params))
+    reads = [file.parents[use] for use in file.uses(params.name.value, params)]
     exits = file.inside(function, cst.Return)
     passed = [
         getattr(each.value.expression, "func", None)
@@ -145,11 +142,19 @@ def _is_plain_interceptor(editor: Editor, function: cst.FunctionDef) -> bool:
         if isinstance(each.value, cst.Await)
     ]
     return (
-        all(name in ("name", "arguments") for name in reads)
+        all(_is_kept(editor, each) for each in reads)
         and _is_plain_context(editor, ctx, call_next.name.value)
         and passed == file.uses(call_next.name.value, call_next)
         and all(isinstance(each.value, cst.Await | cst.Dict) for each in exits)
     )
+
+
+def _is_kept(editor: Editor, member: cst.CSTNode) -> bool:
+    """Whether a use of the call's parameters means the same on `ctx`."""
+    is_assigned = isinstance(editor.file.parents[member], cst.AssignTarget)
+    if last_name(member) == "arguments":
+        return is_assigned or middleware.is_only_read(editor, member)
+    return last_name(member) == "name" and not editor.file.is_target(member)
 
 
 def _move_class(editor: Editor, node: cst.ClassDef, server: Referent) -> None:
@@ -169,11 +174,6 @@ def _move_class(editor: Editor, node: cst.ClassDef, server: Referent) -> None:
         _move_interceptor(editor, interceptor)
 
 
-def _annotate(editor: Editor, annotation: cst.Annotation | None, name: str) -> None:
-    if annotation:
-        editor.put(annotation.annotation, name if name in ("dict", "None") else editor.need(name))
-
-
 def _move_tools(editor: Editor, function: cst.FunctionDef, server: Referent) -> None:
     file = editor.file
     line = cst.ensure_type(
@@ -182,7 +182,7 @@ def _move_tools(editor: Editor, function: cst.FunctionDef, server: Referent) -> 
     name = "server_" if file.lookup("server", line) else "server"
     editor.change(function, name=cst.Name("add_tools"))
     calls.add_parameter(editor, function, name, editor.need("MCPServer"))
-    _annotate(editor, function.returns, "None")
+    calls.annotate(editor, function.returns, "None")
     for binding in _listed(editor, function, "ToolBinding") or ():
         found = arguments(binding, _POSITIONS["ToolBinding"])
         marks = {"fn": "", "meta": "meta=", "kwargs": "**"}
@@ -193,7 +193,7 @@ def _move_tools(editor: Editor, function: cst.FunctionDef, server: Referent) -> 
 
 
 def _move_methods(editor: Editor, function: cst.FunctionDef) -> None:
-    _annotate(editor, function.returns, "dict")
+    calls.annotate(editor, function.returns, "dict")
     pairs, parts = [], []
     for binding in _listed(editor, function, "MethodBinding") or ():
         found = arguments(binding, _POSITIONS["MethodBinding"])
@@ -204,7 +204,7 @@ def _move_methods(editor: Editor, function: cst.FunctionDef) -> None:
             editor.notice(binding, _EVERY_REVISION)
         if (handler := _handler(editor, binding)) and handler[1] not in editor.done:
             editor.done.add(handler[1])
-            _annotate(editor, handler[1].annotation, "Request")
+            calls.annotate(editor, handler[1].annotation, "Request")
     listed = editor.file.inside(function, cst.Return)[0].value
     assert listed
     editor.put(listed, "{{" + ", ".join(pairs) + "}}", *parts)
@@ -218,9 +218,9 @@ def _move_interceptor(editor: Editor, function: cst.FunctionDef) -> None:
         editor.change(use, value=ctx.name.value)
     editor.forget(params)
     editor.edit(function.params, _without_second)
-    _annotate(editor, ctx.annotation, "Context")
-    _annotate(editor, call_next.annotation, "CallNext")
-    _annotate(editor, function.returns, "dict")
+    calls.annotate(editor, ctx.annotation, "Context")
+    calls.annotate(editor, call_next.annotation, "CallNext")
+    calls.annotate(editor, function.returns, "dict")
     body = function.body.body
     first = body[min(function.get_docstring() is not None, len(body) - 1)]
     passed = f"return await {call_next.name.value}({ctx.name.value})"

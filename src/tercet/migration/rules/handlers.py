@@ -12,7 +12,7 @@ from tercet.protocol.uritemplate import UriTemplate
 
 _CHANGERS = ("tool", "resource", "prompt", "add_tool", "add_prompt", "add_resource", "mount")
 _REMOVERS = ("remove_tool", "remove_prompt", "remove_resource")
-WRAPPED = r"(?i)int|float|bool|(list|tuple|set|sequence)\[.*\]"
+WRAPPED = r"(?i)(optional\[)?(int|float|bool|(list|tuple|set|sequence)\[.*\])(\]| *\| *None)?"
 """The result types that are sent as `{"result": ...}`."""
 _TEXT = (
     'A tool that returns a str now sends text only, with no {"result": ...} beside it. '
@@ -32,7 +32,12 @@ _THREAD = (
 )
 _RAISES = "Callers no longer see this exception's text. Raise ToolError, or use expose_errors=."
 _DATA = "A FastMCP client now finds this tool's value in result.data.result, not result.data."
-_BYTES = "A parameter typed bytes | str now gets text as bytes. Put str first to keep it text."
+_PARSED = (
+    "A parameter such as date | str now gets the first type that the text fits. "
+    "Put str first to keep it text."
+)
+_FROM_TEXT = r"\b(date|datetime|time|timedelta|UUID|Path|Decimal) *[|,][^\]]*\bstr\b"
+_SEGMENTS = "A URI with an empty segment, such as a trailing slash, no longer fits this template."
 _NO_SCHEME = "A URI needs a scheme, so this one now starts with resource://."
 _JSON = "A resource that returns data or bytes is no longer text/plain. mime_type= sets its type."
 
@@ -46,8 +51,10 @@ def move(editor: Editor) -> None:
         kind, server = registered
         options = options_of(function, kind)
         name = text_of(options["name"].value) if "name" in options else function.name.value
-        key = (kind, server.node, name, file.parents[function])
-        if kind != "resource" and name and server.node and key in seen:
+        # One call may make several servers, so the decorator must name the same one too.
+        key = (kind, server.node, name, file.parents[function], _owner(editor, function, kind))
+        is_second = key in seen and not _may_remove(editor, seen[key], function)
+        if kind != "resource" and name and server.node and is_second:
             _duplicate(editor, (seen[key], function), kind, server, name)
         seen[key] = function
         if server.is_foreign:
@@ -57,6 +64,22 @@ def move(editor: Editor) -> None:
     for member in file.all(cst.Attribute):
         if member.attr.value in ("fn", "enable", "disable"):
             _move_wrapper_use(editor, member)
+
+
+def _owner(editor: Editor, function: cst.FunctionDef, kind: str) -> str:
+    """How a handler's decorator spells its server."""
+    members = (getattr(each.decorator, "func", each.decorator) for each in function.decorators)
+    return next(editor.file.code(each) for each in members if last_name(each) == kind)
+
+
+def _may_remove(editor: Editor, first: cst.FunctionDef, second: cst.FunctionDef) -> bool:
+    """Whether a line between two handlers may take the first off the server."""
+    order = editor.file.order
+    return any(
+        order[first] < order[each] < order[second] and editor.file.scope(each) is not first
+        for each in editor.file.all(cst.Attribute)
+        if each.attr.value in (*_REMOVERS, "_tools", "_prompts")
+    )
 
 
 def _duplicate(
@@ -175,6 +198,8 @@ def _template(editor: Editor, uri: cst.SimpleString, server: Referent) -> None:
 
     editor.edit(uri, rewritten)
     text = text_of(rewritten(uri)) or ""
+    if server.peer == "sdk2" and "*}" in text:
+        editor.notice(uri, _SEGMENTS)
     if uri.raw_value.startswith("/"):
         editor.notice(uri, _NO_SCHEME)
     if not re.match(r"[A-Za-z][\w+.-]*:", text):
@@ -277,10 +302,10 @@ def _check(
     is_list = is_loose or bool(re.search(r"\b(list|tuple|sequence)\b", returns, re.IGNORECASE))
     hints = [file.code(p.annotation.annotation) for p in parameters(function) if p.annotation]
     notices = {
-        _TEXT: is_typed and returns == "str",
+        _TEXT: is_typed and returns in ("str", "str | None", "Optional[str]"),
         _NONE: is_typed and returns == "None" and is_sdk,
         _DATA: is_typed and not is_sdk and bool(re.fullmatch(WRAPPED, returns)),
-        _BYTES: any(re.search(r"\bbytes *[|,][^\]]*\bstr\b", each) for each in hints),
+        _PARSED: any(re.search(_FROM_TEXT, each) for each in hints),
         _UNTYPED: is_typed and is_loose,
         _BLOCKS: is_typed and is_sdk and bool(re.search("Content|Resource|bytes", returns)),
         _LIST if is_sdk else _EMPTY: kind == "tool" and is_list,
@@ -304,7 +329,8 @@ def _check_signature(
     if (function, "signature") in editor.done:  # registered twice
         return
     editor.done.add((function, "signature"))
-    results.move_plain_class(editor, function, server.peer.startswith("sdk"))
+    is_read = server.peer.startswith("sdk") and "structured_output" not in options
+    results.move_plain_class(editor, function, server.peer.startswith("sdk"), is_read)
     if function.params.star_kwarg and "input_schema" not in options:
         editor.problem(function.params.star_kwarg, "named parameters, or `input_schema=`")
 

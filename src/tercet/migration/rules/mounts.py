@@ -10,7 +10,7 @@ from tercet.migration.rules import calls, serving
 from tercet.migration.source import arguments, text_of
 
 _MOUNTS = ("mount", "import_server")
-_NAMES = "The names of a mounted server's resources now have the prefix too."
+_NAMES = "A mounted resource keeps its own name, as in FastMCP 4. FastMCP 2 gave it the prefix."
 _UNPREFIXED = "A mounted server's resources keep their URIs, without the prefix."
 
 

@@ -3,12 +3,13 @@
 import libcst as cst
 
 from tercet.migration.editor import Editor
-from tercet.migration.source import PythonFile
+from tercet.migration.source import PythonFile, is_constant, last_name
 
 _NO_FORMAT = (
     "A time in this result has no format in the output schema, since one with no offset would "
     "fail it."
 )
+_AS_JSON = "This result's text is now its fields as JSON, where it was the object's str()."
 _AS_TEXT = (
     "This class has no fields, so callers get its str() as before. "
     "Make it a dataclass and return it, to send its data."
@@ -31,7 +32,9 @@ def check_times(editor: Editor, function: cst.FunctionDef) -> None:
     return None
 
 
-def move_plain_class(editor: Editor, function: cst.FunctionDef, is_sdk: bool) -> None:
+def move_plain_class(
+    editor: Editor, function: cst.FunctionDef, is_sdk: bool, sends_fields: bool
+) -> None:
     """The SDK takes a plain class as a result type, and Tercet does not."""
     file, annotation = editor.file, function.returns.annotation if function.returns else None
     declared = annotation and editor.resolve(annotation)
@@ -39,15 +42,44 @@ def move_plain_class(editor: Editor, function: cst.FunctionDef, is_sdk: bool) ->
     if not isinstance(node, cst.ClassDef) or node.bases or node.decorators:
         return
     assert annotation and declared and declared.file
-    has_fields = any(
-        declared.file.scope(a) is node for a in declared.file.inside(node, cst.AnnAssign)
-    )
-    is_called = function.name.value in editor.codebase.calls
-    if has_fields or is_called or not is_sdk:
-        editor.problem(annotation, f"`@dataclass` on {node.name.value}")
+    home = declared.file
+    fields = [each for each in home.inside(node, cst.AnnAssign) if home.scope(each) is node]
+    is_plain = fields and all(_is_plain_field(home, node, each) for each in fields)
+    if is_plain and sends_fields and home in editor.editors:
+        _declare_fields(editor.editors[home], node)
+        editor.notice(function, _AS_JSON)
+        return
+    if fields or function.name.value in editor.codebase.calls or not is_sdk:
+        fix = f"`@dataclass` on {node.name.value}, which sends every field, even a private one"
+        editor.problem(annotation, fix)
         return
     for each in file.inside(function, cst.Return):
         if each.value and file.scope(each) is function:
             editor.put(each.value, f"{editor.need('json', '')}.dumps(str({{}}))", each.value)
     editor.put(annotation, "str")
     editor.notice(function, _AS_TEXT)
+
+
+def _is_plain_field(file: PythonFile, owner: cst.ClassDef, field: cst.AnnAssign) -> bool:
+    """Whether a dataclass would send what the SDK did, which leaves out private names."""
+    name = last_name(field.target)
+    is_literal = isinstance(field.value, cst.BaseNumber | cst.SimpleString | None)
+    # A default that stays on the class is not sent, so `__init__` must always set the field.
+    made = [each.node for each in file.bindings.get((owner, "__init__"), ())]
+    lines = (file.parents[each.node] for each in file.bindings.get((owner, f"self.{name}"), ()))
+    is_set = any(file.parents[file.parents[line]] in made for line in lines)
+    return (
+        (is_literal or is_constant(field.value, "None", "True", "False"))
+        and (is_set or field.value is None)
+        and not name.startswith("_")
+        and len(file.bindings[owner, name]) == 1
+        and "ClassVar" not in file.code(field.annotation.annotation)
+    )
+
+
+def _declare_fields(editor: Editor, node: cst.ClassDef) -> None:
+    """Make it a dataclass that gains no method."""
+    if (node, "dataclass") not in editor.done:
+        editor.done.add((node, "dataclass"))
+        code = f"{editor.need('dataclass', 'dataclasses')}(init=False, repr=False, eq=False)"
+        editor.change(node, decorators=[cst.Decorator(editor.expression(code))])

@@ -14,10 +14,11 @@ from tercet.migration.source import arguments, last_name, parameters
 _KEPT = ("input_responses", "request_state")
 _BRANCHES = (cst.SimpleStatementLine, cst.IndentedBlock, cst.If, cst.Else)
 _TESTS = (cst.Comparison, cst.ComparisonTarget, cst.If, cst.UnaryOperation, cst.Assert)
-_MUTATORS = "append clear extend insert pop remove reverse setdefault sort update".split()  # noqa: SIM905
+_MUTATORS = "add append clear discard extend insert pop remove reverse setdefault sort update"
 _PAUSES = (
     "This handler now pauses for its answers, for clients of every revision, and checks them "
-    "against the form. A paused call ends if its worker stops: an Ask parameter outlives it."
+    "against the form. A paused call ends if its worker stops: an Ask parameter outlives it. "
+    "Its arguments are not read afresh for each turn."
 )
 
 
@@ -86,16 +87,21 @@ def _is_movable(
 
 def _is_changed(editor: Editor, function: cst.FunctionDef, param: cst.Param) -> bool:
     """Each run got its arguments afresh, which a turn of the loop does not."""
-    file, name = editor.file, param.name.value
-    for use in file.inside(function.body, cst.Name):
-        above = file.parents[use]
-        is_part = isinstance(above, cst.Attribute | cst.Subscript)
-        if use.value == name and (
-            file.is_target(use)
-            or (is_part and (file.is_target(above) or last_name(above) in _MUTATORS))
-        ):
-            return True
-    return len(file.bindings[function, name]) > 1
+    file, names = editor.file, [param.name.value]
+    for name in names:  # the parameter, and each variable that holds a part of it
+        for use in (each for each in file.inside(function.body, cst.Name) if each.value == name):
+            part: cst.CSTNode = use
+            while isinstance(above := file.parents[part], cst.Attribute | cst.Subscript):
+                part = above
+            is_set = file.is_target(part) and (
+                part is not use or name == names[0] or isinstance(above, cst.AugAssign)
+            )
+            if is_set or (part is not use and last_name(part) in _MUTATORS.split()):
+                return True
+            if isinstance(above, cst.Assign | cst.AnnAssign | cst.For):
+                target = above.targets[0].target if isinstance(above, cst.Assign) else above.target
+                names += {each.value for each in file.inside(target, cst.Name)} - set(names)
+    return len(file.bindings[function, names[0]]) > 1
 
 
 def _is_plain_exit(editor: Editor, function: cst.FunctionDef, call: cst.Call) -> bool:

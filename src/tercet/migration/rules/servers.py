@@ -28,6 +28,7 @@ _TELLING = (
 )
 _SHARED = {"auth": "auth", "middleware": "middleware", "extensions": "extension"}
 """Options that both have, each with its key in `MODULE_FIXES`."""
+_CACHED = "server/discover tools/list prompts/list resources/list resources/templates/list"
 _REGISTRIES = {f"_{kind}_manager": kind for kind in ("tool", "resource", "prompt")}
 _ALWAYS = (
     "Arguments are checked more strictly: an unknown argument, an unknown key inside a record, or "
@@ -126,7 +127,7 @@ def _constructor(editor: Editor, call: cst.Call, server: Referent) -> None:
         _notices(editor, call, server, found)
         auth.move_options(editor, call, server, found)
         _cache(editor, call, server, found)
-        if (arg := found.get("middleware")) and not _is_empty(arg.value):
+        if (arg := found.get("middleware")) and not (_is_empty(arg.value) or arg in editor.done):
             editor.unmoved(arg, "member", "middleware")
         if (arg := found.get("extensions")) and not (_is_empty(arg.value) or arg in editor.done):
             editor.unmoved(arg, "import", "ToolBinding")
@@ -196,8 +197,11 @@ def _cache(editor: Editor, call: cst.Call, server: Referent, found: dict[str, cs
         seconds = str(ttl.evaluated_value / 1000).removesuffix(".0")
         caches[text_of(getattr(each, "key", None))] = f"({seconds}{public})"
     reads = caches.pop("resources/read", None)
+    # Tercet's one hint would let a shared cache keep the lists that were the caller's alone.
+    is_wider = "auth" in found and any("public" in code for code in caches.values())
     if (
         None in caches
+        or (is_wider and not caches.keys() >= set(_CACHED.split()))
         or len(set(caches.values())) > 1
         or (reads and "add_resource" in editor.codebase.calls)
     ):

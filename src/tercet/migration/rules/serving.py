@@ -78,11 +78,13 @@ def move_call(editor: Editor, call: cst.Call, member: cst.Attribute, server: Ref
     is_open = False
     if "transport_security" in found:
         serving = _http_calls(editor, server, "streamable_http_path")
-        only = call if name in APP_MAKERS and len(serving) == 1 else None
-        is_open = exposure.move_security(editor, found["transport_security"], server, only)
+        is_open = exposure.move_security(editor, found["transport_security"], server, serving)
     if server.is_foreign and _serves_http(call):
         editor.notice(call, "" if is_open else exposure.LOOPBACK)
         editor.notice(call, _ROOT)
+        path = found.get("path") or found.get("streamable_http_path")
+        if endpoint := (text_of(path.value) or "" if path else "/mcp").rstrip("/"):
+            exposure.check_path_guards(editor, endpoint)
     if "host" in found:
         exposure.check_host(editor, found["host"], server)
     if name in APP_MAKERS:
