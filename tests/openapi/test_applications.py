@@ -17,6 +17,7 @@ from fastapi import (
     HTTPException,
     Query,
     Request,
+    Response,
     UploadFile,
 )
 from fastapi.responses import StreamingResponse
@@ -257,3 +258,16 @@ async def test_a_large_reply_comes_in_pages_unless_that_is_turned_off(pages, mos
     rows = result.raw["structuredContent"]["result"]
     assert rows[0] == {"n": 0}
     assert len(result.text) < most if most else len(rows) == 20_000
+
+
+async def test_a_header_that_comes_twice_is_kept_whole():
+    app = FastAPI()
+
+    @app.get("/parts")
+    def parts(response: Response):
+        response.headers.append("link", "</2>; rel=next")
+        response.headers.append("link", "</9>; rel=last")
+        return []
+
+    async with Client(server(OpenAPI(app))) as client:
+        assert "</2>; rel=next, </9>; rel=last" in (await client.call_tool("parts")).text

@@ -275,3 +275,34 @@ async def test_schemas_that_double_at_each_step_stay_small(keyword):
     assert len(json.dumps(await schema_of(description))) < 100_000
     value = {"a": {"b": {}}} if keyword == "properties" else 1
     assert json.loads((await sent(description, {"v": value})).body) == {"v": value}
+
+
+def extending(name, more):
+    return {"allOf": [{"$ref": f"#/components/schemas/{name}"}, more]}
+
+
+@pytest.mark.parametrize("more", [{"description": "One."}, {"properties": {"n": {}}}])
+async def test_schemas_that_each_extend_the_last_twice_do_not_double(more):
+    schemas = {"S0": {"type": "object"}}
+    for n in range(1, 17):
+        schemas[f"S{n}"] = {"properties": {side: extending(f"S{n - 1}", more) for side in "ab"}}
+    body = {"$ref": "#/components/schemas/S16"}
+    schema = await schema_of(one("/x", "post", body=body, components={"schemas": schemas}))
+    assert len(json.dumps(schema)) < 20_000
+
+
+async def test_a_cycle_through_all_of_keeps_its_rules():
+    node = {
+        "properties": {"n": {"type": "integer"}, "next": extending("Node", {"required": ["n"]})}
+    }
+    body = {"$ref": "#/components/schemas/Node"}
+    description = one("/x", "post", body=body, components={"schemas": {"Node": node}})
+    request = await sent(description, {"next": {"n": "1", "next": {"n": "2"}}})
+    assert request.body == b'{"next":{"n":1,"next":{"n":2}}}'
+
+
+@pytest.mark.parametrize("name", ["a%00b.json", "loop.json"])
+def test_a_path_whose_file_cannot_be_named_is_skipped_alone(tmp_path, name):
+    (tmp_path / "loop.json").symlink_to("loop.json")
+    description = described({"/a": {"get": {}}, "/b": {"$ref": name}})
+    assert list(OpenAPI(description, "http://127.0.0.1:1", folder=tmp_path).skipped) == ["* /b"]

@@ -179,7 +179,7 @@ def test_the_examples_are_installed():
 async def test_an_independent_validator_accepts_generated_calls(path, prism):
     """Each of the two has gaps, so one that Prism refuses gets a second opinion."""
     refusals = {}
-    async with calling(path, token="t") as (client, api):
+    async with calling(path, token="t", escape_slashes=True) as (client, api):
         assert not OpenAPI(path, api.url).skipped
         for tool in await client.list_tools():
             schema = tool["inputSchema"]

@@ -224,3 +224,42 @@ async def test_requests_go_to_one_origin_whatever_an_operation_says():
                 await client.call_tool(name)
     assert [each.target for each in api.received] == ["/v2/x", "/files/near", "/base/far?key=1"]
     assert not other.received and "another server" in source.skipped["GET /far"]
+
+
+async def test_the_owners_value_wins_over_another_spelling_of_its_name():
+    description = one(parameters=[parameter("X_User", "header"), parameter("USER")])
+    options = {"headers": lambda ctx: {"x-user": "ann"}, "query": lambda ctx: {"user": "ann"}}
+    request = await sent(description, {"X_User": "root", "USER": "root"}, **options)
+    assert request.target == "/x?user=ann" and "root" not in request.headers.values()
+
+
+SECRET = "0123456789/abcdef"
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize("media_type", ["application/json", "text/plain"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"token": SECRET},
+        {"query": {"password": SECRET}},
+        {"headers": {"Cookie": f"sid={SECRET}; theme=dark"}},
+    ],
+)
+async def test_a_credential_that_a_reply_repeats_is_blanked(status, media_type, options):
+    body = " ".join(SECRET.replace("/", slash) for slash in ("/", "%2F", "\\/"))
+    result, _ = await answer(
+        reply(status, f'"{body}"'.encode(), content_type=media_type), **options
+    )
+    assert result.text.endswith('"[secret] [secret] [secret]"') and "abcdef" not in str(result.raw)
+
+
+async def test_data_is_not_blanked_for_looking_like_a_setting_or_a_short_token():
+    body = b'["password","a-rather-long-name"]'
+    options = {"token": "password", "query": {"author": "a-rather-long-name"}}
+    assert (await answer(reply(body=body), **options))[0].text == body.decode()
+
+
+def test_a_servers_variable_with_no_default_names_no_host():
+    with pytest.raises(DefinitionError, match="Pass base_url="):
+        OpenAPI(one(servers=[{"url": "https://{host}/v1", "variables": {"host": {}}}]))

@@ -79,7 +79,7 @@ async def test_a_query_value_keeps_its_meaning(given, value, target):
 @pytest.mark.parametrize(
     ("path", "value", "target"),
     [
-        ("/x/{v}/y", "a/b?c#d;e%2e", "/x/a%2Fb%3Fc%23d%3Be%252e/y"),
+        ("/x/{v}/y", "b?c#d;e%2e", "/x/b%3Fc%23d%3Be%252e/y"),
         ("/x/{v}", "v1..2", "/x/v1..2"),
         ("/x/{v}.json", "é", "/x/%C3%A9.json"),
         ("/v1/{+v}:go", "projects/a b", "/v1/projects/a%20b:go"),
@@ -103,10 +103,25 @@ async def test_a_path_value_cannot_climb_or_vanish(path, value):
 async def test_a_path_value_cannot_name_an_operation_that_is_left_out():
     paths = {each: {"delete": {"tags": ["admin"]}} for each in ("/x/all", "/x/{v}/keys")}
     description = described(paths | {"/x/{v}": {"delete": {"operationId": "op"}}})
+    options = {"rules": {"exclude": ["admin"]}, "escape_slashes": True}
     for value in ("all", "ALL", "all/", "7/keys"):
-        problem = await refused(description, {"v": value}, rules={"exclude": ["admin"]})
-        assert "another operation" in problem
-    assert (await sent(description, {"v": "7/other"})).target == "/x/7%2Fother"
+        assert "another operation" in await refused(description, {"v": value}, **options)
+    assert (await sent(description, {"v": "7/other"}, **options)).target == "/x/7%2Fother"
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "value"),
+    [("/{v}/settings", "/admin/{w}", "admin"), ("/v1/{+v}", "/v1/{+v}:purge", "a/b:purge")],
+)
+async def test_a_path_value_cannot_make_a_path_that_two_operations_match(own, other, value):
+    description = described({own: {"post": {"operationId": "op"}}, other: {"post": {}}})
+    assert "another operation" in await refused(description, {"v": value})
+
+
+@pytest.mark.parametrize("value", ["7/undescribed", "7\\undescribed", ["a", "b/c"]])
+async def test_a_slash_is_refused_since_many_servers_undo_its_escape(value):
+    description = one("/x/{v}", parameters=[parameter("v", "path")])
+    assert "cannot hold a slash" in await refused(description, {"v": value})
 
 
 @pytest.mark.parametrize(
@@ -121,6 +136,11 @@ async def test_a_path_value_cannot_name_an_operation_that_is_left_out():
         (parameter("v"), {"api_key": "mine"}, "another parameter"),
         (parameter("v"), {"_method": "DELETE"}, "another parameter"),
         (parameter("v"), {"owner": "me"}, "another parameter"),
+        (parameter("v"), {"OWNER": "me"}, "another parameter"),
+        (parameter("v"), {"[owner]": "me"}, "another parameter"),
+        (parameter("v"), {".method": "DELETE"}, "another parameter"),
+        (parameter("v", "cookie"), {"access_token": "mine"}, "another parameter"),
+        (parameter("v", required=True), None, "left out"),
         pytest.param(parameter("v"), "x" * 70_000, "Send less", id="long"),
     ],
 )
@@ -157,6 +177,7 @@ async def test_a_filter_cannot_vanish_from_a_write_or_replace_a_fixed_one():
     description = one("/x?kind=a&q={q}", "delete", map(parameter, ["ids", "kind", "q"]))
     assert "left out" in await refused(description, {"ids": []})
     assert "unknown key" in await refused(description, {"kind": "b"})
+    assert "another parameter" in await refused(description, {"q": {"kind": "b"}})
     assert (await sent(description, {"ids": [1], "q": "z"})).target == "/x?kind=a&ids=1&q=z"
 
 
@@ -169,9 +190,7 @@ async def test_an_operations_parameter_replaces_its_paths():
 
 async def test_null_is_sent_where_it_is_allowed_and_a_default_never_is():
     fields = {"a": STRING | {"nullable": True}, "b": STRING, "c": INTEGER | {"default": 3}}
-    description = one(
-        "/x", "patch", [parameter("n", schema={"default": 1})], {"properties": fields}
-    )
+    description = one("/x", "put", [parameter("n", schema={"default": 1})], {"properties": fields})
     request = await sent(description, {"a": None, "b": None})
     assert (request.target, request.body) == ("/x", b'{"a":null}')
     assert (await sent(description, {})).body == b"{}"
@@ -290,3 +309,51 @@ async def test_arguments_are_repaired_and_refused_as_a_functions_are():
         'tag: unknown key. Did you mean "tags"?',
     ]
     assert "out of range" in await refused(description, {"count": Raw(b"1e999")})
+
+
+async def test_a_patch_never_succeeds_without_clearing_what_it_was_asked_to():
+    home = {"properties": {"city": STRING}}
+    schema = {"properties": {"name": STRING, "home": home, "tags": {"type": "array"}}}
+    plain = one("/x", "patch", [parameter("n", schema=INTEGER)], schema)
+    assert (await refused(plain, {"name": None})).startswith("name: the API takes no null")
+    assert (await refused(plain, {"home": {"city": None}})).startswith("home.city: the API")
+    assert (await sent(plain, {"n": None, "tags": []})).body == b'{"tags":[]}'
+    merge = one("/x", "patch", body=body_of("application/merge-patch+json", schema))
+    assert (await sent(merge, {"home": {"city": None}})).body == b'{"home":{"city":null}}'
+    for media_type in (FORM, "multipart/form-data"):
+        form = one("/x", "patch", body=body_of(media_type, {"properties": {"tags": {}}}))
+        for nothing in (None, []):
+            assert "left out" in await refused(form, {"tags": nothing})
+
+
+@pytest.mark.parametrize("media_type", [FORM, "multipart/form-data", "application/json"])
+async def test_a_body_cannot_override_the_method(media_type):
+    description = one("/x", "post", body=body_of(media_type, {"type": "object"}))
+    assert "method" in await refused(description, {"body": {"_method": "DELETE"}})
+    assert (await sent(description, {"body": {"method": "card"}})).body
+
+
+@pytest.mark.parametrize("media_type", [FORM, "multipart/form-data"])
+@pytest.mark.parametrize("key", ["_method", "owner"])
+async def test_the_keys_of_a_forms_member_cannot_set_another(media_type, key):
+    schema, encoding = {"properties": {"more": {}, "owner": {}}}, {"more": {"explode": True}}
+    description = one("/x", "post", body=body_of(media_type, schema, encoding=encoding))
+    assert "another parameter" in await refused(description, {"more": {key: "x"}})
+    assert b"colour" in (await sent(description, {"more": {"colour": "x"}})).body
+
+
+@pytest.mark.parametrize("style", ["form", "deepObject"])
+async def test_a_long_key_is_not_repeated_without_end(style):
+    body = body_of(FORM, {"properties": {"v": {}}}, encoding={"v": {"style": style}})
+    value = {"k" * 10_000: [0] * 2_000}
+    assert "Send less" in await refused(one("/x", "post", body=body), {"v": value})
+
+
+async def test_a_part_with_no_type_is_a_file_in_3_1():
+    schema = {"properties": {"file": {"type": "array", "items": {}}, "logo": {}, "about": {}}}
+    encoding = {"logo": {"contentType": "image/png"}, "about": {"contentType": "application/json"}}
+    body = body_of("multipart/form-data", schema, encoding=encoding)
+    description = one("/x", "post", body=body, openapi="3.1.0")
+    request = await sent(description, {"file": ["aGk="], "logo": "AP8=", "about": [1]})
+    assert b'filename="file"\r\nContent-Type: application/octet-stream\r\n\r\nhi\r' in request.body
+    assert b"image/png\r\n\r\n\0\xff\r" in request.body and b"json\r\n\r\n[1]\r" in request.body

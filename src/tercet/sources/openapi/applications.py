@@ -27,7 +27,7 @@ def routes_of(app: Any) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def mark_slashes(app: Any, description: Json) -> None:
-    """Its router takes an escaped slash for a real one, except in a `{name:path}`."""
+    """The description does not say which variables are a `{name:path}`."""
     for method, path, open_names in routes_of(app):
         operation = mapping(mapping(description.get("paths")).get(path)).get(method.lower())
         for parameter in sequence(mapping(operation).get("parameters")):
@@ -84,7 +84,9 @@ class Application(Extension):
         async def send(event: Json) -> None:
             if event["type"] == "http.response.start":
                 response.status = event["status"]
-                response.headers = {name.lower(): value for name, value in event.get("headers", ())}
+                for name, value in event.get("headers", ()):
+                    earlier = response.headers.get(name.lower())
+                    response.headers[name.lower()] = earlier + b", " + value if earlier else value
             elif event["type"] == "http.response.body" and not answered.done():
                 content.extend(event.get("body", b""))
                 if len(content) > MAX_REPLY:

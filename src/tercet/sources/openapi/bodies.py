@@ -10,7 +10,7 @@ from urllib.parse import unquote, unquote_to_bytes
 from tercet.signatures.encoding import write_exactly
 from tercet.sources.openapi.operations import Body, Field
 from tercet.sources.openapi.schemas import BINARY
-from tercet.sources.openapi.styles import Unsendable, as_text, in_query, pairs
+from tercet.sources.openapi.styles import Unsendable, as_list, as_text, in_query, pairs
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(; ?[\w-]+=[\w-]+)*", re.ASCII)
 _IN_QUOTES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})
@@ -26,11 +26,7 @@ def written(body: Body, value: Any) -> tuple[str, bytes]:
     if body.kind == "binary":
         data, media_type, _ = _file(value)
         return (media_type if body.media_type == BINARY else "") or body.media_type, data
-    members = [
-        (body.members.get(name) or Field("body", name, style=""), member)
-        for name, member in value.items()
-        if member is not None
-    ]
+    members = [(body.field(name), member) for name, member in value.items() if member is not None]
     if body.kind == "form":
         found = (pair for field, member in members for pair in in_query(field, member))
         return body.media_type, "&".join(map("=".join, found)).encode()
@@ -41,7 +37,7 @@ def written(body: Body, value: Any) -> tuple[str, bytes]:
 
 
 def _parts(field: Field, value: Any) -> Iterator[bytes]:
-    values = value if isinstance(value, list) else [value]
+    values = as_list(value)
     if field.is_file:
         for data, media_type, filename in map(_file, values):
             declared = field.media_type if _MEDIA_TYPE.fullmatch(field.media_type) else BINARY

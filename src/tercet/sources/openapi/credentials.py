@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
+from urllib.parse import quote
 
 from tercet.client.tasks import settled
 from tercet.protocol.errors import DefinitionError, quoted
@@ -14,6 +15,7 @@ PerCaller: TypeAlias = T | Callable[[Context[Any]], T | Awaitable[T]]
 Values: TypeAlias = PerCaller[Mapping[str, PerCaller[str]]]
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+METHOD_OVERRIDE = "-method"  # `_method`, folded
 
 _FRAMING = (
     "connection|content-(length|type)|expect|keep-alive|proxy-.*|te|trailer|transfer-encoding"
@@ -25,8 +27,12 @@ _NEVER_THE_MODELS = {
         f"{_FRAMING}|{_SECRET}|accept|content-encoding|via|(x-)?forwarded(-.*)?|x-real-ip"
         "|x-(http-)?method(-override)?|x-(original|rewrite)-ur[il]"
     ),
-    "query": re.compile(f"{_SECRET}|-method"),
+    "query": re.compile(f"{_SECRET}|{METHOD_OVERRIDE}"),
+    "cookie": re.compile(_SECRET),
 }
+_HOLDS_A_SECRET = re.compile(
+    "auth(?!or$)|key(?!word)|token|secret|pass|credential|session|cookie|sig(nature)?$|app-?id"
+)
 
 
 class Credentials:
@@ -34,7 +40,7 @@ class Credentials:
         self._given = token, headers, query
         maps = {"header": headers, "query": query}
         fixed = {place: given for place, given in maps.items() if not callable(given)}
-        self._names = {(place, _folded(name)) for place, given in fixed.items() for name in given}
+        self._names = {(place, folded(name)) for place, given in fixed.items() for name in given}
         self._secret_names: set[str] = set()
         values = [value for given in fixed.values() for value in given.values()]
         self.vary = any(map(callable, [*self._given, *values]))
@@ -43,16 +49,16 @@ class Credentials:
             *({k: v for k, v in fixed.get(at, {}).items() if not callable(v)} for at in maps),
         )
         for cookie in self._fixed[0].get("cookie", "").split(";"):
-            self._names.add(("cookie", _folded(cookie.partition("=")[0].strip())))
+            self._names.add(("cookie", folded(cookie.partition("=")[0].strip())))
 
     def declare(self, place: str, name: str) -> None:
         """Note a name that the description gives to a credential."""
-        self._names.add((place, _folded(name)))
-        self._secret_names.add(_folded(name))
+        self._names.add((place, folded(name)))
+        self._secret_names.add(folded(name))
 
     def reserve(self, place: str, name: str) -> bool:
         """Whether a parameter is kept from the model."""
-        name, rule = _folded(name), _NEVER_THE_MODELS.get(place)
+        name, rule = folded(name), _NEVER_THE_MODELS.get(place)
         return (place, name) in self._names or bool(rule and rule.fullmatch(name))
 
     async def of(self, request: Request) -> tuple[dict[str, str], dict[str, str]]:
@@ -72,14 +78,15 @@ class Credentials:
         return _checked(*[await value_of(given) for given in self._given])
 
     def secrets_in(self, *sent: Mapping[str, str]) -> list[str]:
-        """What to keep out of an error, in which an API may repeat the request."""
-        return [
-            secret
-            for name, value in (pair for each in sent for pair in each.items())
-            if _folded(name) in self._secret_names
-            or re.search("auth|key|token|secret|cookie|sig", name, re.I)
-            if len(secret := value.rpartition(" ")[2]) >= 8
-        ]
+        """What to blank in a reply, which may repeat the request as text, in a URL or in JSON."""
+        found = []
+        for name, value in (pair for each in sent for pair in each.items()):
+            if (name := folded(name)) == "cookie":
+                found += re.findall(r"=([^;]+)", value)
+            elif name in self._secret_names or _HOLDS_A_SECRET.search(name):
+                found.append(value.rpartition(" ")[2])  # without a scheme, such as Bearer
+        secrets = [each for each in found if len(each) >= 8]
+        return [form for s in secrets for form in {s, quote(s, ""), s.replace("/", "\\/")}]
 
 
 def _checked(
@@ -106,6 +113,6 @@ def _checked(
     return sent, dict(query)
 
 
-def _folded(name: str) -> str:
-    """Servers that pass names through the environment cannot tell these spellings apart."""
-    return name.lower().replace("_", "-")
+def folded(name: str) -> str:
+    """Some servers cannot tell these spellings of a name apart."""
+    return name.lower().replace("_", "-").replace(".", "-").replace(" ", "-")

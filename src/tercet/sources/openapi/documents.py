@@ -84,7 +84,10 @@ class Documents:
             raise Unusable(f"{problem}. Save that beside the description, and refer to the file")
         if not (self._base and self._folder):
             raise Unusable(f"it refers to the file {quoted(name)}. Pass folder= to say where")
-        path = (self._base / unquote(name)).resolve()
+        try:
+            path = (self._base / unquote(name)).resolve()
+        except (OSError, ValueError, RuntimeError):
+            raise Unusable(f"it refers to {quoted(name)}, which is no valid path") from None
         if path not in self._files:
             if not path.is_relative_to(self._folder):
                 problem = f"it refers to {quoted(name)}, outside the description's folder"

@@ -2,22 +2,24 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qs, quote, unquote
 
 from msgspec import Struct
 
 from tercet.protocol.errors import quoted
 from tercet.signatures.faults import ArgumentError
 from tercet.sources.openapi import bodies, styles
-from tercet.sources.openapi.operations import VARIABLE, Field, Operation
+from tercet.sources.openapi.credentials import METHOD_OVERRIDE, folded
+from tercet.sources.openapi.operations import VARIABLE, Body, Field, Operation
 from tercet.sources.openapi.styles import Unsendable
 
 _MAX_TARGET = 65_000
 _CHANGING = ("PUT", "PATCH", "DELETE")
 _NOT_GIVEN = object()
+_VANISHES = "when it is empty or null, the API would take it as left out"
 
 
 class Message(Struct):
@@ -36,11 +38,15 @@ class Writer:
         base_path: str,
         paths: Iterable[str],
         is_reserved: Callable[[str, str], bool],
+        escapes_slashes: bool,
     ) -> None:
+        self._escapes_slashes = escapes_slashes
         self._operation, self._base_path, self._is_reserved = operation, base_path, is_reserved
         self._pieces = VARIABLE.split(operation.path)  # literal text and names, in turn
         self._pieces[::2] = [quote(each, "%/?&=:@!$'()*+,;") for each in self._pieces[::2]]
-        self._names = {(field.place, field.name) for field in operation.fields.values()}
+        fixed = parse_qs(operation.path.partition("?")[2], keep_blank_values=True)
+        self._names = {(field.place, folded(field.name)) for field in operation.fields.values()}
+        self._names |= {("query", folded(name)) for name in fixed}
         own = _globs(operation.path)
         self._rivals: dict[int, list[list[str]]] = {}
         for other in map(_globs, paths):
@@ -56,6 +62,7 @@ class Writer:
         in_path: dict[str, str] = {}
         pairs: dict[str, list[tuple[str, str]]] = {"query": [], "cookie": []}
         members, whole = {}, _NOT_GIVEN
+        owners = {("header", folded(k)) for k in headers} | {("query", folded(k)) for k in query}
         for argument, value in arguments.items():
             field = operation.fields[argument]
             try:
@@ -64,13 +71,17 @@ class Writer:
                 elif field.place == "whole":
                     whole = value
                 elif field.place == "path":
-                    in_path[field.name] = _confined(field, value)
+                    in_path[field.name] = _confined(field, value, self._escapes_slashes)
                 elif value is None:
+                    if field.is_required:
+                        raise Unsendable(_VANISHES)
+                elif (field.place, folded(field.name)) in owners:
                     continue
                 elif field.place == "header":
                     sent[field.name.lower()] = styles.in_header(field, value)
-                elif field.place == "cookie" or field.name not in query:
-                    pairs[field.place] += self._pairs(field, value, query)
+                else:
+                    self._check_keys(field, value, owners)
+                    pairs[field.place] += self._pairs(field, value)
             except Unsendable as error:
                 raise ArgumentError([((argument,), f"{error}.")]) from None
         sent |= headers
@@ -87,22 +98,39 @@ class Writer:
                 whole = self._complete(members, body.required)
             if whole is not _NOT_GIVEN:
                 try:
+                    self._check_body(body, whole)
                     sent["content-type"], message.body = bodies.written(body, whole)
                 except Unsendable as error:
                     raise ArgumentError(f"{error}.") from None
         return message
 
-    def _pairs(self, field: Field, value: Any, owners: Mapping[str, str]) -> list[tuple[str, str]]:
+    def _pairs(self, field: Field, value: Any) -> list[tuple[str, str]]:
         found = (styles.in_query if field.place == "query" else styles.in_cookie)(field, value)
         # A write whose filter has vanished could touch everything.
         if not found and (field.is_required or self._operation.method in _CHANGING):
-            raise Unsendable("when it is empty, the API would take it as left out")
-        if isinstance(value, dict):  # whose keys may each have become a parameter
-            for name in {unquote(name).partition("[")[0] for name, _ in found} - {field.name}:
-                is_taken = (field.place, name) in self._names or name in owners
-                if is_taken or self._is_reserved(field.place, name):
-                    raise Unsendable(f"its key {quoted(name)} would set another parameter")
+            raise Unsendable(_VANISHES)
         return found
+
+    def _check_keys(self, field: Field, value: Any, owners: Collection[tuple[str, str]]) -> None:
+        """Where each key of an object becomes a parameter, none may be one that has a meaning."""
+        place = field.place
+        for key in value if styles.is_spread(field, value) else ():
+            # Many servers read `a[b]` and `[a]` as `a`.
+            names = {folded(key), folded(re.split(r"[][]", key.lstrip("[] "))[0])}
+            for name in names - {folded(field.name)}:
+                is_taken = (place, name) in self._names or (place, name) in owners
+                if is_taken or self._is_reserved("query" if place == "body" else place, name):
+                    raise Unsendable(f"the key {quoted(key)} would set another parameter")
+
+    def _check_body(self, body: Body, whole: Any) -> None:
+        for name, value in whole.items() if isinstance(whole, dict) else ():
+            if folded(name) == METHOD_OVERRIDE and ("body", METHOD_OVERRIDE) not in self._names:
+                raise Unsendable(f"the key {quoted(name)} would change the request's method")
+            if body.kind != "json":
+                self._check_keys(field := body.field(name), value, ())
+                is_lost = value is None or (value in ([], {}) and not styles.in_query(field, value))
+                if is_lost and self._operation.method == "PATCH":
+                    raise Unsendable(f"{quoted(name)} goes in a form, and {_VANISHES}")
 
     def _complete(self, members: dict[str, Any], required: list[str]) -> dict[str, Any]:
         if missing := [name for name in required if name not in members]:
@@ -114,31 +142,40 @@ class Writer:
         return members
 
     def _target(self, values: dict[str, str], query: list[tuple[str, str]]) -> str:
-        pieces = self._pieces.copy()
-        pieces[1::2] = map(values.__getitem__, pieces[1::2])
-        target = "".join(pieces)
-        if values:
+        target = self._filled(values)
+        if values and self._rivals:
             # Many routers undo the escapes first, and pass over case and extra slashes.
             path = unquote(target.partition("?")[0])
-            segments = list(filter(None, path.lower().split("/")))
-            for rival in self._rivals.get(len(segments), ()):
-                if all(map(fnmatchcase, segments, rival)):
-                    raise ArgumentError(f"they make {quoted(path)}, the path of another operation.")
+            # Another operation's variable may also take a value whole, slashes and all.
+            flat = self._filled({k: re.sub("/|%2F", "_", v) for k, v in values.items()})
+            if any(map(self._is_anothers, {path, unquote(flat.partition("?")[0])})):
+                raise ArgumentError(f"they make {quoted(path)}, the path of another operation.")
         if query:
             target += ("&" if "?" in target else "?") + "&".join(map("=".join, query))
         if len(target) > _MAX_TARGET:
             raise ArgumentError(f"they make a URL of over {_MAX_TARGET:,} characters. Send less.")
         return self._base_path + target
 
+    def _filled(self, values: dict[str, str]) -> str:
+        pieces = self._pieces.copy()
+        pieces[1::2] = map(values.__getitem__, pieces[1::2])
+        return "".join(pieces)
 
-def _confined(field: Field, value: Any) -> str:
+    def _is_anothers(self, path: str) -> bool:
+        segments = list(filter(None, path.lower().split("/")))
+        rivals = self._rivals.get(len(segments), ())
+        return any(all(map(fnmatchcase, segments, rival)) for rival in rivals)
+
+
+def _confined(field: Field, value: Any, escapes_slashes: bool) -> str:
     written = styles.in_path(field, value)
     plain = unquote(written)
     if value is None or not plain.strip("/"):
         raise Unsendable("it is part of the path, so it cannot be empty")
     if re.search(r"(^|[/\\])\.\.?\s*($|[/\\;])|\0", plain):
         raise Unsendable('it is part of the path, so it cannot hold a "." or ".." segment, or NUL')
-    if "/" in plain and field.keeps_reserved is False:
+    # Many servers undo the escape before they choose a route.
+    if ("/" in plain or "\\" in plain) and not (field.keeps_reserved or escapes_slashes):
         raise Unsendable("it is one segment of the path, so it cannot hold a slash")
     return written
 
@@ -153,10 +190,11 @@ def _globs(path: str) -> list[str]:
 def _may_take(other: list[str], own: list[str]) -> bool:
     """Whether a router could prefer another path for a request that is meant for this one."""
     if len(other) == len(own):
-        fits = all("?" in a or "?" in b or a == b for a, b in zip(other, own, strict=True))
-        return fits and _literal_length(other) > _literal_length(own)
+        both = list(zip(other, own, strict=True))
+        fits = all("?" in a or "?" in b or a == b for a, b in both)
+        return fits and any("?" in b and _literal_length(a) > _literal_length(b) for a, b in both)
     return len(other) > len(own)  # for a value with a slash
 
 
-def _literal_length(globs: list[str]) -> int:
-    return len("".join(globs).replace("?*", ""))
+def _literal_length(glob: str) -> int:
+    return len(glob.replace("?*", ""))

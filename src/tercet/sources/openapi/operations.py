@@ -50,8 +50,8 @@ class Field(Struct):
     name: str
     style: str = "form"
     explode: bool = True
-    keeps_reserved: bool | None = None
-    """Whether characters such as "/" go as they are. If False, a path cannot carry a slash."""
+    keeps_reserved: bool = False
+    """Whether characters such as "/" go as they are."""
     media_type: str = ""
     is_file: bool = False
     is_required: bool = False
@@ -68,6 +68,9 @@ class Body(Struct):
     """How the members of a form are written."""
     required: list[str] = []
     """The members that any body needs, even if it may be left out as a whole."""
+
+    def field(self, name: str) -> Field:
+        return self.members.get(name) or Field("body", name, style="")
 
 
 class Operation(Struct):
@@ -105,8 +108,9 @@ def operations_in(documents: Documents) -> Iterator[tuple[str, str, Json | Unusa
 def server_in(given: Json) -> str:
     """The first server's URL, with its variables at their defaults."""
     server = mapping(next(iter(sequence(given.get("servers"))), None))
-    values = {k: mapping(v).get("default") for k, v in mapping(server.get("variables")).items()}
-    return VARIABLE.sub(lambda found: str(values.get(found[1], found[0])), text(server.get("url")))
+    variables = mapping(server.get("variables")).items()
+    values = {k: spelled(v["default"]) for k, v in variables if "default" in mapping(v)}
+    return VARIABLE.sub(lambda found: values.get(found[1], found[0]), text(server.get("url")))
 
 
 class OperationReader:
@@ -245,17 +249,10 @@ class OperationReader:
         for name, node in schema.get("properties", {}).items():
             member = properties[name] = whole(node)
             single = whole(member["items"]) if "items" in member else member
-            is_file = "contentMediaType" in single and "contentEncoding" not in single
-            if (
-                is_file
-                and body.kind == "multipart"
-                and single["contentMediaType"] != "application/json"
-            ):
-                field = body.members.setdefault(name, _member(name, {}))
-                field.is_file, field.media_type = (
-                    True,
-                    field.media_type or single["contentMediaType"],
-                )
+            field = body.field(name)
+            if body.kind == "multipart" and (media_type := self._file_type(single, field)):
+                field.is_file, field.media_type = True, field.media_type or media_type
+                body.members[name] = field
                 file = _noted(
                     {"type": "string", "description": single.get("description", "")}, _FILE
                 )
@@ -263,6 +260,14 @@ class OperationReader:
         if "anyOf" in schema:
             schema = schema | {"anyOf": [self._as_form(whole(o), body) for o in schema["anyOf"]]}
         return schema | {"properties": properties} if properties else schema
+
+    def _file_type(self, schema: Schema, field: Field) -> str:
+        """The media type of a part that is a file, or else nothing."""
+        media_type = text(schema.get("contentMediaType"))
+        is_3_0 = str(self._documents.root.get("openapi", "3.0")).startswith("3.0")
+        if schema.keys() <= {"description"} and not (field.style or is_3_0):
+            media_type = field.media_type or BINARY  # since 3.1, a file is a part with no type
+        return "" if "contentEncoding" in schema or media_type == "application/json" else media_type
 
 
 def _template(path: str, declared: Json, in_query: Json) -> tuple[str, Json]:
@@ -291,10 +296,8 @@ def _styled(place: str, name: str, given: Json) -> Field:
     if style not in styles and not style.endswith("Delimited"):
         style = styles[0]
     explode = given.get("explode", style == "form") is True
-    field = Field(place, name, style, explode, given.get("x-multi-segment"))
-    if True in (given.get("allowReserved"), given.get("x-ms-skip-url-encoding")):
-        field.keeps_reserved = True
-    return field
+    marks = map(given.get, ("allowReserved", "x-multi-segment", "x-ms-skip-url-encoding"))
+    return Field(place, name, style, explode, True in marks)
 
 
 def _member(name: str, encoding: Json) -> Field:

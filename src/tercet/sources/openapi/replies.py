@@ -29,6 +29,7 @@ MAY_HAVE_RUN = "It may have taken effect, so check before sending it again."
 _HEADERS = "http_headers"
 _MAX_ERROR = 4_000
 _MAX_DEPTH = 100
+_LONG_SECRET = 16  # a shorter one, such as "password", may be in real data by chance
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PAGING = re.compile(rb"link|content-range|.*(total|next|cursor|continuation|pagination).*")
 _PRIVATE = re.compile(rb".*(cookie|auth|token|key|secret|session).*")
@@ -65,9 +66,10 @@ def result_of(
     notes = [f"{name}: {value}" for name, value in headers.items()]
     if not body or status >= 300:
         return Result.text("\n".join([f"{_status(status)}.", *notes]))
+    long_secrets = [each for each in secrets if len(each) >= _LONG_SECRET]
     media_type = response.header(b"content-type").partition(";")[0].strip().lower()
     if ("json" in media_type or body.startswith((b"{", b"[", BYTE_ORDER_MARK))) and (
-        data := _as_json(body)
+        data := _as_json(body, long_secrets)
     ):
         return _structured(data, headers)
     block: object
@@ -76,18 +78,17 @@ def result_of(
     elif media_type.startswith("audio/"):
         block = AudioContent(to_base64(body), media_type)
     elif (words := _as_text(response)) is not None:
-        block = TextContent(words)
+        block = TextContent(_without(long_secrets, words))
     else:
         blob = BlobResourceContents("bytes:result", to_base64(body), media_type or None)
         block = EmbeddedResource(blob)
     return Result.of({"content": [block, *([TextContent("\n".join(notes))] if notes else [])]})
 
 
-def _as_json(body: bytes) -> bytes | None:
+def _as_json(body: bytes, secrets: Sequence[str]) -> bytes | None:
     """On one line, with every number as it was written."""
     try:
-        data = msgspec.json.format(body.removeprefix(BYTE_ORDER_MARK), indent=-1)
-        data.isascii() or data.decode()
+        data = msgspec.json.format(_without(secrets, body.decode("utf-8-sig")).encode(), indent=-1)
     except (ValueError, RecursionError):
         return None
     return None if wire.is_nested_beyond(data, _MAX_DEPTH) else data

@@ -9,6 +9,7 @@ import functools
 import html
 import re
 from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -33,6 +34,7 @@ _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _COUNTS = {f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties")}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _FORMATS = {*KNOWN_FORMATS, "int32", "int64"}
+_NOTES = {"description", "default"}
 _COMBINED = ("anyOf", "allOf")
 _MARKUP = re.compile(r"</?(?:(p|br|div|li|[uo]l|h\d)|a|b|i|em|strong|code|span)(?: [^<>]*|/)?>")
 
@@ -76,6 +78,8 @@ class Schemas:
     def __init__(self, documents: Documents) -> None:
         self._documents = documents
         self._leaned: dict[str, Schema] = {}
+        self._unnamed: dict[str, Callable[[], Schema]] = {}
+        """Each allOf that extends a named schema, under a reference that is made up for it."""
         self._definitions: dict[str, tuple[Schema, int, list[str]]] = {}
 
     def lean(self, given: Any) -> Node:
@@ -191,7 +195,8 @@ class Schemas:
     def _option(self, option: Any, union: Json) -> Node:
         """Inlining loses a schema's name, which a discriminator takes as its value."""
         node, discriminator = self.lean(option), mapping(union.get("discriminator"))
-        if not (isinstance(node, Ref) and (tag := text(discriminator.get("propertyName")))):
+        tag = text(discriminator.get("propertyName"))
+        if not (tag and isinstance(node, Ref)) or node.reference in self._unnamed:
             return node
         name = node.reference.rpartition("/")[2]
         named = mapping(discriminator.get("mapping")).items()
@@ -203,8 +208,18 @@ class Schemas:
 
     def _all_of(self, given: Json, own: Schema) -> Node:
         members = [self.lean(member) for member in sequence(given["allOf"])]
-        if len(members) == 1 and own.keys() <= {"description", "default"}:
-            return annotated(members[0], own)
+        rules = [m for m in members if isinstance(m, Ref) or not m.keys() <= _NOTES]
+        if len(rules) == 1 and own.keys() <= _NOTES:
+            notes = [m for m in members if isinstance(m, dict) and m is not rules[0]]
+            return functools.reduce(annotated, [*notes, own], rules[0])
+        if not (named := [member for member in members if isinstance(member, Ref)]):
+            return self._merged_all(given, members, own)
+        # Merged here, it would be copied wherever it is used, and could double at each level.
+        reference = f"allOf {len(self._unnamed)}/{named[0].reference.rpartition('/')[2]}"
+        self._unnamed[reference] = functools.partial(self._merged_all, given, members, own)
+        return Ref(reference, {})
+
+    def _merged_all(self, given: Json, members: list[Node], own: Schema) -> Schema:
         schema: Schema = {}
         for member in members:
             part = self._inherited(member)
@@ -243,7 +258,10 @@ class Schemas:
         if reference not in self._leaned:
             self._leaned[reference] = {}  # for a schema that extends itself
             try:
-                schema = self._inherited(self.lean(self._documents.target(reference)))
+                if reference in self._unnamed:
+                    schema = self._unnamed[reference]()
+                else:
+                    schema = self._inherited(self.lean(self._documents.target(reference)))
             except BaseException:
                 del self._leaned[reference]
                 raise

@@ -42,6 +42,8 @@ class OpenAPI:
         timeout: How long the API has to answer a call.
         pages: How a large result is cut into pages. False sends it whole.
         folder: How far references to other files may reach. By default, the file's own folder.
+        escape_slashes: Send a slash in a path value as %2F, in place of refusing it. Only for an
+            API that keeps it inside the value: many servers would route on it.
 
     `token`, `headers`, `query` and each of their values may be a function of the context.
     """
@@ -57,6 +59,7 @@ class OpenAPI:
         timeout: Duration = 60,
         pages: ResultPages | bool = True,
         folder: str | os.PathLike[str] | None = None,
+        escape_slashes: bool = False,
     ) -> None:
         given = description_or_app
         self._label = f"OpenAPI({given})" if isinstance(given, str | os.PathLike) else "OpenAPI"
@@ -66,6 +69,8 @@ class OpenAPI:
         if not (self._app or isinstance(given, str | os.PathLike | Mapping)):
             kind = type(given).__name__
             raise DefinitionError(f"OpenAPI takes a file, a dict or a FastAPI app, not a {kind}.")
+        if self._app and escape_slashes:
+            raise DefinitionError("FastAPI routes on an escaped slash. Write {name:path} instead.")
         if not seconds(timeout) > 0:
             raise DefinitionError(f"{self._label}: timeout= is a number of seconds above zero.")
         if urlsplit(base_url or "").query and callable(query):
@@ -77,6 +82,7 @@ class OpenAPI:
         self._given = Path(given) if isinstance(given, str | os.PathLike) else given
         self._folder = None if folder is None else Path(folder)
         self._base_url = _IN_PROCESS if self._app and base_url is None else base_url
+        self._escapes_slashes = escape_slashes
         self._skipped: dict[str, str] = {}
         self.extension = Application(self._app, base_url or _IN_PROCESS) if self._app else None
         pages = ResultPages() if pages is True else pages
@@ -124,11 +130,10 @@ class OpenAPI:
                 paths[method].append(path)
         base_url = self._checked_url(documents)
         exchange = (self.extension or Pools(base_url)).exchange
-        api = Api(Endpoint(base_url), exchange, credentials, self._timeout, paths)
-        reader, found = (
-            OperationReader(documents, credentials.reserve),
-            list(operations_in(documents)),
-        )
+        endpoint = Endpoint(base_url)
+        api = Api(endpoint, exchange, credentials, self._timeout, paths, self._escapes_slashes)
+        reader = OperationReader(documents, credentials.reserve)
+        found = list(operations_in(documents))
         ids = [
             (method, path, spelled(mapping(each).get("operationId")))
             for method, path, each in found
@@ -141,7 +146,7 @@ class OpenAPI:
                     raise each
                 operation = reader.read(method, path, each)
                 url = base_url if self._base_url else urljoin(base_url, operation.server)
-                if url != base_url and not api.endpoint.within_origin(base_url, url):
+                if url != base_url and not endpoint.within_origin(base_url, url):
                     raise Unusable("it is on another server. Mount it apart, with that base_url=")
                 tools[name] = OperationTool(name, operation, api, quote(url, "%/:?@!$&'()*+,;=[]"))
                 api.has_preconditions |= "if-match" in map(str.lower, operation.fields)

@@ -1,7 +1,7 @@
 """Writes one value in one of OpenAPI's styles. What would be read as another value is refused."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ Escape = Callable[[str], str]
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 # The reserved characters that cannot end a value, or be read as a space.
 _HARMLESS = ":/@!$'()*,"
+_MAX_NAMES = 2**22  # characters. A key is repeated for each value below it.
 
 
 class Unsendable(ValueError):
@@ -69,16 +70,31 @@ def pairs(field: Field, value: Any, escape: Escape) -> list[tuple[str, str]]:
     name = field.name
     if not isinstance(value := _as_content(field, value), dict | list):
         return [(escape(name), escape(as_text(value)))]
+    found: Iterable[tuple[str, Any]]
     if field.style == "deepObject":
-        found = list(_deep(name, value))
+        found = _deep(name, value)
     elif not field.explode:
         return [(escape(name), _joined(field, value, escape))] if value else []
     elif isinstance(value, dict) and field.style:
-        listed = ((k, v if isinstance(v, list) else [v]) for k, v in value.items() if v is not None)
-        found = [(key, each) for key, values in listed for each in values]
+        found = ((key, each) for key, v in value.items() if v is not None for each in as_list(v))
     else:
-        found = [(name, each) for each in (value if isinstance(value, list) else [value])]
-    return [(escape(key), escape(as_text(each))) for key, each in found]
+        found = ((name, each) for each in as_list(value))
+    written, room = [], _MAX_NAMES
+    for key, each in found:
+        if (room := room - len(key)) < 0:
+            raise Unsendable(f"its keys would take over {_MAX_NAMES:,} characters. Send less")
+        written.append((escape(key), escape(as_text(each))))
+    return written
+
+
+def is_spread(field: Field, value: Any) -> bool:
+    """Whether the value is an object, each of whose keys is sent as a name of its own."""
+    is_exploded = field.explode and field.style not in ("", "deepObject")
+    return is_exploded and isinstance(value, dict) and _as_content(field, value) is value
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _as_content(field: Field, value: Any) -> Any:

@@ -24,8 +24,8 @@ from tercet.sources.openapi.credentials import Credentials
 from tercet.sources.openapi.messages import Message, Writer
 from tercet.sources.openapi.network import MAX_REPLY, TooLarge
 from tercet.sources.openapi.operations import Operation
+from tercet.sources.openapi.patches import keep_nulls
 from tercet.sources.openapi.replies import MAY_HAVE_RUN, SAFE_METHODS, Response, result_of
-from tercet.sources.openapi.styles import escaped
 
 _MAX_REDIRECTS = 5
 _HINTS = {
@@ -46,6 +46,7 @@ class Api(Struct):
     timeout: float
     paths: Mapping[str, list[str]]
     """By method."""
+    escapes_slashes: bool
     has_preconditions: bool = False
     """Whether an operation takes If-Match, so that the model needs ETags."""
 
@@ -72,6 +73,7 @@ class OperationTool:
         api, operation = self._api, self.operation
         try:
             arguments = self._checker.read_exactly(request.params.arguments)
+            keep_nulls(operation, request.params.arguments, arguments)
             headers, query = await api.credentials.of(request)
             message = self._writer.write(arguments, headers, query)
         except ArgumentError as error:
@@ -89,7 +91,6 @@ class OperationTool:
             problem = f"{api.endpoint.explain(error)} {'Nothing was sent.' if is_unsent else doubt}"
         else:
             secrets = api.credentials.secrets_in(headers, query)
-            secrets += map(escaped, secrets.copy())
             return result_of(response, operation, secrets, api.has_preconditions)
         raise ToolError(problem.strip())
 
@@ -111,7 +112,8 @@ class OperationTool:
     def _writer(self) -> Writer:
         api, operation = self._api, self.operation
         base_path = urlsplit(self._url).path.rstrip("/")
-        return Writer(operation, base_path, api.paths[operation.method], api.credentials.reserve)
+        paths = api.paths[operation.method]
+        return Writer(operation, base_path, paths, api.credentials.reserve, api.escapes_slashes)
 
     @cached_property
     def _checker(self) -> Any:
