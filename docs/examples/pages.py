@@ -21,9 +21,5 @@ def list_orders() -> list[Order]:
 
 
 async def every_order(client: Client) -> list[dict]:
-    data = (await client.call_tool("list_orders")).structured_content
-    orders = data["result"]
-    while following := data.get("_page", {}).get("next"):
-        data = (await client.call_tool("read_result_page", following)).structured_content
-        orders += data["result"]
-    return orders
+    first_page = await client.call_tool("list_orders")
+    return (await client.whole(first_page)).structured_content["result"]

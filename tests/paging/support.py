@@ -1,10 +1,10 @@
-"""Reads every page of a result, and puts the whole together again from the notices alone."""
+"""Reads every page of a result."""
 
 import json
-import re
 from decimal import Decimal
 
 from tercet import Result, ResultPages
+from tercet.client.joining import joined
 
 READER = "read_result_page"
 
@@ -62,37 +62,7 @@ async def pages_from(client, first):
 
 
 def rebuilt(pages):
-    """The data, or None, and the other content blocks."""
-    whole, blocks = {}, []
-    for page in pages:
-        data = data_of(page)
-        cuts = data.pop("_page").get("cuts", [])
-        whole = _joined(whole, data, "", {cut["path"]: cut for cut in cuts if "path" in cut})
-        more = json.loads(json.dumps(page["content"][:-1]))
-        if any(cut["from"] for cut in cuts if "block" in cut):
-            last, rest = (b.get("resource", b) for b in (blocks[-1], more.pop(0)))
-            last["text"] += rest["text"]
-        blocks += more
-    form = notice(pages[0]).get("form")
-    if form is not None:
-        whole = whole["result"] if form == "wrapped" else exactly(whole["result"])
-    return whole, blocks
-
-
-def _joined(before, more, path, cuts):
-    start = cuts.get(path, {}).get("from", 0)
-    if isinstance(before, dict):
-        for key, value in more.items():
-            is_plain = re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", key)
-            step = key if is_plain else json.dumps(key, ensure_ascii=False)
-            inner = f"{path}.{step}" if path else step
-            before[key] = _joined(before[key], value, inner, cuts) if key in before else value
-        return before
-    if isinstance(before, list) and start == len(before) - 1:
-        before[-1] = _joined(before[-1], more.pop(0), f"{path}[{start}]", cuts)
-    else:
-        assert start == len(before)
-    return before + more
+    return joined(pages, exactly)
 
 
 def shown_bytes(page):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from msgspec import Struct
 
-from tercet.client import listening
+from tercet.client import joining, listening
 from tercet.client.calls import Calls, OnQuestion
 from tercet.client.errors import ClientError, SessionEnded, SignInNeeded
 from tercet.client.http import HttpLink, Transport
@@ -24,9 +24,11 @@ from tercet.client.paging import all_pages
 from tercet.client.process import ProcessLink
 from tercet.client.slips import shaped
 from tercet.client.tasks import OnTask
+from tercet.protocol import wire
 from tercet.protocol.errors import HEADER_MISMATCH, MCPError, quoted
 from tercet.protocol.headers import mirrored
 from tercet.protocol.kinds import PROMPT, RESOURCE, TEMPLATE, TOOL, KindNames
+from tercet.protocol.pages import READER
 from tercet.protocol.revisions import MODERN
 from tercet.protocol.searching import for_all_tools, has_search
 
@@ -228,6 +230,22 @@ class Client:
         if not (result.is_error or self._outputs.passes(name, raw)):
             await self._outputs.require(name, raw)
         return result
+
+    async def whole(self, result: ToolResult) -> ToolResult:
+        """All of a result that came in pages, given the first. Any other is returned as it is."""
+        pages = [result.raw]
+        while following := joining.next_page(pages[-1]):
+            if (page := await self.call_tool(READER, following)).is_error:
+                raise ClientError(f"Page {following['page']} could not be read. {page.text}")
+            pages.append(page.raw)
+        if len(pages) == 1:
+            return result
+        data, blocks = joining.joined(pages)
+        if data != {}:
+            blocks.append({"type": "text", "text": wire.encode(data).decode()})
+        data = None if data == {} or result.structured_content is None else data
+        raw = result.raw | {"content": blocks, "structuredContent": data}
+        return ToolResult(blocks, data, result.is_error, raw)
 
     async def read_resource(self, uri: str, *, on_progress: OnProgress | None = None) -> list[Json]:
         result = await self._calls.run("resources/read", {"uri": uri}, _reporter(on_progress))

@@ -1,18 +1,17 @@
 """Cuts JSON into pieces that each have the shape of the whole. Numbers are never decoded."""
 
-import re
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from tercet.protocol import wire
+from tercet.protocol.pages import member_path
 
 Cut = dict[str, Any]
 """Which part of a list, an object or a string a page holds."""
 
 _LEAST_ROOM = 48
-_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _items = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -126,9 +125,7 @@ class _ContainerCutter(Cutter):
         if self._keys is None:
             path = f"{self._path}[{self._at}]"
         else:
-            key = self._keys[self._at]
-            step = key if _IDENTIFIER.fullmatch(key) else wire.encode(key).decode()
-            path = f"{self._path}.{step}" if self._path else step
+            path = member_path(self._path, self._keys[self._at])
         return cutter(self._members[self._at], path, room)
 
 

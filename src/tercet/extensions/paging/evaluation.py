@@ -10,6 +10,7 @@ import msgspec
 REFUSED = 3
 """The exit status when the output is a message for the model."""
 ADVICE = "Select less, or read the pages."
+SYNTAX = "Write text as 'open' and a number as `5`. to_number(price) reads a number from text."
 
 _SPARE_BYTES = 1024 * 1024
 _SPARE_MEMORY = 512 * 1024 * 1024
@@ -50,7 +51,7 @@ def _evaluate(query: str, whole: bytes) -> bytes:
         problem = f"{error.function_name}() takes {wanted}, and got {error.actual_type}."
         raise _Refused(problem) from None
     except Exception as error:  # the library passes on whatever Python raises
-        raise _Refused(str(error)[:1000]) from None
+        raise _Refused(f"{str(error)[:1000]}\n{SYNTAX}") from None
     if len(selected) > 2 * len(whole) + _SPARE_BYTES:
         raise _Refused(f"its answer is far larger than the result itself. {ADVICE}")
     return selected

@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
-from tercet.extensions.paging.pages import NOTICE, READER, Layout
+from tercet.extensions.paging.pages import Layout
 from tercet.extensions.paging.reader import Reader
 from tercet.extensions.paging.shelf import Shelf
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError
+from tercet.protocol.pages import NOTICE, READER
 from tercet.protocol.portability import BYTES_PER_TOKEN, MAX_ERROR_TEXT, ROOM_KEY, inline_limit
 from tercet.protocol.schema import Schema, pointed_at, steps, subschemas
 from tercet.server.calls.sizes import read_channels

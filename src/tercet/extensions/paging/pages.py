@@ -10,10 +10,8 @@ from msgspec import Raw, Struct
 
 from tercet.extensions.paging.cutting import Cut, Cutter, Sheet, TextCutter, Uncuttable, cutter
 from tercet.protocol import wire
+from tercet.protocol.pages import NOTICE, READER
 from tercet.server.calls.sizes import Channels, read_block, words_in
-
-READER = "read_result_page"
-NOTICE = "_page"
 
 _NOTICE_BYTES = 340
 """The most that a notice takes, apart from its cuts."""

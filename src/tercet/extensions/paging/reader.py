@@ -7,12 +7,14 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from tercet.extensions.paging.pages import READER, Contents, Layout
+from tercet.extensions.paging.evaluation import SYNTAX
+from tercet.extensions.paging.pages import Contents, Layout
 from tercet.extensions.paging.selection import select
 from tercet.extensions.paging.shelf import Shelf
 from tercet.protocol import wire
 from tercet.protocol.errors import ToolError
 from tercet.protocol.kinds import Kind
+from tercet.protocol.pages import READER
 from tercet.server.calls.sizes import read_channels
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
@@ -26,7 +28,7 @@ _PARAMETERS = {
     "select": {
         "type": "string",
         "description": "In place of page: a JMESPath query over the whole result, such as "
-        "result[?state=='open'].name or length(result).",
+        "result[?state=='open' && size>`5`].name or length(result).",
     },
 }
 
@@ -82,7 +84,10 @@ async def _selection(
     )
     # One for each caller, so that nobody takes every process.
     async with turns.setdefault(request.channel.account, asyncio.Lock()), processes:
-        data = b'{"result":%b}' % await select(query, await shelf.whole(id, contents))
+        found = await select(query, await shelf.whole(id, contents))
+    # A value of the wrong type is no error in JMESPath. It just matches nothing.
+    note = b',"note":%b' % wire.encode(SYNTAX) if found == b"[]" and "?" in query else b""
+    data = b'{"result":%b%b}' % (found, note)
     text = {"type": "text", "text": data.decode()}
     result = Result.of({"content": [text], "structuredContent": Raw(data)})
     if len(data) <= contents.budget:

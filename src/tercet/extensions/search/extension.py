@@ -159,8 +159,10 @@ class _Front:
     async def _call(self, only_reads: bool, request: Request) -> Result:
         name = request.params.name or ""
         if (entry := await self._catalogue.find("tool", name, request)) is None:
-            advice = "Call it by its name." if name in self._tools else f"Find it with {SEARCH}."
-            raise MCPError(INVALID_PARAMS, f"Unknown tool {quoted(name)}. {advice}")
+            problem = f"Unknown tool {quoted(name)}. Find it with {SEARCH}."
+            if name in self._tools:
+                problem = f"{quoted(name)} cannot be called through this. Call it by its name."
+            raise MCPError(INVALID_PARAMS, problem)
         if request.caller.holds(entry.scopes):  # or else it gets its 403 below
             if self._finder.is_listed(entry) and not entry.is_common:
                 raise ToolError(f"{entry.label} was not run. It is listed, so call it by its name.")
