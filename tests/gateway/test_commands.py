@@ -347,6 +347,39 @@ def test_no_lock_is_written_while_a_server_is_down():
     assert not Path("tercet.lock.json").exists()
 
 
+@pytest.mark.parametrize("era", ["modern", "legacy"])
+@pytest.mark.parametrize(
+    ("mount", "problem"),
+    [
+        (f"Remote({[sys.executable, '-c', '']}), 'bad'", 'Upstream "bad"'),
+        (f"Remote({COMMAND}), 'bad', exclude=['gone']", '"gone" in exclude='),
+    ],
+    ids=["down", "withheld"],
+)
+def test_no_lock_is_written_of_a_gateway_that_leaves_a_mount_out(mount, problem, era):
+    start = "from tercet import MCPServer, Remote\nmcp = MCPServer('gateway')\n"
+    saved(f"{start}mcp.mount(Remote({COMMAND}), 'good')\nmcp.mount({mount})", "gateway.py")
+    done = tercet("lock", "gateway.py", "--era", era)
+    assert done.returncode == 2 and problem in done.stderr.partition("Error: ")[2]
+    assert not Path("tercet.lock.json").exists()
+
+
+def test_read_only_with_no_lock_says_how_to_get_tools():
+    assert "--lock" in tercet("run", "--read-only", "--", *COMMAND).stderr
+    assert tercet("lock", "--", *COMMAND).returncode == 0
+    assert tercet("run", "--read-only", "--lock", "tercet.lock.json", "--", *COMMAND).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "switch", [{"disabledTools": ["erase"]}, {"excludeTools": ["e*"]}, {"includeTools": ["look"]}]
+)
+async def test_a_tool_that_the_file_switches_off_is_not_served(switch):
+    gateway = HostConfig(with_servers(one=entry(**switch)))
+    assert await names(gateway) == ["one_look"]
+    with pytest.raises(MCPError, match="Unknown tool"):
+        await look(gateway, "one_erase")
+
+
 def test_inspect_call_and_check_take_a_file():
     path = with_servers(one=entry())
     assert "one_look" in output_of(*TERCET, "inspect", path)

@@ -24,6 +24,14 @@ class Filters(NamedTuple):
                 if not (catalogue.sources or catalogue.settings.dynamic):
                     raise DefinitionError(f"{problem}. Run tercet inspect to see the names.")
                 print(f"Warning: {problem} so far.", file=sys.stderr)
+        others = catalogue.foreign_servers() if self.read_only else ()
+        if unpinned := [quoted(each.name) for each in others if each.pinned("tool") is None]:
+            print(
+                f"Warning: --read-only hides the tools of {', '.join(unpinned)}, whose read-only "
+                "hints are only claims. To trust them, run tercet lock, review the file, and give "
+                "it as --lock, or as lock= in Python.",
+                file=sys.stderr,
+            )
         if self.read_only or self.include or self.exclude:
             server.visible(self._allows)
         if self.search:
@@ -37,4 +45,4 @@ class Filters(NamedTuple):
 
 
 def _matches(entry: Any, patterns: Sequence[str]) -> bool:
-    return matches([*words_of(entry), entry.definition.get("name", "")], patterns)
+    return matches(words_of(entry), patterns)

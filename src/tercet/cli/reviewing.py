@@ -16,6 +16,7 @@ from tercet.cli.targets import CannotRun, Target
 from tercet.cli.terminal import counted, echo, one_line, show_log
 from tercet.client.client import EVERY_QUESTION
 from tercet.protocol.kinds import KINDS
+from tercet.protocol.portability import WHOLE_LISTS
 from tercet.protocol.wire import present
 
 _MAX_LABEL = 200
@@ -39,7 +40,8 @@ def explained() -> Iterator[None]:
 
 
 def declaring(declared: Sequence[str]) -> dict[str, Any]:
-    return {"client_capabilities": {name: EVERY_QUESTION[name] for name in declared}}
+    questions = {name: EVERY_QUESTION[name] for name in declared}
+    return {"client_capabilities": questions | {"experimental": {WHOLE_LISTS: {}}}}
 
 
 async def catalogue_of(target: Target, declared: Sequence[str] = (), **options: Any) -> Catalogue:

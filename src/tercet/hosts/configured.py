@@ -53,6 +53,9 @@ class _Entry(Struct):
     tool_timeout_sec: float = 0
     enabled_tools: list[str] | None = None
     disabled_tools: list[str] = []
+    include_tools: list[str] | None = field(default=None, name="includeTools")
+    exclude_tools: list[str] = field(default_factory=list, name="excludeTools")
+    switched_off_tools: list[str] = field(default_factory=list, name="disabledTools")
 
 
 class Configured(Struct):
@@ -107,7 +110,9 @@ class Configuration:
         # The host keeps its own clock, so a limit here need only be no shorter.
         if (limit := max(entry.timeout / 1000, entry.tool_timeout_sec)) > CALL_SECONDS:
             options["timeout"] = limit
-        return Configured(name, target, options, entry.enabled_tools, entry.disabled_tools)
+        only = entry.include_tools if entry.enabled_tools is None else entry.enabled_tools
+        never = [*entry.disabled_tools, *entry.exclude_tools, *entry.switched_off_tools]
+        return Configured(name, target, options, only, never)
 
     def _local(self, entry: _Entry) -> tuple[list[str], Json]:
         names = (

@@ -21,6 +21,7 @@ from tercet.protocol.kinds import KINDS, KindNames
 from tercet.protocol.portability import host_name
 from tercet.server.core.foreign import Description, foreign
 from tercet.server.core.logs import logger
+from tercet.server.core.patterns import matches
 from tercet.server.core.request import Request
 from tercet.server.core.result import Stamp
 from tercet.sources.remote.source import Remote
@@ -75,9 +76,8 @@ class HostConfig(MCPServer):
             tool: Any = foreign(entry) if entry.kind == "tool" else None
             if tool is None or tool.server_name != server.name:
                 return True
-            name = tool.key
-            is_enabled = server.only_tools is None or name in server.only_tools
-            return is_enabled and name not in server.not_tools
+            is_enabled = server.only_tools is None or matches([tool.key], server.only_tools)
+            return is_enabled and not matches([tool.key], server.not_tools)
 
         if server.only_tools is not None or server.not_tools:
             self.visible(is_switched_on)

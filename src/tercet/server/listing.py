@@ -3,16 +3,17 @@
 import asyncio
 import binascii
 import os
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw
 
 from tercet.protocol import wire
-from tercet.protocol.errors import INVALID_PARAMS, MCPError
-from tercet.protocol.kinds import KindNames
+from tercet.protocol.errors import INVALID_PARAMS, DefinitionError, MCPError
+from tercet.protocol.kinds import NAMES_OF, KindNames
 from tercet.protocol.revisions import MODERN
 from tercet.server.core.catalogue import Catalogue
-from tercet.server.core.foreign import Description, ForeignServer, SourceUnavailable
+from tercet.server.core.foreign import Description, ForeignServer, SourceUnavailable, foreign_server
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 
@@ -50,7 +51,7 @@ async def describe(catalogue: Catalogue, request: Request) -> tuple[dict[str, An
     if not (servers := catalogue.foreign_servers()):
         return offered, own
     texts, is_alone = [own] if own else [], len(servers) == 1 and not own
-    for found in await asyncio.gather(*(_description(each, request) for each in servers)):
+    for found in await asyncio.gather(*(_description(catalogue, s, request) for s in servers)):
         if text := found.instructions:
             texts.append(text if is_alone else f"## {found.name}\n\n{text}")
         for group in ("extensions", "experimental"):
@@ -59,11 +60,31 @@ async def describe(catalogue: Catalogue, request: Request) -> tuple[dict[str, An
     return offered, "\n\n".join(texts) or None
 
 
-async def _description(server: ForeignServer, request: Request) -> Description:
+async def _description(
+    catalogue: Catalogue, server: ForeignServer, request: Request
+) -> Description:
     try:
-        return await server.describe(request)
+        found = await server.describe(request)
     except SourceUnavailable:
         return Description(server.name)
+    with suppress(SourceUnavailable, MCPError, DefinitionError):  # its list will say why
+        if not found.instructions or await _is_open(catalogue, server, request):
+            return found
+    return Description(found.name, None, found.capabilities)
+
+
+async def _is_open(catalogue: Catalogue, server: ForeignServer, request: Request) -> bool:
+    """Whether the rules leave the caller anything of the server's."""
+    for mount in (each for each in catalogue.sources if foreign_server(each) is server):
+        source: object = mount.source
+        if source is server and not catalogue.has_rules:
+            return True
+        for kind in NAMES_OF:
+            for entry in map(mount.adopt, await mount.entries(kind, request)):
+                is_held = request.caller.holds(entry.scopes)
+                if is_held and await catalogue.is_visible(entry, request):
+                    return True
+    return False
 
 
 async def discover(catalogue: Catalogue, request: Request) -> Result:

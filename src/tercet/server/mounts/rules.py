@@ -1,5 +1,7 @@
 """The rules of one mount: which entries are served, and with which options."""
 
+import posixpath
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
@@ -27,6 +29,8 @@ _TYPES: dict[str, Any] = {
     "rate_limit": str,
     "timeout": Any,
 }
+_SLIP = 0.85
+"""How alike two names are if one is the other with a letter or so wrong."""
 
 
 class Rule(msgspec.Struct, frozen=True, eq=False):
@@ -38,10 +42,21 @@ class Rule(msgspec.Struct, frozen=True, eq=False):
         is_for_any_kind = self.changes.keys() <= {"scopes"}
         return (kind == "tool" or is_for_any_kind) and matches(words, [self.pattern])
 
-    def unmatched(self, entries: Iterable[Any]) -> str:
+    def resembles(self, entry: Any) -> bool:
+        """Whether the pattern looks like the entry's name, misspelt or with a prefix."""
+        is_prefixed = self.pattern.endswith(f"_{entry.key}")
+        is_alike = is_prefixed or nearest(self.pattern, [entry.key], _SLIP) is not None
+        return is_alike and self.covers(entry.kind, [self.pattern])
+
+    def unmatched(self, entries: Iterable[Any], upstreams: Sequence[str] = ()) -> str:
         meant = nearest(self.pattern, (word for entry in entries for word in words_of(entry)))
         fix = f"Did you mean {quoted(meant)}?" if meant else "Use names without the mount's prefix."
         wanted = "name, URI or tag" if self.changes.keys() <= {"scopes"} else "tool"
+        if upstreams:
+            wanted += f" of upstream {' or '.join(map(quoted, upstreams))}"
+            fix += " If the upstream has dropped it, remove the rule."
+            if self.pattern.startswith("tag:"):
+                fix = "An upstream's tags count only if it lists them. Otherwise use names."
         return f"mount: {quoted(self.pattern)} in {self.option}= matches no {wanted}. {fix}"
 
 
@@ -69,6 +84,7 @@ class Rules:
         """The entry's overrides, a later one winning over an earlier. None if it is left out."""
         words = words_of(entry)
         is_included = self._include is None or matches(words, self._include)
+        words += spellings(entry.key) if entry.kind == "resource" else []
         if not is_included or matches(words, self._exclude):
             return None
         merged: dict[str, Any] = {}
@@ -81,14 +97,35 @@ class Rules:
         # False takes back an earlier override, and never a safeguard of the tool's own.
         return {option: value for option, value in merged.items() if value is not False}
 
-    def lets_read(self, uri: str, template: Entry, caller: Caller) -> bool:
-        """A template would otherwise be a way round the rules for one of its URIs."""
-        words = [uri, unquote(uri)]
-        rules = (rule for rule in self._overrides if matches(words, [rule.pattern]))
-        needed = frozenset(scope for rule in rules for scope in rule.changes.get("scopes", ()))
-        return not matches(words, self._exclude) and caller.holds(
-            needed.difference(template.scopes)
-        )
+    def names(self, entry: Any) -> bool:
+        """Whether a rule gives the entry's exact name."""
+        return any(rule.pattern == entry.key for rule in self.all)
+
+    def lets_read(self, uri: str, template: Entry, alike: Iterable[Any], caller: Caller) -> bool:
+        """A template would otherwise be a way round the rules for one of its URIs.
+
+        `alike` are the resources that are listed under one of the URI's spellings.
+        """
+        words = spellings(uri)
+        found: list[Mapping[str, Any] | None] = [self.changes(resource) for resource in alike]
+        found += [rule.changes for rule in self._overrides if matches(words, [rule.pattern])]
+        if None in found or matches(words, self._exclude):
+            return False
+        needed = frozenset(s for each in filter(None, found) for s in each.get("scopes", ()))
+        return caller.holds(needed.difference(template.scopes))
+
+
+def spellings(uri: str) -> list[str]:
+    """The URI, and the plainer ones that a server may take it for."""
+    found = [uri, unquote(uri)]
+    found += [re.split("[?#]", each, maxsplit=1)[0] for each in found]
+    for each in found[2:]:  # URL parsers drop these characters, and resolve dots
+        scheme, mark, rest = re.sub(r"[\t\r\n]", "", each).strip().partition("://")
+        host, _, path = rest.partition("/")
+        path = posixpath.normpath(f"/{path.lstrip('/')}").rstrip("/")
+        for start in (scheme + mark + host, (scheme + mark + host).lower()):
+            found += [start + path, f"{start}{path}/"]
+    return list(dict.fromkeys(found))
 
 
 def with_changes(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tercet.protocol.errors import DefinitionError, MCPError
+from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError
 from tercet.protocol.kinds import Kind
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.entry import CatalogueEntry, Home
+from tercet.server.core.foreign import wants_whole_lists
 from tercet.server.core.patterns import words_of
 from tercet.server.core.request import Request
 from tercet.server.core.sources import MountedSource
 from tercet.server.mounts.entries import overridden
-from tercet.server.mounts.rules import Rules
+from tercet.server.mounts.rules import Rules, spellings
 from tercet.server.mounts.sources import Coverage, RuledSource, under_rules
 
 __all__ = ["Inlet", "MountedSource", "Rules", "under_rules"]
@@ -26,7 +27,8 @@ class Inlet(Catalogue):
         self._server, self._rules, self._ruled = server, rules, ruled
         self._coverage = Coverage(rules)
         self._passed: dict[CatalogueEntry, CatalogueEntry | None] = {}
-        self._is_checked = self._is_filled = False
+        self._checked: set[tuple[Kind, str]] = set()
+        self._is_filled = False
         ruled.mount(self, "")
         ruled.add_rule(self._allows)
         self.mount(server, "")
@@ -62,15 +64,15 @@ class Inlet(Catalogue):
 
     async def _allows(self, entry: CatalogueEntry, request: Request) -> bool:
         if entry.kind == "template" and (uri := request.params.uri):
-            return self._rules.lets_read(uri, entry, request.caller)
-        if not self._is_checked and entry.key in self._ruled.entries[entry.kind]:
-            try:
-                await self._coverage.check(entry.kind, request, None)
-            except MCPError:
-                if request.method.endswith("/list"):  # it is logged, and other mounts are listed
-                    return False
-                raise
-            self._is_checked = True
+            alike = filter(None, map(self.entries["resource"].get, spellings(uri)))
+            return self._rules.lets_read(uri, entry, alike, request.caller)
+        place = entry.kind, entry.key
+        if place not in self._checked and entry.key in self._ruled.entries[entry.kind]:
+            if withheld := await self._coverage.withheld(entry.kind, [entry], request, None):
+                if request.method.endswith("/list") and not wants_whole_lists(request):
+                    return False  # it is logged, and other mounts are listed
+                raise MCPError(INTERNAL_ERROR, withheld[entry.key])
+            self._checked.add(place)
         rule = self._rules.renames.get(entry.key) if entry.kind == "tool" else None
         if rule is None or not self._server.has_rules:
             return True

@@ -8,13 +8,13 @@ from typing import Any
 from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError, quoted
 from tercet.protocol.kinds import NAMES_OF, Kind
 from tercet.server.core.entry import Entry, Source, Wrapper
-from tercet.server.core.foreign import BrokenRule
+from tercet.server.core.foreign import BrokenRule, wants_whole_lists
 from tercet.server.core.logs import logger
 from tercet.server.core.lookup import is_unchanged
 from tercet.server.core.patterns import words_of
 from tercet.server.core.request import Request
 from tercet.server.mounts.entries import Overridden
-from tercet.server.mounts.rules import Rule, Rules
+from tercet.server.mounts.rules import Rule, Rules, spellings
 
 _MOST_REMEMBERED = 20_000
 _NAMED = ("tool", "prompt")
@@ -45,12 +45,15 @@ class Coverage:
             if any(rule.covers(entry.kind, words_of(entry)) for entry in entries):
                 self.wanted.remove(rule)  # for good, since a pinned entry keeps its name
             elif None not in lists:
-                raise DefinitionError(rule.unmatched(entries))
+                raise DefinitionError(rule.unmatched(entries, _upstreams(self.sources_for(rule))))
         for source in self.sources:
             source.pinned("tool")  # which applies the overrides
 
-    async def check(self, kind: Kind, request: Request, asker: "RuledSource | None") -> None:
-        """Raises if a rule that may have been meant for an entry of this kind matches nothing."""
+    async def withheld(
+        self, kind: Kind, entries: Sequence[Any], request: Request, asker: "RuledSource | None"
+    ) -> dict[str, str]:
+        """The keys of those that a rule which matches nothing may be meant for, and why."""
+        found: dict[str, str] = {}
         lists: dict[tuple[RuledSource, Kind], Sequence[Entry]] = {}
         for rule in self.wanted:
             sources = sorted(self.sources_for(rule), key=lambda each: each is not asker)
@@ -61,12 +64,37 @@ class Coverage:
                 continue
             if await self._is_matched(rule, sources, request, lists):
                 continue
-            problem = rule.unmatched(entry for listed in lists.values() for entry in listed)
-            silent = [s for s in sources if not any(lists[s, each] for each in NAMES_OF)]
-            if not any(each is not asker and each.may_hold(rule.pattern) for each in silent):
+            longest = max(len(each.prefix) * each.is_named_by(rule) for each in sources)
+            owners = [each for each in sources if len(each.prefix) >= longest]
+            seen = (entry for each in sources for one in NAMES_OF for entry in lists[each, one])
+            problem = rule.unmatched(seen, _upstreams(owners))
+            holders = [each for each in sources if each.may_hold(rule.pattern)]
+            if any(s is not asker and not any(lists[s, one] for one in NAMES_OF) for s in holders):
+                self.tell(f"{problem} It may be meant for a server that has listed nothing so far.")
+            elif any(each.lists_by_caller for each in holders) or asker not in (None, *owners):
+                # It may be for what another caller, or the server with the longer prefix, lists.
+                alike = [e for e in entries if rule.resembles(e) and not self.rules.names(e)]
+                found |= {entry.key: problem for entry in alike}
+                self.tell(f"{problem} Any entry with nearly that name is withheld.")
+            else:
                 self.tell(f"{problem} Entries that it may be meant for are withheld.")
-                raise MCPError(INTERNAL_ERROR, problem)
-            self.tell(f"{problem} It may be meant for a server that has listed nothing so far.")
+                return {entry.key: problem for entry in entries}
+        return found
+
+    async def names_elsewhere(self, asker: "RuledSource", request: Request) -> list[str]:
+        """The names of the other sources' tools, where one of the asker's new names may be."""
+        found, renames = [], self.rules.renames.items()
+        given = [(name, rule) for name, rule in renames if asker in self.sources_for(rule)]
+        for other in self.sources:
+            if other is not asker and any(
+                name.startswith(other.prefix) or other in self.sources_for(rule)
+                for name, rule in given
+            ):
+                with contextlib.suppress(Exception):  # it is down, as its own callers are told
+                    for entry in await other.unruled("tool", request):
+                        if (changes := self.rules.changes(entry)) is not None:
+                            found.append(changes.get("name", entry.key))
+        return found
 
     async def _is_matched(
         self,
@@ -100,7 +128,7 @@ class RuledSource(Wrapper):
         self.prefix = prefix
         self._coverage, self._rules = coverage, coverage.rules
         coverage.sources.append(self)
-        self._old_names: dict[str, str] = {}
+        self.lists_by_caller: bool = getattr(source, "lists_by_caller", False)
         self._has_listed: set[Kind] = set()
         """A fault in the first list fails it. A later one costs only the entries it touches."""
         self._cleared: dict[tuple[str, ...], tuple[Entry, Entry | None] | None] = {}
@@ -122,7 +150,12 @@ class RuledSource(Wrapper):
 
     def pinned(self, kind: Kind) -> list[Entry] | None:
         listed = self._pinned(kind)
-        return None if listed is None else self._served(kind, [self._apply(e) for e in listed])
+        if listed is None:
+            return None
+        served = [entry for entry in map(self._apply, listed) if entry is not None]
+        for problem in self._clashes(kind, [entry.key for entry in served]).values():
+            raise DefinitionError(problem)
+        return served
 
     def _pinned(self, kind: Kind) -> list[Entry] | None:
         listed = self.inner.pinned(kind) if getattr(self.inner, "foreign", None) else None
@@ -135,61 +168,60 @@ class RuledSource(Wrapper):
         given = list(await self.inner.entries(kind, request))
         if kind in self._last and is_unchanged(given, self._last[kind][0]):
             return self._last[kind][1]
-        listed, is_whole = [self._prefixed(entry) for entry in given], True
-        try:
-            await self._clear(kind, listed, request)
-        except MCPError as error:
-            is_whole = False
-            if not any(_identity(entry) in self._cleared for entry in listed):
-                raise BrokenRule(error.message) from None
-        ruled = []
+        listed = [self._prefixed(entry) for entry in given]
+        withheld = await self._clear(kind, listed, request)
+        if withheld and (len(withheld) == len(listed) or wants_whole_lists(request)):
+            raise BrokenRule(next(iter(withheld.values())))
+        served, faults = [], []
         for entry in listed:
             try:
-                ruled.append(self._ruled(entry) if _identity(entry) in self._cleared else None)
+                if entry.key not in withheld and (ruled := self._ruled(entry)) is not None:
+                    served.append(ruled)
             except DefinitionError as error:
-                if kind not in self._has_listed:
-                    raise self._broken(error) from None
-                self._coverage.tell(f"An entry is left out of the list. {error}")
-        try:
-            served = self._served(kind, ruled)
-        except DefinitionError as error:
-            raise self._broken(error) from None
+                faults.append(str(error))
+        keys = [entry.key for entry in served]
+        if kind == "tool" and any(type(each) is Overridden for each in served):
+            renamed = {e.key for e in served if type(e) is Overridden and e.key != e.inner.key}
+            others = await self._coverage.names_elsewhere(self, request) if renamed else []
+            keys += filter(renamed.__contains__, others)
+        clashes = self._clashes(kind, keys)
+        for problem in (*faults, *clashes.values()):
+            if not (kind in self._has_listed or self.lists_by_caller) or wants_whole_lists(request):
+                self._coverage.tell(f"A source's list is withheld. {problem}")
+                raise BrokenRule(problem)
+            self._coverage.tell(f"An entry is left out of the list. {problem}")
+        served = [entry for entry in served if entry.key not in clashes]
         if listed:
             self._has_listed.add(kind)
-        if is_whole:
+        if not (withheld or faults or clashes):
             self._last[kind] = given, served
         return served
 
-    def _served(self, kind: Kind, ruled: list[Entry | None]) -> list[Entry]:
-        served = [entry for entry in ruled if entry is not None]
-        for name in self._rules.renames if kind == "tool" else ():
-            if sum(entry.key == name for entry in served) > 1:
-                problem = f"mount: override= would give two tools the name {quoted(name)}."
-                raise DefinitionError(f"{problem} Give each its own.")
-        return served
-
-    def _broken(self, error: DefinitionError) -> BrokenRule:
-        self._coverage.tell(f"A source's list is withheld. {error}")
-        return BrokenRule(str(error))
+    def _clashes(self, kind: Kind, keys: list[str]) -> dict[str, str]:
+        """Each new name that two tools would have, and the error for it."""
+        return {
+            name: f"mount: override= would give two tools the name {quoted(name)}. Change it."
+            for name in self._rules.renames
+            if kind == "tool" and keys.count(name) > 1
+        }
 
     async def find(self, kind: Kind, key: str, request: Request) -> Entry | None:
         rule = self._rules.renames.get(key) if kind == "tool" else None
         if rule and self in (sources := self._coverage.sources_for(rule)):
-            # Among several, one that is down must not keep the call from the right one.
-            with contextlib.suppress(*([Exception] if len(sources) > 1 else [])):
-                return await self._renamed(key, request)
+            try:  # only the whole list shows whether the name is another tool's too
+                return next((e for e in await self.entries(kind, request) if e.key == key), None)
+            except Exception as error:
+                if len(sources) == 1 or isinstance(error, BrokenRule):
+                    raise
+                return None  # one that is down must not keep the call from the right one
         found = await self._find(kind, key, request)
         if found is None or (kind == "tool" and found.key != key):
             return None
-        is_open = found.kind == kind or self._rules.lets_read(key, found, request.caller)
-        return found if is_open else None
-
-    async def _renamed(self, name: str, request: Request) -> Entry | None:
-        old = self._old_names.get(name)
-        found = await self._find("tool", old, request) if old else None
-        if found is not None and found.key == name:
+        if kind != "resource" or found.kind == kind:
             return found
-        return next((e for e in await self.entries("tool", request) if e.key == name), None)
+        others = [await self.inner.find(kind, uri, request) for uri in spellings(key)[1:]]
+        alike = [each for each in others if each and each.kind == kind]
+        return found if self._rules.lets_read(key, found, alike, request.caller) else None
 
     async def _find(self, kind: Kind, key: str, request: Request) -> Entry | None:
         prefix = self.prefix if kind in _NAMED else ""
@@ -201,21 +233,27 @@ class RuledSource(Wrapper):
         if _identity(entry) not in self._cleared:
             # With the others that are there now, in case a rule's own tool is withheld later.
             others = await self.unruled(kind, request) if kind in _NAMED else ()
-            await self._clear(entry.kind, [entry, *others], request)
+            withheld = await self._clear(entry.kind, [entry, *others], request)
+            if entry.key in withheld:
+                raise MCPError(INTERNAL_ERROR, withheld[entry.key])
         try:
             return self._ruled(entry)
         except DefinitionError as error:
             raise MCPError(INTERNAL_ERROR, str(error)) from None
 
-    async def _clear(self, kind: Kind, entries: Sequence[Entry], request: Request) -> None:
-        """A new name may be that of a tool which a rule was written for, before it was renamed."""
-        present = list(map(_identity, entries))
-        if not all(each in self._cleared for each in present):
-            await self._coverage.check(kind, request, self)
-            if len(self._cleared) > _MOST_REMEMBERED:
-                self._cleared = {k: v for k, v in self._cleared.items() if k[0] != kind}
-            for each in present:
-                self._cleared.setdefault(each)
+    async def _clear(
+        self, kind: Kind, entries: Sequence[Entry], request: Request
+    ) -> dict[str, str]:
+        """Returns the keys to withhold, and why. A new name may be that of a rule's old tool."""
+        if not (new := [entry for entry in entries if _identity(entry) not in self._cleared]):
+            return {}
+        withheld = await self._coverage.withheld(kind, new, request, self)
+        if len(self._cleared) > _MOST_REMEMBERED:
+            self._cleared = {k: v for k, v in self._cleared.items() if k[0] != kind}
+        for entry in entries:
+            if entry.key not in withheld:
+                self._cleared.setdefault(_identity(entry))
+        return withheld
 
     def _prefixed(self, entry: Entry) -> Any:
         return _Prefixed(entry, self.prefix) if self.prefix and entry.kind in _NAMED else entry
@@ -228,10 +266,7 @@ class RuledSource(Wrapper):
         identity, plain = _identity(entry), entry.inner if type(entry) is _Prefixed else entry
         known = self._cleared.get(identity)
         if known is None or known[0] is not plain:
-            ruled = self._apply(entry)
-            known = self._cleared[identity] = (plain, ruled)
-            if ruled is not None and ruled.key != entry.key:
-                self._old_names[ruled.key] = entry.key
+            known = self._cleared[identity] = (plain, self._apply(entry))
         return known[1]
 
 
@@ -245,6 +280,10 @@ class _Prefixed(Wrapper):
     def __init__(self, inner: Entry, prefix: str) -> None:
         super().__init__(inner)
         self.key = prefix + inner.key
+
+
+def _upstreams(sources: Sequence[RuledSource]) -> list[str]:
+    return [server.name for each in sources if (server := getattr(each, "foreign", None))]
 
 
 def _identity(entry: Entry) -> tuple[str, ...]:
