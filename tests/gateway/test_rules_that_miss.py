@@ -95,8 +95,8 @@ async def test_a_new_name_that_is_taken_never_runs_the_renamed_tool():
     ran = []
     async with Client(mounted(as_source(ran), override={"delete": {"name": "read"}})) as client:
         for _ in range(3):
-            with pytest.raises(MCPError, match="two tools"):
-                await client.call_tool("up_read", {"repo_path": "r", "file": "f"})
+            result = await client.call_tool("up_read", {"repo_path": "r", "file": "f"})
+            assert result.is_error and "two tools" in result.text
     assert ran == []
 
 

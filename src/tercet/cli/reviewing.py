@@ -41,7 +41,7 @@ def explained() -> Iterator[None]:
 
 def declaring(declared: Sequence[str]) -> dict[str, Any]:
     questions = {name: EVERY_QUESTION[name] for name in declared}
-    return {"client_capabilities": questions | {"experimental": {WHOLE_LISTS: {}}}}
+    return {"client_capabilities": questions | {"extensions": {WHOLE_LISTS: {}}}}
 
 
 async def catalogue_of(target: Target, declared: Sequence[str] = (), **options: Any) -> Catalogue:

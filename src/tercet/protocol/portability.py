@@ -24,7 +24,7 @@ BYTES_PER_TOKEN = 4
 HOST_ASKS_KEY = "anthropic/requiresUserInteraction"
 CONFIRM_KEY = "tercet/confirm"
 ROOM_KEY = "anthropic/maxResultSizeChars"
-WHOLE_LISTS = "tercet/wholeLists"  # a client's capability: fail a list that would lack a source
+WHOLE_LISTS = "tercet/wholeLists"  # a client's extension: fail a list that would lack a source
 TAGS_KEY = "tercet/tags"  # an API operation's method and path, and then its tags
 
 KEY_ARGUMENT = "idempotency_key"

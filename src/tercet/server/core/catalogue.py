@@ -12,7 +12,7 @@ from tercet.protocol.kinds import NAMES_OF, Kind
 from tercet.server.core import lookup
 from tercet.server.core.entry import CatalogueEntry, Home
 from tercet.server.core.extension import Extension
-from tercet.server.core.foreign import ForeignServer, foreign_server, wants_whole_lists
+from tercet.server.core.foreign import ForeignServer, foreign_server
 from tercet.server.core.request import Request
 from tercet.server.core.runtime import Runtime
 from tercet.server.core.settings import Lifespan, Settings
@@ -86,7 +86,7 @@ class Catalogue:
     async def offered(self, kind: Kind, request: Request) -> Sequence[CatalogueEntry]:
         """All of one kind, before scopes and rules: the same object for as long as they are."""
         lists = await lookup.lists_of(self.sources, kind, request, any(self.entries.values()))
-        if len(lists) < len(self.sources) and wants_whole_lists(request):
+        if len(lists) < len(self.sources) and request.has_extension(portability.WHOLE_LISTS):
             lists = {each: list(await each.entries(kind, request)) for each in self.sources}
         derived = self.derived
         known = derived.get(("offered", kind))

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from tercet.protocol.errors import ToolError
 from tercet.protocol.kinds import Kind
-from tercet.protocol.portability import WHOLE_LISTS
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 
@@ -84,12 +83,6 @@ def foreign_server(mount: Any) -> ForeignServer | None:
 def foreign(entry: object) -> ForeignEntry | None:
     """What stands behind an entry of the catalogue, if it is another server's."""
     return getattr(getattr(entry, "entry", None), "foreign", None)
-
-
-def wants_whole_lists(request: Request) -> bool:
-    """Whether the client would rather have an error than a list that lacks a source's entries."""
-    declared = request.client_capabilities.get("experimental")
-    return isinstance(declared, dict) and WHOLE_LISTS in declared
 
 
 def personal(topic: str, owner: str) -> str:

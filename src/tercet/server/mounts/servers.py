@@ -6,9 +6,9 @@ import msgspec
 
 from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError
 from tercet.protocol.kinds import Kind
+from tercet.protocol.portability import WHOLE_LISTS
 from tercet.server.core.catalogue import Catalogue
 from tercet.server.core.entry import CatalogueEntry, Home
-from tercet.server.core.foreign import wants_whole_lists
 from tercet.server.core.patterns import words_of
 from tercet.server.core.request import Request
 from tercet.server.core.sources import MountedSource
@@ -69,7 +69,7 @@ class Inlet(Catalogue):
         place = entry.kind, entry.key
         if place not in self._checked and entry.key in self._ruled.entries[entry.kind]:
             if withheld := await self._coverage.withheld(entry.kind, [entry], request, None):
-                if request.method.endswith("/list") and not wants_whole_lists(request):
+                if request.method.endswith("/list") and not request.has_extension(WHOLE_LISTS):
                     return False  # it is logged, and other mounts are listed
                 raise MCPError(INTERNAL_ERROR, withheld[entry.key])
             self._checked.add(place)

@@ -7,8 +7,9 @@ from typing import Any
 
 from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError, quoted
 from tercet.protocol.kinds import NAMES_OF, Kind
+from tercet.protocol.portability import WHOLE_LISTS
 from tercet.server.core.entry import Entry, Source, Wrapper
-from tercet.server.core.foreign import BrokenRule, wants_whole_lists
+from tercet.server.core.foreign import BrokenRule
 from tercet.server.core.logs import logger
 from tercet.server.core.lookup import is_unchanged
 from tercet.server.core.patterns import words_of
@@ -170,7 +171,8 @@ class RuledSource(Wrapper):
             return self._last[kind][1]
         listed = [self._prefixed(entry) for entry in given]
         withheld = await self._clear(kind, listed, request)
-        if withheld and (len(withheld) == len(listed) or wants_whole_lists(request)):
+        wants_whole = request.has_extension(WHOLE_LISTS) and request.method.endswith("/list")
+        if withheld and (wants_whole or len(withheld) == len(listed)):
             raise BrokenRule(next(iter(withheld.values())))
         served, faults = [], []
         for entry in listed:
@@ -186,7 +188,7 @@ class RuledSource(Wrapper):
             keys += filter(renamed.__contains__, others)
         clashes = self._clashes(kind, keys)
         for problem in (*faults, *clashes.values()):
-            if not (kind in self._has_listed or self.lists_by_caller) or wants_whole_lists(request):
+            if wants_whole or not (kind in self._has_listed or self.lists_by_caller):
                 self._coverage.tell(f"A source's list is withheld. {problem}")
                 raise BrokenRule(problem)
             self._coverage.tell(f"An entry is left out of the list. {problem}")

@@ -126,6 +126,11 @@ class Remote(ForeignServer):
     def name(self) -> str:
         return self._target.name
 
+    @property
+    def lists_by_caller(self) -> bool:
+        """Whether callers reach it with their own credentials, and so may be shown other tools."""
+        return bool(self._target.functions)
+
     def health(self) -> Health:
         pools = filter(None, (each.runtime.notes.get(self) for each in self._catalogues))
         every = [each.upstream for pool in pools for each in pool.by_key.values()]
