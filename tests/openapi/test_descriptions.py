@@ -306,3 +306,13 @@ def test_a_path_whose_file_cannot_be_named_is_skipped_alone(tmp_path, name):
     (tmp_path / "loop.json").symlink_to("loop.json")
     description = described({"/a": {"get": {}}, "/b": {"$ref": name}})
     assert list(OpenAPI(description, "http://127.0.0.1:1", folder=tmp_path).skipped) == ["* /b"]
+
+
+async def test_a_thousand_schemas_may_extend_the_union_of_them_all():
+    kinds = [{"$ref": f"#/components/schemas/S{n}"} for n in range(1000)]
+    schemas = {f"S{n}": extending("Any", {"properties": {f"s{n}": {}}}) for n in range(1000)}
+    components = {"schemas": schemas | {"Any": {"oneOf": kinds}}}
+    description = one(
+        "/x", "post", body={"$ref": "#/components/schemas/Any"}, components=components
+    )
+    assert (await sent(description, {"body": {"s7": 1}})).body == b'{"s7":1}'

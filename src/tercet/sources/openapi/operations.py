@@ -20,7 +20,8 @@ from tercet.sources.openapi.documents import (
     text,
 )
 from tercet.sources.openapi.names import argument_names
-from tercet.sources.openapi.schemas import BINARY, Node, Ref, Schemas, annotated, nullable, prose
+from tercet.sources.openapi.prose import prose
+from tercet.sources.openapi.schemas import BINARY, Node, Ref, Schemas, annotated, nullable
 
 METHODS = ("get", "head", "options", "post", "put", "patch", "delete", "trace", "query")
 VARIABLE = re.compile(r"\{([^{}]+)\}")

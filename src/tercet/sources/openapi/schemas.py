@@ -6,7 +6,6 @@ rules, whereas one that is too strict here would make a tool impossible to call.
 
 import contextlib
 import functools
-import html
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -21,11 +20,19 @@ from tercet.protocol.schema import Schema, reference_to
 from tercet.signatures.encoding import read_exactly
 from tercet.signatures.portable import KNOWN_FORMATS
 from tercet.signatures.type_schema import unused
-from tercet.sources.openapi.documents import Documents, Json, mapping, sequence, spelled, text
+from tercet.sources.openapi.documents import (
+    Documents,
+    Json,
+    Unusable,
+    mapping,
+    sequence,
+    spelled,
+    text,
+)
+from tercet.sources.openapi.prose import prose
 
 BINARY = "application/octet-stream"
 
-_MAX_DESCRIPTION = 1_000
 _MAX_DEFINITIONS = 30_000  # bytes in one tool. In some APIs, every schema leads to all the others.
 _MAX_INLINE_LEVEL = 6
 _SMALL = 200  # bytes of a schema that is better repeated than named
@@ -36,7 +43,6 @@ _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multip
 _FORMATS = {*KNOWN_FORMATS, "int32", "int64"}
 _NOTES = {"description", "default"}
 _COMBINED = ("anyOf", "allOf")
-_MARKUP = re.compile(r"</?(?:(p|br|div|li|[uo]l|h\d)|a|b|i|em|strong|code|span)(?: [^<>]*|/)?>")
 
 
 class Ref:
@@ -47,16 +53,6 @@ class Ref:
 
 
 Node: TypeAlias = Schema | Ref
-
-
-def prose(value: Any, most: int = _MAX_DESCRIPTION) -> str:
-    """A description with no HTML, cut to length."""
-    words = text(value)
-    if "<" in words and _MARKUP.search(words):
-        words = html.unescape(_MARKUP.sub(lambda found: "\n" if found[1] else "", words))
-        words = re.sub(r"\n\s*\n", "\n\n", words)
-    words = words.strip()
-    return words if len(words) <= most else f"{words[: most - 3].rsplit(' ', 1)[0]}..."
 
 
 def annotated(node: Node, more: Schema) -> Node:
@@ -78,6 +74,7 @@ class Schemas:
     def __init__(self, documents: Documents) -> None:
         self._documents = documents
         self._leaned: dict[str, Schema] = {}
+        self._broken: dict[str, str] = {}
         self._unnamed: dict[str, Callable[[], Schema]] = {}
         """Each allOf that extends a named schema, under a reference that is made up for it."""
         self._definitions: dict[str, tuple[Schema, int, list[str]]] = {}
@@ -255,6 +252,8 @@ class Schemas:
         return names.union(*(self._read_only_in(member, seen) for member in members))
 
     def _leaned_at(self, reference: str) -> Schema:
+        if reference in self._broken:  # or each operation that uses it would read it again
+            raise Unusable(self._broken[reference])
         if reference not in self._leaned:
             self._leaned[reference] = {}  # for a schema that extends itself
             try:
@@ -262,8 +261,10 @@ class Schemas:
                     schema = self._unnamed[reference]()
                 else:
                     schema = self._inherited(self.lean(self._documents.target(reference)))
-            except BaseException:
+            except BaseException as error:
                 del self._leaned[reference]
+                if isinstance(error, Unusable):
+                    self._broken[reference] = str(error)
                 raise
             self._leaned[reference] = schema
         return self._leaned[reference]
@@ -288,14 +289,17 @@ class Schemas:
 
     def _is_option_of_itself(self, reference: str) -> bool:
         pending: list[Node] = [self._leaned_at(reference)]
-        seen = set()
+        seen = set()  # by list, since all the schemas that extend a union share its options
         for node in pending:
-            if not isinstance(node, Ref):
-                pending += [member for keyword in _COMBINED for member in node.get(keyword, ())]
-            elif node.reference not in seen:
-                seen.add(node.reference)
-                pending.append(self._leaned_at(node.reference))
-        return reference in seen
+            if isinstance(node, Ref):
+                if node.reference == reference:
+                    return True
+                node = self._leaned_at(node.reference)
+            for options in filter(None, map(node.get, _COMBINED)):
+                if id(options) not in seen:
+                    seen.add(id(options))
+                    pending += options
+        return False
 
 
 def _settle(schema: Schema, given: Json) -> None:
