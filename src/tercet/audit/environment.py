@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable
 
+from tercet.auth.caller import CALLER_VARIABLE, CHAIN_VARIABLE
+
 # What programs need in order to start at all. Hosts pass on everything, their own API key included.
 BASIC = frozenset(
     {
@@ -25,9 +27,9 @@ BASIC = frozenset(
 
 
 def basic(named: Iterable[str] = ()) -> dict[str, str]:
-    """The basic variables, and those named as `NAME` or `NAME=VALUE`."""
+    """The basic variables, and those named as `NAME` or `NAME=VALUE`, and then a gateway's."""
     environment = {}
-    for entry in (*sorted(BASIC), *named):
+    for entry in (*sorted(BASIC), *named, CALLER_VARIABLE, CHAIN_VARIABLE):
         name, equals, value = entry.partition("=")
         if equals or name in os.environ:
             environment[name] = value if equals else os.environ[name]

@@ -71,7 +71,13 @@ class _LocalUser(Caller):
 CALLER_VARIABLE = "TERCET_CALLER"
 """Set by a gateway, so that the children of two callers keep their state apart in one store."""
 
-LOCAL_USER: Caller = _LocalUser(os.environ.get(CALLER_VARIABLE) or "local", issuer="tercet:local")
+GATEWAY_CALLER = os.environ.get(CALLER_VARIABLE, "")
+"""The caller whom this process serves for a gateway, if it does."""
+
+CHAIN_VARIABLE = "TERCET_VIA"
+"""Set by a gateway, so that a child that leads back to it is found out."""
+
+LOCAL_USER: Caller = _LocalUser(GATEWAY_CALLER or "local", issuer="tercet:local")
 """Whoever started the process: the caller on stdio and on loopback, holding every scope."""
 
 ANONYMOUS = Caller("anonymous", issuer="tercet:anonymous")

@@ -33,6 +33,10 @@ _MAX_REDIRECTS = 5
 _CHUNK = 2**18
 
 
+class NotConnected(OSError):
+    """Its cause came before anything was sent."""
+
+
 class Reply:
     """A response, read as it arrives."""
 
@@ -222,6 +226,8 @@ class Endpoint:
         return reader, writer
 
     def explain(self, error: OSError) -> Unavailable:
+        if isinstance(error, NotConnected) and isinstance(error.__cause__, OSError):
+            error = error.__cause__
         cause = error.strerror or str(error)
         if isinstance(error, ConnectionRefusedError) and error.errno:
             cause = f"{os.strerror(error.errno).lower()}. Check that the server is running"
@@ -240,7 +246,10 @@ class Endpoint:
         return _target(new) if location and is_same else ""
 
     async def _send(self, head: str, body: bytes) -> Reply:
-        reader, writer = self._reuse() or await self._connect()
+        try:
+            reader, writer = self._reuse() or await self._connect()
+        except OSError as error:
+            raise NotConnected(*error.args) from error
         reply = Reply(reader, writer)
         try:
             writer.write(head.encode("latin-1") + body)

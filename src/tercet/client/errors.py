@@ -35,6 +35,10 @@ class Unavailable(ClientError):
     """How many seconds the server asked to be left alone."""
 
 
+class Unreached(Unavailable):
+    """No connection could be made, so the request was not sent."""
+
+
 class HTTPError(Unavailable):
     """An HTTP reply that held no JSON-RPC message."""
 

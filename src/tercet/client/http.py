@@ -114,7 +114,7 @@ class HttpLink(StreamableLink):
         if is_request:  # first, since the answer may overtake the receipt
             self._accepted[sent.id] = sent
         headers = f"{self._usual}content-type: application/json\r\n"
-        reply = await self._request("POST", headers, message, path)
+        reply = await self._submit(headers, message, path)
         body = await self._read_body(reply)
         if reply.status < 300 or not is_request:
             return None

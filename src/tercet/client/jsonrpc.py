@@ -83,6 +83,8 @@ def _refuse_nan(params: Mapping[str, Any]) -> None:
 
 
 class JsonRpc:
+    _timeout_name = "the timeout"
+
     def __init__(self, link: ServerLink, answer: Responder, on_wire: OnWire | None) -> None:
         self.link = link
         self.meta: Json = {}
@@ -323,7 +325,7 @@ class JsonRpc:
         problem += f"{self.link.detour}."
         if self._stray:
             problem += f" It sent this instead: {quoted(self._stray.decode(errors='replace'))}."
-        pending.fail(Unavailable(f"{problem} If it is only slow, raise the timeout."))
+        pending.fail(Unavailable(f"{problem} If it is only slow, raise {self._timeout_name}."))
 
     def _lose(self, id: RequestId | None, error: ClientError) -> None:
         if id is not None:

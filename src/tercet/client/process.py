@@ -75,6 +75,9 @@ class ProcessLink(ServerLink, asyncio.SubprocessProtocol):
         try:
             await self._loop.subprocess_exec(lambda: self, program, *arguments, **options)
         except OSError as error:
+            if self._cwd is not None and not os.path.isdir(self._cwd):
+                problem = f"its working directory, {quoted(str(self._cwd))}, is no folder"
+                raise ClientError(f"Cannot start the server: {problem}. Correct cwd.") from None
             culprit = quoted(str(error.filename or program))
             problem = f"Cannot start the server: {culprit}: {error.strerror}."
             raise ClientError(problem + _advice(program)) from None

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from tercet.client.connections import Endpoint, Reply
-from tercet.client.errors import ClientError, HTTPError, SessionEnded, Unavailable
+from tercet.client.connections import Endpoint, NotConnected, Reply
+from tercet.client.errors import ClientError, HTTPError, SessionEnded, Unavailable, Unreached
 from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lose, Receive, ServerLink
 from tercet.client.oauth.challenge import Auth, Challenge, bearer_params
 from tercet.client.slips import as_sent, lenient_json
@@ -264,7 +264,13 @@ class StreamableLink(ServerLink):
             self._lose(sent.id, error)
 
     async def _exchange(self, message: bytes, sent: Outline) -> None:
-        await self._take(await self._request("POST", self._headers_for(sent), message), sent)
+        await self._take(await self._submit(self._headers_for(sent), message), sent)
+
+    async def _submit(self, headers: str, message: bytes, path: str = "") -> Reply:
+        try:
+            return await self._request("POST", headers, message, path)
+        except NotConnected as error:
+            raise Unreached(str(self._endpoint.explain(error))) from None
 
     async def _take(self, reply: Reply, sent: Outline) -> None:
         if sent.method == "initialize" and reply.status < 300:

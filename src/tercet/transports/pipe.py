@@ -51,6 +51,10 @@ class _PipeChannel(Channel):
             self.overrides = pipe.overrides
         self._outlet = pipe.outlet
 
+    @property
+    def client(self) -> object:
+        return self._outlet
+
     def send(self, message: bytes) -> None:
         if self.is_open:
             self._outlet.write(message)

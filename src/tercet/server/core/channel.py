@@ -37,6 +37,11 @@ class Channel:
         """Whether the client takes messages ahead of the reply."""
         return True
 
+    @property
+    def client(self) -> object:
+        """Equal for two requests only if they are known to come from one client."""
+        return (self.headers or {}).get(b"mcp-session-id") or self
+
     def send(self, message: bytes) -> None:
         """Send a message ahead of the reply. Does nothing once the request is over."""
         raise NotImplementedError

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from tercet.auth.caller import GATEWAY_CALLER
 from tercet.protocol import wire
 from tercet.server.core.logs import logger
 from tercet.server.core.result import sendable
@@ -22,9 +23,12 @@ MAX_OVERDUE = 1_000
 
 OnEvent = Callable[[Any], None]
 
+# A gateway's children may share a store. Nobody listens to a topic with another caller's prefix.
+_OWN_PREFIX = GATEWAY_CALLER and f"child {GATEWAY_CALLER!r} "
+
 
 def _event(topic: str, payload: Any = None) -> bytes:
-    return wire.encode((sendable(topic), payload))
+    return wire.encode((sendable(_OWN_PREFIX + topic), payload))
 
 
 class Events:
@@ -84,7 +88,8 @@ class Events:
         self._overdue.discard(topic)
 
     def _receive(self, data: bytes) -> None:
-        self.deliver(*msgspec.json.decode(data, type=tuple[str, Any]))
+        topic, payload = msgspec.json.decode(data, type=tuple[str, Any])
+        self.deliver(topic.removeprefix(_OWN_PREFIX), payload)
 
 
 class Bell:

@@ -148,7 +148,10 @@ def _clash(first: CatalogueEntry, second: CatalogueEntry, key: str) -> str:
         f'upstream "{other.server_name}"' if (other := foreign(each)) else "this server"
         for each in (first, second)
     ]
+    both = f"both {owners[0]} and {owners[1]}"
+    if owners[0] == owners[1] and (other := foreign(first)):
+        both = f'two upstreams that are both called "{other.server_name}" (name= tells them apart)'
     fix = "Give one mount an exclude= for it."
     if first.kind in _NAMED:
         fix = "Only one is served. Give each mount its own prefix=, or rename one with override=."
-    return f"{quoted(key)} is offered by both {owners[0]} and {owners[1]}. {fix}"
+    return f"{quoted(key)} is offered by {both}. {fix}"

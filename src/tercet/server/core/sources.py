@@ -73,6 +73,7 @@ class SourceEntry(CatalogueEntry):
             fix = f"Use one of {', '.join(known)}"
             raise DefinitionError(f'{self.label}: there is no option "{name}". {fix}.')
         self.entry = entry
+        self._is_foreign = foreign(self) is not None
         # Under a policy, its own rounds of questions must all be part of one call.
         self.may_ask = any(map(options.get, ("confirm", *_TOOL_OPTIONS)))
         try:
@@ -131,7 +132,8 @@ class SourceEntry(CatalogueEntry):
             sent = wire.members(request.params.arguments)  # as bytes, so numbers keep every digit
             kept = {k: v for k, v in sent.items() if k not in self._withheld}
             request.params.arguments = Raw(wire.encode(kept))
-        request.has_begun = True
+        if not self._is_foreign:  # another server's call begins only once it has been sent
+            request.has_begun = True
         try:
             result = await self.entry.serve(request)
             if not isinstance(result, Result):

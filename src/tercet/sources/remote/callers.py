@@ -65,8 +65,7 @@ class Callers:
         key: object = owner
         token = None
         if credentials:
-            # With no sign-in, a token is all that tells two callers apart.
-            if "token" in credentials and owner not in (None, ANONYMOUS.owner):
+            if "token" in credentials and self._is_one_user(owner):
                 credentials = dict(credentials)
                 token = credentials.pop("token")
             key = (owner, repr(credentials))
@@ -87,12 +86,18 @@ class Callers:
             raise SourceUnavailable(upstream.loop_error.message)
         return lists, declared
 
+    def _is_one_user(self, owner: str | None) -> bool:
+        """Over HTTP with no sign-in, a credential is all that tells two callers apart."""
+        return not self.root.is_on_http if owner is None else owner != ANONYMOUS.owner
+
     def _begin(
         self, owner: str | None, credentials: Json, declared: Raw, has_roots: bool
     ) -> Lists[Any]:
         capabilities: Json = msgspec.json.decode(declared)
         if self.root.is_on_http:  # one handshake stands for all of this caller's clients
             capabilities |= {k: v for k, v in EVERY_QUESTION.items() if has_roots or k != "roots"}
+        elif isinstance(capabilities.get("roots"), dict):  # see `Roots`
+            capabilities["roots"]["listChanged"] = True
         target, patience = self._target, self._sharing.patience
         link = partial(target.link, owner, **credentials)
         return self._make_lists(
@@ -108,7 +113,7 @@ class Callers:
     def _make_room(self, owner: str | None) -> None:
         limit, now = self._sharing.max_callers, self._loop.time()
         for key, each in self._idle().items():
-            is_replaced = each.owner == owner and owner not in (None, ANONYMOUS.owner)
+            is_replaced = each.owner == owner and self._is_one_user(owner)
             is_spare = not each.is_started or each.used_at + _EVICT_AFTER_SECONDS < now
             if is_replaced or (is_spare and len(self.by_key) >= limit):
                 self._end(key)

@@ -8,12 +8,12 @@ from functools import lru_cache
 from msgspec import Raw
 
 from tercet.audit.catalogue import Json, list_of, object_of
+from tercet.auth.caller import CHAIN_VARIABLE
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError, MCPError, Refusal
 from tercet.protocol.revisions import EXPOSED_KEY
 
 _VIA_KEY = "tercet/via"
-_VIA_VARIABLE = "TERCET_VIA"
 _MAX_CHILDREN_DEEP = 8
 _LOOP = "leads back to the gateway that mounts it. Remove one of the mounts in that loop."
 
@@ -57,7 +57,7 @@ def looped_at(error: BaseException | None) -> object:
 def marked(name: str, command: Sequence[str], cwd: str, env: Mapping[str, str]) -> dict[str, str]:
     """A child is a new process each time, so there the chain is of commands, in a variable."""
     mark = hashlib.sha256(repr((command, cwd, sorted(env.items()))).encode()).hexdigest()[:16]
-    chain = os.environ.get(_VIA_VARIABLE, "").split()
+    chain = os.environ.get(CHAIN_VARIABLE, "").split()
     if mark in chain or len(chain) >= _MAX_CHILDREN_DEEP:
         raise DefinitionError(f'Upstream "{name}" {_LOOP}')
-    return {_VIA_VARIABLE: " ".join([*chain, mark])}
+    return {CHAIN_VARIABLE: " ".join([*chain, mark])}

@@ -4,14 +4,16 @@ from collections.abc import Awaitable
 from typing import Protocol
 
 from tercet.audit.catalogue import Json, object_of
+from tercet.auth.caller import ANONYMOUS
 from tercet.protocol import wire
 from tercet.protocol.errors import METHOD_NOT_FOUND, MCPError
-from tercet.protocol.kinds import RESOURCE, KindNames
+from tercet.protocol.kinds import RESOURCE, TOOL, KindNames
 from tercet.server.calls.running import resume
 from tercet.server.core.foreign import ForeignEntry, Release
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.sources.remote.forwarding import params_of
+from tercet.sources.remote.keys import takes_key, with_own_keys
 from tercet.sources.remote.lists import Subject
 
 
@@ -33,6 +35,7 @@ class RemoteEntry(ForeignEntry):
         self.has_trusted_hints = is_pinned
         """Whether its hints, such as that it is read-only, are ones that somebody has reviewed."""
         self._remote = remote
+        self._takes_key = kind is TOOL and takes_key(definition)
         needs_older_task = False
         if "execution" in definition:  # the gateway runs these tasks, so no client is told to
             definition = dict(definition)
@@ -58,6 +61,8 @@ class RemoteEntry(ForeignEntry):
             params["uri"], subject = given.uri, Subject(RESOURCE, given.uri or "")
         else:
             params["name"], params["arguments"] = self.key, given.arguments
+            if self._takes_key and not (request.caller.is_local or request.caller is ANONYMOUS):
+                params["arguments"] = with_own_keys(self.key, given.arguments, request.caller.owner)
         return self._remote.forward(request, params, subject)
 
     async def complete(self, request: Request) -> Result:

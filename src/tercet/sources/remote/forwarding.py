@@ -16,6 +16,7 @@ from msgspec import Raw, Struct
 from tercet.audit.catalogue import Json, list_of, object_of, text_at
 from tercet.audit.envelopes import lookalikes
 from tercet.client.errors import ClientError, SessionEnded
+from tercet.client.jsonrpc import CALLS
 from tercet.client.opening import CLIENT_INFO
 from tercet.client.slips import shaped
 from tercet.client.tasks import InputRequest, TaskFollower
@@ -31,7 +32,8 @@ from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.sources.remote.chains import looped_at
 from tercet.sources.remote.lists import Lists, Subject, refused
-from tercet.sources.remote.rpc import NO_ROOTS, ROOTS, Aside, Forwarded, UpstreamRpc, extra_in
+from tercet.sources.remote.roots import NO_ROOTS, ROOTS, Roots
+from tercet.sources.remote.rpc import Aside, Forwarded, UpstreamRpc, extra_in
 from tercet.transports.allocator import LARGE_BYTES
 
 _USUAL = frozenset({"_meta", "name", "uri", "arguments", "ref", "argument", "context"})
@@ -89,7 +91,7 @@ class Forwarding:
     _result: Result | None = None
     _after_links: Result | None = None
     _older_task: Json | None = None
-    _has_own_pause = False
+    _has_own_pause = _has_asked_for_roots = False
     _rounds = _empty_rounds = 0
     _rpc: UpstreamRpc
 
@@ -109,6 +111,7 @@ class Forwarding:
         self._declared = declared
         self._subject = subject
         self._patience = patience
+        self._had_begun = request.has_begun
 
     async def run(self) -> Result:
         try:
@@ -151,6 +154,9 @@ class Forwarding:
                 if subject:
                     await lists.clear(subject, self._declared)
                 rpc = await self._upstream.connected()
+            if rpc.roots.are_owed and not self._has_asked_for_roots and self._can_give_roots():
+                await self._give_roots(rpc.roots)
+                return await self._exchange(may_resend)
             if subject and subject.needs_older_task and not rpc.meta:
                 self._params["task"] = {}
             self._rpc = rpc
@@ -166,7 +172,7 @@ class Forwarding:
             if not may_resend or self._older_task:
                 raise
             self._upstream.doubt(self._rpc, error)
-            self._sent = None
+            self._take_back()
             return await self._exchange(may_resend=False)
         except MCPError as error:
             if error.code != errors.LEGACY_URL_REQUIRED or self._request.method != "tools/call":
@@ -196,7 +202,13 @@ class Forwarding:
                 meta.pop(key, None)
             params = params if meta else {k: v for k, v in params.items() if k != "_meta"}
         self._sent = rpc.forward(self._request, method, params, self._patience)
+        self._request.has_begun = True
         return self._sent
+
+    def _take_back(self) -> None:
+        """The upstream did not run what was last sent, so a key that it holds may stay unused."""
+        self._sent = None
+        self._request.has_begun = self._had_begun or self._rounds > 0
 
     def _as_result(self, members: Json) -> Result:
         kind, meta = members.pop("resultType", _COMPLETE), members.pop("_meta", None)
@@ -229,7 +241,9 @@ class Forwarding:
             self._rpc.abandon(self._sent)
             if self._older_task:
                 upstream.spawn(_quietly(self._rpc.ask("tasks/cancel", self._older_task)))
-        advice = _NOT_RESENT if was_sent or self._result else ""
+            elif self._rpc.was_turned_away(error):
+                self._take_back()
+        advice = _NOT_RESENT if self._sent or self._result or self._rounds else ""
         if isinstance(error, ClientError):
             if was_sent:
                 upstream.doubt(self._rpc, error)
@@ -303,6 +317,21 @@ class Forwarding:
             self._before_asking([each.params for each in put.values()])
             answers |= await pass_on(self._request, msgspec.to_builtins(put))
         return answers
+
+    def _can_give_roots(self) -> bool:
+        """Only on a pipe is the child one client's alone, so that its roots affect no other."""
+        request, root = self._request, self._request.root
+        can_ask = root.method in CALLS and (root.asker is not None or request is root)
+        is_own = request.caller.is_local and root.channel.transport == "pipe"
+        return can_ask and is_own and "roots" in wire.members(self._declared)
+
+    async def _give_roots(self, roots: Roots) -> None:
+        self._before_asking([])
+        self._has_asked_for_roots = True
+        try:
+            await roots.hand_over(await ask(self._request, Question[Json](ROOTS, {}, None)))
+        finally:
+            roots.settle()  # a client that cannot answer must not fail every call
 
     def _is_for_withheld_roots(self, method: str) -> bool:
         """An upstream may ask for them even though it was told that there are none."""

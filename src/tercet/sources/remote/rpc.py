@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 from tercet.audit.catalogue import object_of
 from tercet.audit.envelopes import lookalikes
 from tercet.client import listening
-from tercet.client.errors import ClientError
+from tercet.client.errors import ClientError, HTTPError, SessionEnded, Unreached
 from tercet.client.jsonrpc import Json, JsonRpc, SentRequest
 from tercet.client.links import ServerLink
 from tercet.client.opening import Greeting, Opening
@@ -23,12 +23,10 @@ from tercet.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, q
 from tercet.protocol.revisions import LOG_LEVELS, SUBSCRIPTION_KEY
 from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
+from tercet.sources.remote.roots import ROOTS, Roots
 from tercet.transports.allocator import LARGE_BYTES, note_large
 
 _Report = tuple[int | float, int | float | None, str | None]
-
-ROOTS = "roots/list"
-NO_ROOTS: Json = {"roots": []}
 
 _QUESTIONS = ("elicitation/create", "sampling/createMessage", ROOTS)
 _REWRITTEN = {"progressToken", "progress", "total", "message", "level", "data", "logger", "_meta"}
@@ -78,6 +76,7 @@ class UpstreamRpc(JsonRpc):
     plain_meta: Raw | None = None
     """A result's `_meta` that is known to hold only the upstream's name."""
     _is_sweeping = False
+    _timeout_name = "the gateway's Remote(timeout=), which holds whatever a tool's own timeout is"
 
     def __init__(self, name: str, link: ServerLink, patience: float) -> None:
         super().__init__(link, self._pass_on_question, None)
@@ -86,6 +85,7 @@ class UpstreamRpc(JsonRpc):
         self.listed: set[str] = set()
         """The kinds that have been listed on this connection."""
         self.lost = asyncio.Event()
+        self.roots = Roots(self.notify)
         self.watchers[self._pass_on_log] = lambda _: None
         self._subscribed: Counter[str] = Counter()
         self._abandoned: dict[str, float] = {}
@@ -148,6 +148,14 @@ class UpstreamRpc(JsonRpc):
             loop.call_later(_SWEEP_SECONDS, self._sweep, context=Context())
         return sent
 
+    def was_turned_away(self, error: BaseException) -> bool:
+        """Whether the request that failed with `error` has surely not run."""
+        if isinstance(error, Unreached | SessionEnded):
+            return True
+        if isinstance(error, HTTPError):  # an older server's may come as its reply is resumed
+            return error.status == 401 and bool(self.meta)
+        return isinstance(error, MCPError) and error.code == 401
+
     def _sweep(self) -> None:
         """One timer for all calls, so that a quick one pays for none."""
         now, calls = self._loop.time(), self.calls
@@ -208,14 +216,19 @@ class UpstreamRpc(JsonRpc):
         if id is None:
             self.lost.set()
 
-    def _speaker(self) -> Forwarded | None:
-        """The call that a message belongs to. On a pipe that is a guess, among one caller's."""
+    def _speaker(self, is_question: bool = False) -> Forwarded | None:
+        """The call that a message belongs to.
+
+        On a pipe that is a guess: among one caller's calls for a log, one client's for a question.
+        """
         calls = [each for each in self.calls if not each.reply.done()]
         if (id := _SPEAKER.get()) is not None:
             calls = [each for each in calls if each.id == id]
         else:
             owners = {who for who, at in self._abandoned.items() if at > self._loop.time()}
             if len(owners | {each.request.caller.owner for each in self.calls}) > 1:
+                return None
+            if is_question and len({each.request.channel.client for each in self.calls}) > 1:
                 return None
         found = max(calls, key=lambda each: (not each.is_asking, each.id), default=None)
         return found if found and len(found.asides) < _MAX_WAITING else None
@@ -234,10 +247,11 @@ class UpstreamRpc(JsonRpc):
     async def _pass_on_question(self, method: str, params: Json) -> Json:
         if method not in _QUESTIONS:
             raise MCPError(METHOD_NOT_FOUND, f"Method not found: {quoted(method)}.")
-        if (call := self._speaker()) is None:
-            if method == ROOTS:  # as at its start. With none, it keeps to the folders it was given
-                return NO_ROOTS
-            problem = "The gateway cannot tell whom to ask: no call, or several callers', is open."
+        call = self._speaker(is_question=True)
+        if method == ROOTS and (call is None or self.roots.is_handing_over):
+            return self.roots.answer()
+        if call is None:
+            problem = "The gateway cannot tell whom to ask: no call, or several clients', is open."
             raise MCPError(INTERNAL_ERROR, problem)
         answer: asyncio.Future[Json] = self._loop.create_future()
         call.is_asking = True

@@ -186,7 +186,8 @@ class Remote(ForeignServer):
         left = START_SECONDS - (now - upstream.started_at if upstream.is_started else 0)
         try:
             async with asyncio.timeout(None if self._callers(request).root.is_one_source else left):
-                greeting = (await upstream.connected()).greeting
+                with upstream.held():
+                    greeting = (await upstream.connected()).greeting
         except (TimeoutError, ClientError, MCPError):
             await self._reach(request)  # which refuses a loop that has just been found
             return Description(self.name)
@@ -214,8 +215,9 @@ class Remote(ForeignServer):
     async def follow(self, request: Request, uri: str) -> Release:
         lists, declared = await self._reach(request)
         try:
-            await lists.clear(Subject(RESOURCE, uri), declared)
-            return await lists.upstream.follow(uri)
+            with lists.upstream.held():
+                await lists.clear(Subject(RESOURCE, uri), declared)
+                return await lists.upstream.follow(uri)
         except ClientError as error:
             raise lists.upstream.explain(error, request) from None
 
@@ -247,8 +249,10 @@ class Remote(ForeignServer):
 
     async def _current(self, kind: KindNames, request: Request) -> dict[str, RemoteEntry]:
         lists, declared = await self._reach(request)
+        is_alone = self._callers(request).root.is_one_source
         try:
-            return await lists.current(kind, declared, self._callers(request).root.is_one_source)
+            with lists.upstream.held():
+                return await lists.current(kind, declared, is_alone)
         except (ClientError, MCPError) as error:
             raise lists.upstream.explain(error, request) from None
         finally:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from tercet.audit import environment
 from tercet.audit.catalogue import Json
-from tercet.auth.caller import CALLER_VARIABLE, LOCAL_USER
+from tercet.auth.caller import CALLER_VARIABLE, GATEWAY_CALLER, LOCAL_USER
 from tercet.client.client import is_url, split_command
 from tercet.client.errors import ClientError, HTTPError
 from tercet.client.links import ServerLink
@@ -61,21 +61,27 @@ class Target:
         self.link(**dict.fromkeys(self.functions.keys() & {"token"}, "any"))  # which checks them
 
     async def credentials(self, request: Request) -> Json:
-        """What the functions give for this request's caller."""
+        """What the functions give for this request's caller. A failure is remembered too."""
         if self not in request.notes:
-            context = Context[object](request)
+            request.notes.setdefault(self, await self._call_functions(request))
+        found: Json | str = request.notes[self]
+        if isinstance(found, str):
+            problem = f'Upstream "{self.name}" has no credential for this caller.'
+            raise SourceUnavailable(f"{problem} {found}")
+        return found
+
+    async def _call_functions(self, request: Request) -> Json | str:
+        context, given = Context[object](request), {}
+        for option, function in self.functions.items():
             try:
-                given = {k: await settled(each(context)) for k, each in self.functions.items()}
+                given[option] = await settled(function(context))
                 _check_text(given)
             except Exception as error:
-                failure = explain(error, request, "The function that gives it")
-                if not isinstance(failure, ToolError):
+                label = f'The {option}= function of upstream "{self.name}"'
+                if not isinstance(failure := explain(error, request, label), ToolError):
                     raise failure from None
-                problem = f'Upstream "{self.name}" has no credential for this caller.'
-                raise SourceUnavailable(f"{problem} {failure}") from None
-            request.notes[self] = given
-        found: Json = request.notes[self]
-        return found
+                return str(failure)
+        return given
 
     def link(self, owner: str | None = None, /, **credentials: Any) -> ServerLink:
         options = self._fixed | credentials
@@ -84,7 +90,7 @@ class Target:
             return PacedHttpLink(self.url, **options)
         cwd, env = os.path.abspath(options.get("cwd", ".")), options.get("env", {})
         env = environment.basic() | dict(env) | chains.marked(self.name, self._command, cwd, env)
-        if owner or CALLER_VARIABLE in os.environ:
+        if owner or GATEWAY_CALLER:
             env[CALLER_VARIABLE] = hashlib.sha256((owner or LOCAL_USER.owner).encode()).hexdigest()
         return ChildLink(self._command, env=env, cwd=cwd, on_stderr=self._show_log)
 

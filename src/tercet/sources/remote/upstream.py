@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from tercet.audit.catalogue import Json, object_of
@@ -68,6 +68,15 @@ class Upstream:
     @property
     def is_in_use(self) -> bool:
         return bool(self.calls or self._followers)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Count as in use, so that it is not ended to make room while a request waits for it."""
+        self.calls += 1
+        try:
+            yield
+        finally:
+            self.calls -= 1
 
     async def connected(self) -> UpstreamRpc:
         """The connection, started if need be. During a long back-off this fails at once."""
