@@ -107,7 +107,7 @@ async def test_a_caller_refuses_what_the_host_must_see_by_name(connect):
         for name in ("add_interest", "open_account"):
             refused = await through(client, name, caller="call_read_only_tool")
             assert refused.is_error and refused.text.endswith("read-only. Use call_tool.")
-        with pytest.raises(MCPError, match=r'through this\. Call it by its name'):
+        with pytest.raises(MCPError, match=r"through this\. Call it by its name"):
             await through(client, "call_tool", {"name": "add_interest"}, "call_read_only_tool")
         assert (await history(client))["effects"] == []
         found = await through(client, "find_branch", {"region": "Uri"}, "call_read_only_tool")
