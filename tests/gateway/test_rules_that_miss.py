@@ -6,7 +6,7 @@ import pytest
 
 from tercet import Caller, Client, HostConfig, MCPError, MCPServer, Remote
 from tests.gateway.support import names
-from tests.gateway.test_commands import with_servers
+from tests.gateway.test_commands import RUN, saved, with_servers
 from tests.gateway.test_rules import ADMIN, GUEST, Listed, Shelf, User, as_source, eras
 
 UPSTREAM = """
@@ -22,7 +22,8 @@ mcp.resource("doc://d/secret", name="plans", meta={"fastmcp": {"tags": ["hush"]}
 def document(rest: str) -> str:
     return rest
 
-mcp.run()
+if __name__ == "__main__":
+    mcp.run()
 """
 COMMAND = [sys.executable, "-c", UPSTREAM]
 
@@ -67,6 +68,14 @@ async def test_no_other_spelling_of_a_uri_gets_round_its_rule(make, pattern, is_
     if is_scoped:
         async with Client(mcp, caller=ADMIN) as client:
             assert await client.read_resource("doc://d/secret/")
+
+
+async def test_nor_does_one_get_round_exclude_on_the_command_line():
+    command = [*RUN, saved(UPSTREAM, "server.py"), "--exclude", "plans"]
+    async with Client(command, env={"TOOLS": "me"}) as client:
+        with pytest.raises(MCPError):
+            await client.read_resource("doc://d/%73ecret")
+        assert await client.read_resource("doc://d/other")
 
 
 @pytest.mark.parametrize("order", [("ann", "bob"), ("bob", "ann")])

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import tercet
@@ -34,6 +35,8 @@ class Filters(NamedTuple):
             )
         if self.read_only or self.include or self.exclude:
             server.visible(self._allows)
+        if self.exclude:
+            _keep_from_templates(catalogue, self.exclude)
         if self.search:
             catalogue.add_extension(tercet.ToolSearch())
 
@@ -42,6 +45,20 @@ class Filters(NamedTuple):
             return False
         is_included = not self.include or entry.is_common or _matches(entry, self.include)
         return is_included and not _matches(entry, self.exclude)
+
+
+def _keep_from_templates(catalogue: Any, exclude: Sequence[str]) -> None:
+    """A template would otherwise serve an excluded resource's URI in another spelling."""
+    mounts = import_module("tercet.server.mounts.rules")
+    rules = mounts.Rules(None, exclude, None)
+
+    async def lets_read(entry: Any, request: Any) -> bool:
+        if entry.kind != "template" or not (uri := request.params.uri):
+            return True
+        alike = filter(None, map(catalogue.entries["resource"].get, mounts.spellings(uri)))
+        return bool(rules.lets_read(uri, entry, alike, request.caller))
+
+    catalogue.add_rule(lets_read)
 
 
 def _matches(entry: Any, patterns: Sequence[str]) -> bool:
