@@ -8,6 +8,7 @@ from tercet import Caller, Client, HostConfig, MCPError, MCPServer, Remote
 from tests.gateway.support import names
 from tests.gateway.test_commands import RUN, saved, with_servers
 from tests.gateway.test_rules import ADMIN, GUEST, Listed, Shelf, User, as_source, eras
+from tests.hosts.conftest import home  # noqa: F401
 
 UPSTREAM = """
 import os
