@@ -31,6 +31,8 @@ _MAX_IDLE_SECONDS = 1.5
 _MAX_OVERHEAD = 2**20  # of headers, or anything else that is not body
 _MAX_REDIRECTS = 5
 _CHUNK = 2**18
+_LISTS = (b"link", b"www-authenticate")  # headers whose lines add up
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 class NotConnected(OSError):
@@ -49,6 +51,7 @@ class Reply:
         self.connection = reader, writer
         self._chunks: list[bytes] = []
         self._overhead = 0
+        self._is_compressed = False
         self._inflater: zlib._Decompress | None = None
         self._parser = httptools.HttpResponseParser(self)
 
@@ -71,13 +74,18 @@ class Reply:
                 await self._feed()
             data = b"".join(self._chunks)
             self._chunks.clear()
-            if not (self._inflater and data):
+            if not data and self._inflater and not self._inflater.eof:
+                raise ConnectionError("the reply's compressed body is cut short")
+            if not (self._is_compressed and data):
                 return data
+            if not self._inflater or self._inflater.eof:  # gzip may have several members
+                self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
             try:
                 data = self._inflater.decompress(data, _CHUNK)
             except zlib.error:
                 raise ConnectionError("the reply's compression is broken") from None
-            if rest := self._inflater.unconsumed_tail:
+            inflater = self._inflater
+            if rest := inflater.unused_data if inflater.eof else inflater.unconsumed_tail:
                 self._chunks.append(rest)
             if data:
                 return data
@@ -98,13 +106,13 @@ class Reply:
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:
-            if (name := name.lower()) == b"www-authenticate" and name in self.headers:
+            if (name := name.lower()) in _LISTS and name in self.headers:
                 value = self.headers[name] + b", " + value
             self.headers[name] = value
             if name == b"set-cookie":
                 self.cookies.append(value)
             elif name == b"content-encoding" and value.lower() in (b"gzip", b"deflate"):
-                self._inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)  # though we asked for none
+                self._is_compressed = True  # whether or not we asked for it
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:

@@ -16,6 +16,7 @@ from tercet.sources.openapi.documents import Json, mapping, sequence
 from tercet.sources.openapi.messages import Message
 from tercet.sources.openapi.network import MAX_REPLY, TooLarge
 from tercet.sources.openapi.replies import Response
+from tercet.sources.openapi.styles import REPEATED
 
 
 def routes_of(app: Any) -> Iterator[tuple[str, str, list[str]]]:
@@ -26,13 +27,20 @@ def routes_of(app: Any) -> Iterator[tuple[str, str, list[str]]]:
             yield method, route.path_format, re.findall(r"\{(\w+):path\}", route.path)
 
 
-def mark_slashes(app: Any, description: Json) -> None:
-    """The description does not say which variables are a `{name:path}`."""
+def applications_in(app: Any) -> list[str]:
+    """The path of each one that is mounted in it, and so is not in its description."""
+    return [route.path for route in app.routes if hasattr(getattr(route, "app", None), "openapi")]
+
+
+def mark_parameters(app: Any, description: Json) -> None:
+    """The description does not say which are a `{name:path}`, or how a header holds a list."""
     for method, path, open_names in routes_of(app):
         operation = mapping(mapping(description.get("paths")).get(path)).get(method.lower())
         for parameter in sequence(mapping(operation).get("parameters")):
             if parameter.get("in") == "path":
                 parameter["x-multi-segment"] = parameter.get("name") in open_names
+            elif parameter.get("in") == "header":
+                parameter["style"] = REPEATED
 
 
 class Application(Extension):
@@ -125,7 +133,9 @@ class Application(Extension):
             "raw_path": path.encode(),
             "root_path": self._url.path.rstrip("/"),
             "query_string": query.encode(),
-            "headers": [(k.encode(), v.encode()) for k, v in (framing | message.headers).items()],
+            "headers": [
+                (k.encode(), v.encode()) for k, v in [*framing.items(), *message.header_lines()]
+            ],
             "client": ("0.0.0.0", 0),  # not loopback, which an application may trust
             "server": (self._url.hostname, self._url.port or 443),
             "state": dict(self._states[0]),

@@ -25,10 +25,12 @@ _SECRET = "(x-)?(authorization|cookie|api-?key|(access|api|auth)-?token)"
 _NEVER_THE_MODELS = {
     "header": re.compile(
         f"{_FRAMING}|{_SECRET}|accept|content-encoding|via|(x-)?forwarded(-.*)?|x-real-ip"
-        "|x-(http-)?method(-override)?|x-(original|rewrite)-ur[il]"
+        "|(x-)?(session-)?token|x-(http-)?method(-override)?|x-(original|rewrite)-ur[il]"
     ),
     "query": re.compile(f"{_SECRET}|{METHOD_OVERRIDE}"),
-    "cookie": re.compile(_SECRET),
+    "cookie": re.compile(
+        f"{_SECRET}|token|sid|connect-sid|phpsessid|(.*-|j)?session(-?id|-token)?"
+    ),
 }
 _HOLDS_A_SECRET = re.compile(
     "auth(?!or$)|key(?!word)|token|secret|pass|credential|session|cookie|sig(nature)?$|app-?id"

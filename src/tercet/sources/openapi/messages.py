@@ -13,13 +13,12 @@ from tercet.protocol.errors import quoted
 from tercet.signatures.faults import ArgumentError
 from tercet.sources.openapi import bodies, styles
 from tercet.sources.openapi.credentials import METHOD_OVERRIDE, folded
-from tercet.sources.openapi.operations import VARIABLE, Body, Field, Operation
+from tercet.sources.openapi.operations import SAFE_METHODS, VARIABLE, Body, Field, Operation
 from tercet.sources.openapi.styles import Unsendable
 
 _MAX_TARGET = 65_000
-_CHANGING = ("PUT", "PATCH", "DELETE")
 _NOT_GIVEN = object()
-_VANISHES = "when it is empty or null, the API would take it as left out"
+_VANISHES = "when it is null, or it or a part of it is empty, the API would take that as left out"
 
 
 class Message(Struct):
@@ -27,6 +26,9 @@ class Message(Struct):
     target: str
     headers: dict[str, str]
     body: bytes = b""
+
+    def header_lines(self) -> list[tuple[str, str]]:
+        return [(name, line) for name, value in self.headers.items() for line in value.split("\n")]
 
 
 class Writer:
@@ -75,13 +77,14 @@ class Writer:
                 elif value is None:
                     if field.is_required:
                         raise Unsendable(_VANISHES)
-                elif (field.place, folded(field.name)) in owners:
+                elif (field.place, folded(field.name)) in owners or self._is_left_out(field, value):
                     continue
                 elif field.place == "header":
                     sent[field.name.lower()] = styles.in_header(field, value)
                 else:
                     self._check_keys(field, value, owners)
-                    pairs[field.place] += self._pairs(field, value)
+                    write = styles.in_query if field.place == "query" else styles.in_cookie
+                    pairs[field.place] += write(field, value)
             except Unsendable as error:
                 raise ArgumentError([((argument,), f"{error}.")]) from None
         sent |= headers
@@ -98,18 +101,19 @@ class Writer:
                 whole = self._complete(members, body.required)
             if whole is not _NOT_GIVEN:
                 try:
-                    self._check_body(body, whole)
+                    self._check_body(body, whole, owners)
                     sent["content-type"], message.body = bodies.written(body, whole)
                 except Unsendable as error:
                     raise ArgumentError(f"{error}.") from None
         return message
 
-    def _pairs(self, field: Field, value: Any) -> list[tuple[str, str]]:
-        found = (styles.in_query if field.place == "query" else styles.in_cookie)(field, value)
+    def _is_left_out(self, field: Field, value: Any) -> bool:
+        if not styles.vanishes(field, value):
+            return False
         # A write whose filter has vanished could touch everything.
-        if not found and (field.is_required or self._operation.method in _CHANGING):
+        if field.is_required or self._operation.method not in SAFE_METHODS:
             raise Unsendable(_VANISHES)
-        return found
+        return not value
 
     def _check_keys(self, field: Field, value: Any, owners: Collection[tuple[str, str]]) -> None:
         """Where each key of an object becomes a parameter, none may be one that has a meaning."""
@@ -122,14 +126,18 @@ class Writer:
                 if is_taken or self._is_reserved("query" if place == "body" else place, name):
                     raise Unsendable(f"the key {quoted(key)} would set another parameter")
 
-    def _check_body(self, body: Body, whole: Any) -> None:
+    def _check_body(self, body: Body, whole: Any, owners: Collection[tuple[str, str]]) -> None:
         for name, value in whole.items() if isinstance(whole, dict) else ():
             if folded(name) == METHOD_OVERRIDE and ("body", METHOD_OVERRIDE) not in self._names:
                 raise Unsendable(f"the key {quoted(name)} would change the request's method")
             if body.kind != "json":
+                is_owners = ("query", folded(name)) in owners or self._is_reserved("query", name)
+                if is_owners and folded(name) != METHOD_OVERRIDE:
+                    raise Unsendable(f"only the server may set the key {quoted(name)}")
                 self._check_keys(field := body.field(name), value, ())
-                is_lost = value is None or (value in ([], {}) and not styles.in_query(field, value))
-                if is_lost and self._operation.method == "PATCH":
+                method = self._operation.method
+                is_lost = method not in SAFE_METHODS and styles.vanishes(field, value)
+                if is_lost or (value is None and method == "PATCH"):
                     raise Unsendable(f"{quoted(name)} goes in a form, and {_VANISHES}")
 
     def _complete(self, members: dict[str, Any], required: list[str]) -> dict[str, Any]:
@@ -165,6 +173,17 @@ class Writer:
         segments = list(filter(None, path.lower().split("/")))
         rivals = self._rivals.get(len(segments), ())
         return any(all(map(fnmatchcase, segments, rival)) for rival in rivals)
+
+
+def with_query(target: str, query: Mapping[str, str]) -> str:
+    """A redirect's target, with those of the owner's parameters that it lacks."""
+    present = parse_qs(target.partition("?")[2], keep_blank_values=True)
+    for name, value in query.items():
+        if name not in present:
+            target += (
+                f"{'&' if '?' in target else '?'}{styles.escaped(name)}={styles.escaped(value)}"
+            )
+    return target
 
 
 def _confined(field: Field, value: Any, escapes_slashes: bool) -> str:

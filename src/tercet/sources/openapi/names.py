@@ -7,7 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, count
 
+from tercet.protocol.portability import KEY_ARGUMENT
+
 _LONGEST = 64
+_KEY_HEADERS = ("idempotency-key", "x-idempotency-key")
 _LEGAL_ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
@@ -32,6 +35,11 @@ def _plain_name(method: str, path: str, id: str) -> str:
 
 def argument_names(fields: Sequence[tuple[str, str]]) -> list[str]:
     """From each one's place and name. Of two with one name, the later has its place put first."""
+    # Under this name, the API's own header gets the key of a tool with `idempotency_key`.
+    fields = [
+        (place, KEY_ARGUMENT if place == "header" and name.lower() in _KEY_HEADERS else name)
+        for place, name in fields
+    ]
     taken: dict[str, int] = {}
     for index, (_, name) in enumerate(fields):
         if _LEGAL_ARGUMENT.fullmatch(name):

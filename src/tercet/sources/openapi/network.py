@@ -34,7 +34,7 @@ class _Pool(Endpoint):
 
     async def exchange(self, message: Message) -> Response:
         method, body = message.method, message.body
-        lines = [f"{name}: {value}\r\n" for name, value in message.headers.items()]
+        lines = [f"{name}: {value}\r\n" for name, value in message.header_lines()]
         if body or method in ("POST", "PUT", "PATCH"):
             lines.append(f"content-length: {len(body)}\r\n")
         head = f"{method} {self._prefix}{message.target}{self._head}accept-encoding: gzip\r\n"

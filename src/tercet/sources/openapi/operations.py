@@ -1,5 +1,6 @@
 """Reads each operation of a description: its tool, and where each argument goes in a request."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ from msgspec import Struct
 from tercet.protocol.errors import quoted
 from tercet.protocol.schema import Schema
 from tercet.sources.openapi import swagger
-from tercet.sources.openapi.credentials import HEADER_NAME
+from tercet.sources.openapi.credentials import HEADER_NAME, METHOD_OVERRIDE, folded
 from tercet.sources.openapi.documents import (
     Documents,
     Json,
@@ -24,6 +25,7 @@ from tercet.sources.openapi.prose import prose
 from tercet.sources.openapi.schemas import BINARY, Node, Ref, Schemas, annotated, nullable
 
 METHODS = ("get", "head", "options", "post", "put", "patch", "delete", "trace", "query")
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "QUERY")
 VARIABLE = re.compile(r"\{([^{}]+)\}")
 
 _MAX_DESCRIPTION = 2_000
@@ -56,6 +58,8 @@ class Field(Struct):
     media_type: str = ""
     is_file: bool = False
     is_required: bool = False
+    inner_styles: tuple[str, ...] = ()
+    """Those of the arrays inside an array, from the outside in."""
 
 
 Found: TypeAlias = tuple[Field, Node]
@@ -69,6 +73,7 @@ class Body(Struct):
     """How the members of a form are written."""
     required: list[str] = []
     """The members that any body needs, even if it may be left out as a whole."""
+    is_untyped: bool = False
 
     def field(self, name: str) -> Field:
         return self.members.get(name) or Field("body", name, style="")
@@ -85,6 +90,7 @@ class Operation(Struct):
     body: Body | None
     accept: str
     statuses: list[str]
+    reply_headers: tuple[bytes, ...]
     server: str
 
 
@@ -151,8 +157,16 @@ class OperationReader:
             body,
             _accept(responses, given.get("produces")),
             list(responses),
+            tuple(self._reply_headers(responses)),
             server_in(given),
         )
+
+    def _reply_headers(self, responses: Json) -> Iterator[bytes]:
+        for status, response in responses.items():
+            if status.startswith(("2", "3")):
+                with contextlib.suppress(Unusable):  # a call can do without them
+                    for name in mapping(self._documents.resolved(response).get("headers")):
+                        yield name.lower().encode()
 
     def _parameters(self, path: str, given: list[Json]) -> tuple[str, list[Found]]:
         """The path with plain variables, and the fields."""
@@ -208,11 +222,13 @@ class OperationReader:
             note = f"The body, as {media_type}{', in base64' if kind == 'binary' else ''}."
             is_text = kind == "text" and schema.get("type") == "string"
             node = schema = (schema if is_text else {"type": "string"}) | {"description": note}
+        body.is_untyped = schema.keys() <= {"description", "default"}
         is_closed = schema.get("additionalProperties", not schema.get("properties")) is False
         if not is_closed or schema.keys() & {"anyOf", "allOf"} or schema.get("type") != "object":
             whole = _noted(node, prose(given.get("description")))
             found.append((Field("whole", "body", is_required=body.is_required), whole))
             return body
+        schema = self._offered(schema, body)
         body.required = schema.get("required", [])
         members = schema.get("properties", {})
         for name in {**members, **dict.fromkeys(body.required)}:
@@ -243,9 +259,29 @@ class OperationReader:
                 return kind.removeprefix("other "), offered[kind]
         raise Unusable("its body has no valid media type")
 
+    def _offered(self, schema: Schema, body: Body) -> Schema:
+        """Many servers read a form as they do the query, and some read `_method` in JSON too."""
+        members = schema.get("properties", {})
+
+        def is_offered(name: str) -> bool:
+            if name.lower().endswith("method") and folded(name) == METHOD_OVERRIDE:
+                return len(self._schemas.whole(members.get(name, {})).get("enum", ())) == 1
+            return body.kind == "json" or not self._is_reserved("query", name)
+
+        if all(map(is_offered, [*members, *schema.get("required", ())])):
+            return schema
+        return (
+            {"additionalProperties": not members}
+            | schema
+            | {
+                "properties": {name: members[name] for name in filter(is_offered, members)},
+                "required": list(filter(is_offered, schema.get("required", ()))),
+            }
+        )
+
     def _as_form(self, schema: Schema, body: Body) -> Schema:
         """A form has no null, and may have files."""
-        whole = self._schemas.whole
+        whole, schema = self._schemas.whole, self._offered(schema, body)
         properties: dict[str, Node] = {}
         for name, node in schema.get("properties", {}).items():
             member = properties[name] = whole(node)
@@ -298,7 +334,8 @@ def _styled(place: str, name: str, given: Json) -> Field:
         style = styles[0]
     explode = given.get("explode", style == "form") is True
     marks = map(given.get, ("allowReserved", "x-multi-segment", "x-ms-skip-url-encoding"))
-    return Field(place, name, style, explode, True in marks)
+    inner = tuple(map(text, sequence(given.get(swagger.INNER_STYLES))))
+    return Field(place, name, style, explode, True in marks, inner_styles=inner)
 
 
 def _member(name: str, encoding: Json) -> Field:

@@ -21,9 +21,8 @@ from tercet.protocol.content import (
 )
 from tercet.protocol.errors import ToolError
 from tercet.server.core.result import Result
-from tercet.sources.openapi.operations import Operation
+from tercet.sources.openapi.operations import SAFE_METHODS, Operation
 
-SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "QUERY")
 MAY_HAVE_RUN = "It may have taken effect, so check before sending it again."
 
 _HEADERS = "http_headers"
@@ -32,6 +31,8 @@ _MAX_DEPTH = 100
 _LONG_SECRET = 16  # a shorter one, such as "password", may be in real data by chance
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PAGING = re.compile(rb"link|content-range|.*(total|next|cursor|continuation|pagination).*")
+_POLLING = (b"operation-location", b"azure-asyncoperation")
+_ROUTINE = re.compile(rb"content-(type|length|encoding)|date|etag|cache-control|access-control-.*")
 _PRIVATE = re.compile(rb".*(cookie|auth|token|key|secret|session).*")
 _ADVICE = {
     401: "The server's credentials for the API are missing or out of date. Tell the user.",
@@ -59,6 +60,9 @@ def result_of(
         name.decode("latin-1"): _without(secrets, value.decode("latin-1"))
         for name, value in response.headers.items()
         if _PAGING.fullmatch(name)
+        or name in _POLLING
+        or (name == b"content-disposition" and b"filename" in value)
+        or (name in operation.reply_headers and not (_ROUTINE.match(name) or _PRIVATE.match(name)))
         or (name == b"etag" and shows_etag)
         or (name.endswith(b"location") and status != 200)
         or (operation.method in ("HEAD", "OPTIONS") and not _PRIVATE.fullmatch(name))

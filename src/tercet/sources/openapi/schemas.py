@@ -43,6 +43,7 @@ _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multip
 _FORMATS = {*KNOWN_FORMATS, "int32", "int64"}
 _NOTES = {"description", "default"}
 _COMBINED = ("anyOf", "allOf")
+_OPENING = ("then", "else", "dependentSchemas", "unevaluatedProperties")  # dropped, and add keys
 
 
 class Ref:
@@ -318,6 +319,8 @@ def _settle(schema: Schema, given: Json) -> None:
         for bound, flag in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
             if given.get(flag) is True and bound in schema:
                 schema[flag] = schema.pop(bound)
+    if any(map(given.get, _OPENING)) or given.get("x-kubernetes-preserve-unknown-fields"):
+        schema.setdefault("additionalProperties", True)
     if "patternProperties" in given or ("discriminator" in given and "anyOf" not in schema):
         schema["additionalProperties"] = True  # its subtypes add their own
     if "default" in schema:
@@ -362,6 +365,8 @@ def _joined(first: Node | None, second: Node) -> Node:
     if not first or isinstance(second, Ref):
         return second
     if isinstance(first, Ref):
+        if "properties" in second:  # which leaves out those of the first
+            return second | {"additionalProperties": True}
         return second if "type" in second else annotated(first, second)
     is_other_kind = "anyOf" in second or second.get("type", first.get("type")) != first.get("type")
     return second if is_other_kind else _merged(first, second)
@@ -370,6 +375,7 @@ def _joined(first: Node | None, second: Node) -> Node:
 def _stub(schema: Schema) -> Schema:
     kind = wire.present(type=schema.get("type"))
     note = {"description": "Too large to describe here. It is sent as it is given."}
+    kind |= {"additionalProperties": True} if "properties" in schema else {}
     return kind | note | ({"items": {}} if kind.get("type") == "array" else {})
 
 

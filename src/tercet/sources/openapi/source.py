@@ -19,7 +19,12 @@ from tercet.server.core.request import Request
 from tercet.server.core.settings import Duration, seconds
 from tercet.signatures.arguments import uncollected
 from tercet.sources.openapi import swagger
-from tercet.sources.openapi.applications import Application, mark_slashes, routes_of
+from tercet.sources.openapi.applications import (
+    Application,
+    applications_in,
+    mark_parameters,
+    routes_of,
+)
 from tercet.sources.openapi.credentials import Credentials, PerCaller, Values
 from tercet.sources.openapi.documents import Documents, Unusable, mapping, spelled, text
 from tercet.sources.openapi.names import tool_names
@@ -125,7 +130,9 @@ class OpenAPI:
             credentials.declare(text(scheme.get("in")), text(scheme.get("name")))
         paths: dict[str, list[str]] = defaultdict(list)
         if self._app:
-            mark_slashes(self._app, root)
+            mark_parameters(self._app, root)
+            for path in applications_in(self._app):
+                self._skipped[f"* {path}"] = "it is another application. Mount it apart"
             for method, path, _ in routes_of(self._app):
                 paths[method].append(path)
         base_url = self._checked_url(documents)

@@ -13,6 +13,9 @@ from tercet.sources.openapi.operations import Field
 
 Escape = Callable[[str], str]
 
+REPEATED = "lineDelimited"
+"""The style of a header that has a line for each item."""
+
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
 # The reserved characters that cannot end a value, or be read as a space.
 _HARMLESS = ":/@!$'()*,"
@@ -46,10 +49,13 @@ def in_path(field: Field, value: Any) -> str:
 
 
 def in_header(field: Field, value: Any) -> str:
-    written = _joined(field, _as_content(field, value), str)
-    if not (written.isascii() and written.isprintable()) or written != written.strip():
+    """The value of each of the header's lines, with a line break between."""
+    value = _as_content(field, value)
+    items = as_list(value) if field.style == REPEATED else [value]
+    lines = [_joined(field, each, str) for each in items]
+    if not all(line.isascii() and line.isprintable() and line == line.strip() for line in lines):
         raise Unsendable("a header takes only printable ASCII, with no space at either end")
-    return written
+    return "\n".join(lines)
 
 
 def in_cookie(field: Field, value: Any) -> list[tuple[str, str]]:
@@ -93,12 +99,28 @@ def is_spread(field: Field, value: Any) -> bool:
     return is_exploded and isinstance(value, dict) and _as_content(field, value) is value
 
 
+def vanishes(field: Field, value: Any) -> bool:
+    """Whether the value is, or holds, an empty array or object that its style cannot spell."""
+    if not isinstance(value := _as_content(field, value), dict | list):
+        return False
+    if field.style == "deepObject":
+        members = value.values() if isinstance(value, dict) else value
+        return not value or any(vanishes(field, each) for each in members)
+    if isinstance(value, dict) and is_spread(field, value):
+        return [] in value.values() or all(each is None for each in value.values())
+    return not value and (isinstance(value, list) or bool(field.style))
+
+
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
 def _as_content(field: Field, value: Any) -> Any:
-    """A parameter with `content` is one piece of text."""
+    """A parameter with `content` is one piece of text, and so is an array inside an array."""
+    if field.inner_styles and isinstance(value, list):
+        style, *deeper = field.inner_styles
+        inner = Field(field.place, field.name, style, False, inner_styles=tuple(deeper))
+        return [_joined(inner, _as_content(inner, each), str) for each in value]
     if "json" in field.media_type:
         return write_exactly(value).decode()
     return as_text(value) if field.media_type and field.place != "body" else value

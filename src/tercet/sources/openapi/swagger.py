@@ -1,6 +1,8 @@
 """Swagger 2.0's operations, in the form of OpenAPI 3."""
 
-from tercet.sources.openapi.documents import Json, sequence, spelled, text
+from tercet.sources.openapi.documents import Json, mapping, sequence, spelled, text
+
+INNER_STYLES = "x-inner-styles"  # OpenAPI 3 has no way to say this
 
 _FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
@@ -44,4 +46,7 @@ def upgraded(operation: Json, root: Json) -> Json:
 
 def _style(parameter: Json) -> Json:
     name = text(parameter.get("collectionFormat"))
-    return {"style": _STYLES.get(name), "explode": name == "multi"}
+    inner, items = [], parameter
+    while (items := mapping(items.get("items"))).get("type") == "array":
+        inner.append(_STYLES.get(text(items.get("collectionFormat")), "form"))
+    return {"style": _STYLES.get(name), "explode": name == "multi", INNER_STYLES: inner}

@@ -1,31 +1,32 @@
 """An operation as a tool. What only a call needs is made at the first one."""
 
 import asyncio
-import socket
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Raw, Struct
 
-from tercet.client.connections import Endpoint
+from tercet.client.connections import Endpoint, NotConnected
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError, ToolError
 from tercet.protocol.kinds import Kind
 from tercet.protocol.portability import TAGS_KEY
-from tercet.protocol.schema import subschemas
+from tercet.protocol.schema import Schema, subschemas
 from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.signatures.adapters import handwritten
-from tercet.signatures.faults import ArgumentError
+from tercet.signatures.faults import MAX_FAULTS, ArgumentError
 from tercet.sources.openapi.credentials import Credentials
-from tercet.sources.openapi.messages import Message, Writer
+from tercet.sources.openapi.keys import unknown_keys
+from tercet.sources.openapi.messages import Message, Writer, with_query
 from tercet.sources.openapi.network import MAX_REPLY, TooLarge
-from tercet.sources.openapi.operations import Operation
+from tercet.sources.openapi.operations import SAFE_METHODS, Operation
 from tercet.sources.openapi.patches import keep_nulls
-from tercet.sources.openapi.replies import MAY_HAVE_RUN, SAFE_METHODS, Response, result_of
+from tercet.sources.openapi.replies import MAY_HAVE_RUN, Response, result_of
 
 _MAX_REDIRECTS = 5
 _HINTS = {
@@ -72,8 +73,7 @@ class OperationTool:
     async def serve(self, request: Request) -> Result:
         api, operation = self._api, self.operation
         try:
-            arguments = self._checker.read_exactly(request.params.arguments)
-            keep_nulls(operation, request.params.arguments, arguments)
+            arguments = self._read(request.params.arguments)
             headers, query = await api.credentials.of(request)
             message = self._writer.write(arguments, headers, query)
         except ArgumentError as error:
@@ -81,20 +81,30 @@ class OperationTool:
         doubt = "" if operation.method in SAFE_METHODS else MAY_HAVE_RUN
         try:
             async with asyncio.timeout(api.timeout):
-                response = await self._follow(message, request)
+                response = await self._follow(message, query, request)
         except TimeoutError:
             problem = f"The API did not answer within {api.timeout:g} seconds. {doubt}"
         except TooLarge:
             problem = f"The API's reply is over {MAX_REPLY >> 20} MiB. {doubt or 'Ask for less.'}"
         except OSError as error:
-            is_unsent = isinstance(error, ConnectionRefusedError | socket.gaierror)
+            is_unsent = isinstance(error, NotConnected)
             problem = f"{api.endpoint.explain(error)} {'Nothing was sent.' if is_unsent else doubt}"
         else:
             secrets = api.credentials.secrets_in(headers, query)
             return result_of(response, operation, secrets, api.has_preconditions)
         raise ToolError(problem.strip())
 
-    async def _follow(self, message: Message, request: Request) -> Response:
+    def _read(self, sent: Raw) -> dict[str, Any]:
+        arguments: dict[str, Any] = self._checker.read_exactly(sent)
+        unknown = unknown_keys(arguments, [self._schema], self._schema)
+        if faults := list(islice(unknown, MAX_FAULTS + 1)):
+            raise ArgumentError(faults)
+        keep_nulls(self.operation, sent, arguments)
+        return arguments
+
+    async def _follow(
+        self, message: Message, query: Mapping[str, str], request: Request
+    ) -> Response:
         """Only within the origin, and a write only where the redirect says that it was not done."""
         api = self._api
         followed = (301, 302, 303, 307, 308) if message.method in SAFE_METHODS else (307, 308)
@@ -103,9 +113,9 @@ class OperationTool:
             if response.status not in followed:
                 break
             url, location = api.endpoint.origin + message.target, response.header(b"location")
-            message.target = api.endpoint.within_origin(url, location)
-            if not message.target:
+            if not (target := api.endpoint.within_origin(url, location)):
                 break
+            message.target = with_query(target, query)
         return response
 
     @cached_property
@@ -116,8 +126,12 @@ class OperationTool:
         return Writer(operation, base_path, paths, api.credentials.reserve, api.escapes_slashes)
 
     @cached_property
+    def _schema(self) -> Schema:
+        return msgspec.json.decode(self.operation.schema, type=dict[str, Any])
+
+    @cached_property
     def _checker(self) -> Any:
-        schema = msgspec.json.decode(self.operation.schema)
+        schema = self._schema
         nodes = [node for _, node in subschemas(schema)]
         for node in nodes:  # APIs take more than a format's standard does, such as a local time
             node.pop("format", None)

@@ -85,7 +85,9 @@ class _Reader:
                 for each in value if isinstance(value, list) else [value]:
                     merged = each | merged if isinstance(each, dict) else merged
                 continue
-            if key in own:
+            if depth == 2 and key.startswith("/") and _add_up(own.get(key), value):
+                value = own[key] | value  # a path that is written again, for another method
+            elif key in own:
                 problem = _at(event, f"{quoted(key)} is given twice, and the last one counts")
                 logger.warning("%s: %s.", self._label, problem)
             own[key] = value
@@ -100,6 +102,10 @@ class _Reader:
         if self._repeated > _MAX_REPEATED:
             raise _at(event, f"its aliases repeat over {_MAX_REPEATED:,} characters. Use $ref")
         return value
+
+
+def _add_up(first: Any, second: Any) -> bool:
+    return isinstance(first, dict) and isinstance(second, dict) and first.keys().isdisjoint(second)
 
 
 def _scalar(event: Any) -> Any:
