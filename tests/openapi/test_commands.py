@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 
 import pytest
 import yaml
@@ -109,3 +110,25 @@ async def test_the_manuals_example(monkeypatch):
         ("/orders/7", "Bearer shops"),
         ("/staff", "Bearer anns"),
     ]
+
+
+def test_a_mistaken_pattern_stops_run_at_the_start(file):
+    words = ["--base-url", "http://127.0.0.1:1", "--exclude", "delete"]
+    assert 'Did you mean "DELETE"' in _failure("run", file, *words)
+
+
+@pytest.mark.parametrize("name", ["", ":app"])
+def test_an_application_as_the_target_is_told_how_to_become_a_server(tmp_path, name):
+    (tmp_path / "service.py").write_text("import fastapi\napp = fastapi.FastAPI()\n")
+    assert "mcp.mount(OpenAPI(app))" in _failure("inspect", f"{tmp_path / 'service.py'}{name}")
+
+
+def test_inspect_gives_a_route_once(file):
+    assert tercet("inspect", file).stdout.count("DELETE /pets/{id}") == 1
+
+
+def _failure(*words):
+    command = [*TERCET, *map(str, words)]
+    done = subprocess.run(command, input="", capture_output=True, text=True, timeout=60)
+    assert done.returncode
+    return done.stderr

@@ -6,8 +6,18 @@ from typing import Annotated
 import pytest
 from fastapi import FastAPI, Header
 
-from tercet import Client, OpenAPI
-from tests.openapi.support import calling, one, parameter, refused, reply, schema_of, sent, server
+from tercet import Client, DefinitionError, OpenAPI
+from tests.openapi.support import (
+    Recorder,
+    calling,
+    one,
+    parameter,
+    refused,
+    reply,
+    schema_of,
+    sent,
+    server,
+)
 from tests.openapi.test_replies import answer
 from tests.openapi.test_requests import FORM, INTEGER, STRING, body_of
 
@@ -165,3 +175,60 @@ async def test_a_path_that_is_written_twice_keeps_the_operations_of_both(tmp_pat
     file.write_text("openapi: 3.0.0\npaths:\n  /a: {get: {}}\n  /a: {post: {}}\n")
     async with calling(file) as (client, _):
         assert [tool["name"] for tool in await client.list_tools()] == ["get_a", "post_a"]
+
+
+async def test_a_fixed_argument_leaves_no_twin_open():
+    body = {"properties": {"tenant": STRING, "name": STRING}}
+    description = one("/{tenant}", "patch", [parameter("Tenant", "header")], body)
+    rules = {"override": {"op": {"arguments": {"tenant": "acme"}}}}
+    assert list((await schema_of(description, rules=rules))["properties"]) == ["name"]
+    assert "unknown key" in await refused(description, {"body_tenant": "other"}, rules=rules)
+    request = await sent(description, {"name": "a"}, rules=rules)
+    assert (request.target, request.body) == ("/acme", b'{"name":"a"}')
+    needed = one("/{tenant}", "put", body=body | {"required": ["tenant"]})
+    needed["paths"]["/{tenant}"]["put"]["requestBody"]["required"] = False
+    with pytest.raises(DefinitionError, match='Fix "body_tenant" too'):
+        await schema_of(needed, rules=rules)
+    rules["override"]["op"]["arguments"]["body_tenant"] = "acme"
+    assert (await sent(needed, {}, rules=rules)).body == b'{"tenant":"acme"}'
+
+
+@pytest.mark.parametrize(
+    ("rules", "advice"),
+    [
+        ({"exclude": ["delete"]}, 'Did you mean "DELETE"'),
+        ({"include": ["bad"]}, "GET /bad is skipped: the reference"),
+        ({"override": {"op": {"arguments": {"absent": 1}}}}, 'no argument "absent"'),
+    ],
+)
+def test_a_mistaken_rule_for_a_description_stops_the_start(rules, advice):
+    description = one(method="delete")
+    description["paths"]["/bad"] = {"get": {"operationId": "bad", "parameters": [{"$ref": "#/a"}]}}
+    with pytest.raises(DefinitionError, match=advice):
+        server(OpenAPI(description, "http://127.0.0.1:1"), **rules)
+
+
+@pytest.mark.parametrize("era", ["modern", "legacy"])
+@pytest.mark.parametrize("is_keyed", [False, True])
+async def test_the_user_is_asked_only_about_checked_arguments(era, is_keyed):
+    asked = []
+
+    def agree(method, params):
+        asked.append(params["message"])
+        return {"action": "accept", "content": {"confirm": True}}
+
+    fields = {"ids": {"items": INTEGER}, "price": {"type": "number"}, "home": HOME}
+    description = one("/{shop}/{id}", "post", body={"properties": fields})
+    changes = {"confirm": "Sell {ids} at {price} in {shop}?", "arguments": {"shop": "bern"}}
+    key = {"idempotency_key": "k"} if is_keyed else {}
+    async with Recorder() as api:
+        rules = {"op": changes | {"idempotency_key": is_keyed}}
+        mcp = server(OpenAPI(description, api.url), override=rules)
+        async with Client(mcp, on_question=agree, era=era) as client:
+            for bad in ({"ids": "x"}, {"home": {"zpi": "1"}}, {"id": ".."}):
+                assert (await client.call_tool("op", {"id": "7"} | bad | key)).is_error
+            assert not asked
+            result = await client.call_tool("op", {"id": "7", "ids": '["1"]', "price": "1.5"} | key)
+    assert not result.is_error, result.text
+    assert len(asked) == 1 and "Sell [1] at 1.5 in " in asked[0] and "bern" in asked[0]
+    assert [each.body for each in api.received] == [b'{"ids":[1],"price":1.5}']

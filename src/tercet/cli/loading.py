@@ -161,6 +161,7 @@ def _named(module: ModuleType, source: str, name: str) -> MCPServer:
         others = ", ".join(_servers(module)) or "none"
         raise LoadError(
             f'In {source}, "{name}" is {found}, not a tercet.MCPServer. It has: {others}.'
+            + _api_advice({name: server})
         )
     return server
 
@@ -179,5 +180,12 @@ def _only(module: ModuleType, source: str) -> MCPServer:
         raise LoadError(f"{source} has several servers. Choose one: {source}:{'|'.join(servers)}.")
     raise LoadError(
         f"{source} has no tercet.MCPServer at its top level. For a server built on something "
-        f"else, give its command: -- python {source}"
+        f"else, give its command: -- python {source}{_api_advice(vars(module))}"
     )
+
+
+def _api_advice(values: dict[str, object]) -> str:
+    for name, value in values.items():
+        if callable(getattr(type(value), "openapi", None)):
+            return f"\nTo serve its API as tools, make a server with mcp.mount(OpenAPI({name}))."
+    return ""

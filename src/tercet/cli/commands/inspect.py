@@ -86,7 +86,8 @@ def _overview(catalogue: Catalogue, connection: Json) -> Iterator[str]:
             yield _row(one_line(item.name), _traits(item), cost.estimate(item), width, "  ")
             if tags := _tags(item):
                 yield _dim(f"    {_shortened(', '.join(tags), width - 4)}")
-            if description := text_at(item.definition, "description"):
+            description = text_at(item.definition, "description")
+            if description and description not in tags:
                 yield f"    {_shortened(description, width - 4)}"
             if parameters := ", ".join(text for depth, text, _ in _parameters(item) if not depth):
                 yield _dim(f"    {_shortened(parameters, width - 4)}")

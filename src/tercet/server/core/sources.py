@@ -123,15 +123,22 @@ class SourceEntry(CatalogueEntry):
             key = arguments.get(KEY_ARGUMENT)
             if not isinstance(key, str) or not 0 < len(key) <= 255:
                 raise ToolError(f"{KEY_ARGUMENT}: expected 1 to 255 characters. Send a new UUID.")
+        check = getattr(self.entry, "checked_arguments", None)
+        if check and self.options.get("confirm"):
+            checked: dict[str, Any] | None = check(self._passed_on(request))
+            if checked is not None:
+                return checked | {k: v for k, v in arguments.items() if k in self._withheld}
         return arguments
+
+    def _passed_on(self, request: Request) -> Raw:
+        sent = wire.members(request.params.arguments)  # as bytes, so numbers keep every digit
+        return Raw(wire.encode({k: v for k, v in sent.items() if k not in self._withheld}))
 
     async def serve(self, request: Request) -> Result:
         if self.kind == "template":
             self.admit(request)
         if self._withheld and self.kind in _NAMED:
-            sent = wire.members(request.params.arguments)  # as bytes, so numbers keep every digit
-            kept = {k: v for k, v in sent.items() if k not in self._withheld}
-            request.params.arguments = Raw(wire.encode(kept))
+            request.params.arguments = self._passed_on(request)
         if not self._is_foreign:  # another server's call begins only once it has been sent
             request.has_begun = True
         try:

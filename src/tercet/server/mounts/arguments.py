@@ -16,9 +16,15 @@ _decode = msgspec.json.Decoder(dict[str, Any], float_hook=Raw).decode  # numbers
 
 
 class FixedArguments:
-    """Takes them out of `schema`. With none, it still sees that a call has only one reading."""
+    """Takes them out of `schema`. With none, it still sees that a call has only one reading.
 
-    def __init__(self, label: str, schema: Schema, values: Mapping[str, Any]) -> None:
+    `twins` could undo them, so they go too, each with whether it is required. They get no value,
+    since they may mean something else.
+    """
+
+    def __init__(
+        self, label: str, schema: Schema, values: Mapping[str, Any], twins: Mapping[str, bool] = {}
+    ) -> None:
         self.values = values
         parts = list(_parts(schema))
         names = {name: None for part in parts for name in part.get("properties", ())}
@@ -27,13 +33,18 @@ class FixedArguments:
                 f"{label} has no argument {quoted(name)} to fix. It has: {listed([*names])}. "
                 "Correct the name, or use a pattern that leaves this tool out."
             )
+        for name in filter(twins.get, twins):
+            raise DefinitionError(
+                f"{label} takes a fixed argument in a second place. Fix {quoted(name)} too."
+            )
+        hidden = {*values, *twins}
         for part in parts:
             for keyword in ("properties", "dependentRequired"):
-                for name in values:
+                for name in hidden:
                     part.get(keyword, {}).pop(name, None)
             if "required" in part:
                 part["required"] = [name for name in part["required"] if name not in values]
-        self._shown = [name for name in names if name not in values]
+        self._shown = [name for name in names if name not in hidden]
         self._spellings = set(map(_folded, names))
         # A fixed argument may have an alias that the schema omits, so unlisted names are refused.
         is_open = schema.get("additionalProperties") or schema.get("patternProperties")

@@ -43,7 +43,9 @@ class Overridden(Wrapper):
             listing |= {"annotations": hints} if hints else {}
             if changes.keys() & {"arguments", "confirm"}:
                 fixed = changes.get("arguments", {})
-                self._arguments = FixedArguments(label, listing.get("inputSchema", {}), fixed)
+                twins = inner.twins_of(fixed) if hasattr(inner, "twins_of") else {}
+                schema = listing.get("inputSchema", {})
+                self._arguments = FixedArguments(label, schema, fixed, twins)
                 self.fixed_arguments = {**getattr(inner, "fixed_arguments", {}), **fixed}
             if isinstance(question := changes.get("confirm"), str):
                 names = [*listing["inputSchema"].get("properties", ()), *self.fixed_arguments]
@@ -58,6 +60,16 @@ class Overridden(Wrapper):
         if self._arguments is not None:
             is_keyed = self.options.get("idempotency_key")
             self._arguments.check([name for name in sent if name != KEY_ARGUMENT or not is_keyed])
+
+    def checked_arguments(self, sent: msgspec.Raw) -> dict[str, Any] | None:
+        """Without the fixed ones. None if only the source's call can check them."""
+        if not (check := getattr(self.inner, "checked_arguments", None)):
+            return None
+        fixed = self._arguments
+        checked: dict[str, Any] | None = check(fixed.added_to(sent) if fixed else sent)
+        if checked is None or fixed is None:
+            return checked
+        return {name: value for name, value in checked.items() if name not in fixed.values}
 
     async def serve(self, request: Request) -> Result:
         params, sent = request.params, request.params.arguments

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tercet.protocol.errors import INTERNAL_ERROR, DefinitionError, MCPError, quoted
@@ -38,7 +38,7 @@ class Coverage:
         return named or self.sources
 
     def check_pinned(self) -> None:
-        """Raises `DefinitionError` for a mistake that the locks show, with no source started."""
+        """Raises `DefinitionError` for a mistake that a lock or a description shows."""
         known = {each: each.pinned_unruled() for each in self.sources}
         for rule in list(self.wanted):
             lists = [known[each] for each in self.sources_for(rule)]
@@ -46,7 +46,7 @@ class Coverage:
             if any(rule.covers(entry.kind, words_of(entry)) for entry in entries):
                 self.wanted.remove(rule)  # for good, since a pinned entry keeps its name
             elif None not in lists:
-                raise DefinitionError(rule.unmatched(entries, _upstreams(self.sources_for(rule))))
+                raise DefinitionError(_unmatched(rule, entries, self.sources_for(rule)))
         for source in self.sources:
             source.pinned("tool")  # which applies the overrides
 
@@ -68,7 +68,7 @@ class Coverage:
             longest = max(len(each.prefix) * each.is_named_by(rule) for each in sources)
             owners = [each for each in sources if len(each.prefix) >= longest]
             seen = (entry for each in sources for one in NAMES_OF for entry in lists[each, one])
-            problem = rule.unmatched(seen, _upstreams(owners))
+            problem = _unmatched(rule, seen, owners)
             holders = [each for each in sources if each.may_hold(rule.pattern)]
             if any(s is not asker and not any(lists[s, one] for one in NAMES_OF) for s in holders):
                 self.tell(f"{problem} It may be meant for a server that has listed nothing so far.")
@@ -159,7 +159,7 @@ class RuledSource(Wrapper):
         return served
 
     def _pinned(self, kind: Kind) -> list[Entry] | None:
-        listed = self.inner.pinned(kind) if getattr(self.inner, "foreign", None) else None
+        listed = self.inner.pinned(kind) if hasattr(self.inner, "pinned") else None
         return None if listed is None else [self._prefixed(entry) for entry in listed]
 
     async def unruled(self, kind: Kind, request: Request) -> Sequence[Entry]:
@@ -284,8 +284,13 @@ class _Prefixed(Wrapper):
         self.key = prefix + inner.key
 
 
-def _upstreams(sources: Sequence[RuledSource]) -> list[str]:
-    return [server.name for each in sources if (server := getattr(each, "foreign", None))]
+def _unmatched(rule: Rule, entries: Iterable[Entry], sources: Sequence[RuledSource]) -> str:
+    for each in sources:
+        why_absent = getattr(each, "why_absent", None)
+        if reason := why_absent and why_absent(rule.pattern.removeprefix(each.prefix)):
+            return f"mount: {quoted(rule.pattern)} in {rule.option}= matches no tool. {reason}"
+    upstreams = [server.name for each in sources if (server := getattr(each, "foreign", None))]
+    return rule.unmatched(entries, upstreams)
 
 
 def _identity(entry: Entry) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from tercet.extensions.paging.extension import ResultPages
 from tercet.protocol.errors import DefinitionError, printable
 from tercet.protocol.kinds import Kind
 from tercet.server.core.logs import logger
+from tercet.server.core.patterns import matches
 from tercet.server.core.request import Request
 from tercet.server.core.settings import Duration, seconds
 from tercet.signatures.arguments import uncollected
@@ -89,6 +90,8 @@ class OpenAPI:
         self._base_url = _IN_PROCESS if self._app and base_url is None else base_url
         self._escapes_slashes = escape_slashes
         self._skipped: dict[str, str] = {}
+        self._skipped_routes: dict[str, str] = {}
+        """By the name that the tool would have had."""
         self.extension = Application(self._app, base_url or _IN_PROCESS) if self._app else None
         pages = ResultPages() if pages is True else pages
         self.default_extensions = [pages] if pages else []
@@ -100,6 +103,18 @@ class OpenAPI:
         """Each operation that is not served, such as "GET /pets", with the reason."""
         _ = self._tools
         return dict(self._skipped)
+
+    def pinned(self, kind: Kind) -> Sequence[OperationTool] | None:
+        """What is known before the start, so that a mistake in a mount's rules stops it."""
+        if self._app:
+            return None
+        return list(self._tools.values()) if kind == "tool" else ()
+
+    def why_absent(self, pattern: str) -> str:
+        for name, route in self._skipped_routes.items():
+            if matches([name, route, *route.split(" ", 1)], [pattern]):
+                return f"{printable(route)} is skipped: {self._skipped[route]}."
+        return ""
 
     async def entries(self, kind: Kind, request: Request) -> Sequence[OperationTool]:
         return list(self._served.values()) if kind == "tool" else ()
@@ -158,6 +173,7 @@ class OpenAPI:
                 tools[name] = OperationTool(name, operation, api, quote(url, "%/:?@!$&'()*+,;=[]"))
                 api.has_preconditions |= "if-match" in map(str.lower, operation.fields)
             except (ValueError, OSError, RuntimeError) as error:
+                self._skipped_routes[name] = f"{method} {path}"
                 is_deep = isinstance(error, RecursionError)
                 self._skipped[f"{method} {path}"] = (
                     "it is nested too deeply" if is_deep else str(error)

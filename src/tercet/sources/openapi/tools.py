@@ -1,7 +1,7 @@
 """An operation as a tool. What only a call needs is made at the first one."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -20,7 +20,7 @@ from tercet.server.core.request import Request
 from tercet.server.core.result import Result
 from tercet.signatures.adapters import handwritten
 from tercet.signatures.faults import MAX_FAULTS, ArgumentError
-from tercet.sources.openapi.credentials import Credentials
+from tercet.sources.openapi.credentials import Credentials, folded
 from tercet.sources.openapi.keys import unknown_keys
 from tercet.sources.openapi.messages import Message, Writer, with_query
 from tercet.sources.openapi.network import MAX_REPLY, TooLarge
@@ -93,6 +93,27 @@ class OperationTool:
             secrets = api.credentials.secrets_in(headers, query)
             return result_of(response, operation, secrets, api.has_preconditions)
         raise ToolError(problem.strip())
+
+    def checked_arguments(self, sent: Raw) -> dict[str, Any]:
+        """As they would be sent, for a question to the user."""
+        try:
+            arguments = self._read(sent)
+            self._writer.write(arguments, {}, {})
+        except ArgumentError as error:
+            raise ToolError(str(error)) from None
+        return arguments
+
+    def twins_of(self, arguments: Collection[str]) -> dict[str, bool]:
+        """Those that the API knows by the same names in other places, and if it needs them."""
+        fields, body = self.operation.fields, self.operation.body
+        needed = {("body", name) for name in body.required} if body else set()
+        names = {k: folded(field.name) for k, field in fields.items() if field.place != "whole"}
+        taken = {names.get(argument) for argument in arguments}
+        return {
+            k: field.is_required or (field.place, field.name) in needed
+            for k, field in fields.items()
+            if k in names and names[k] in taken and k not in arguments
+        }
 
     def _read(self, sent: Raw) -> dict[str, Any]:
         arguments: dict[str, Any] = self._checker.read_exactly(sent)
