@@ -232,3 +232,9 @@ async def test_the_user_is_asked_only_about_checked_arguments(era, is_keyed):
     assert not result.is_error, result.text
     assert len(asked) == 1 and "Sell [1] at 1.5 in " in asked[0] and "bern" in asked[0]
     assert [each.body for each in api.received] == [b'{"ids":[1],"price":1.5}']
+
+
+async def test_a_merge_patch_can_remove_a_key_of_a_map():
+    schema = {"properties": {"labels": {"type": "object", "additionalProperties": STRING}}}
+    description = one("/x", "patch", body=body_of("application/merge-patch+json", schema))
+    assert (await sent(description, {"labels": {"old": None}})).body == b'{"labels":{"old":null}}'

@@ -13,9 +13,13 @@ from tercet.sources.openapi.operations import Operation
 _NO_NULL = "the API takes no null here. Leave it out to keep its value, or give another"
 
 
+def is_merge_patch(operation: Operation) -> bool:
+    return operation.body is not None and "merge-patch" in operation.body.media_type
+
+
 def keep_nulls(operation: Operation, sent: Raw, repaired: Json) -> None:
     """Puts them back in a merge patch, and refuses them in any other."""
-    is_merge = operation.body is not None and "merge-patch" in operation.body.media_type
+    is_merge = is_merge_patch(operation)
     if not (is_merge or operation.method == "PATCH"):
         return
     for path, record in _dropped(read_exactly(sent), repaired, ()):

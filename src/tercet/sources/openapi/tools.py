@@ -25,8 +25,9 @@ from tercet.sources.openapi.keys import unknown_keys
 from tercet.sources.openapi.messages import Message, Writer, with_query
 from tercet.sources.openapi.network import MAX_REPLY, TooLarge
 from tercet.sources.openapi.operations import SAFE_METHODS, Operation
-from tercet.sources.openapi.patches import keep_nulls
+from tercet.sources.openapi.patches import is_merge_patch, keep_nulls
 from tercet.sources.openapi.replies import MAY_HAVE_RUN, Response, result_of
+from tercet.sources.openapi.schemas import nullable
 
 _MAX_REDIRECTS = 5
 _HINTS = {
@@ -156,6 +157,8 @@ class OperationTool:
         nodes = [node for _, node in subschemas(schema)]
         for node in nodes:  # APIs take more than a format's standard does, such as a local time
             node.pop("format", None)
+            if is_merge_patch(self.operation) and type(node.get("additionalProperties")) is dict:
+                node["additionalProperties"] = nullable(node["additionalProperties"])
         try:
             return handwritten(schema, self.key)
         except DefinitionError:  # a pattern that hosts can read, and this validator cannot
