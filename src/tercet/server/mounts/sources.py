@@ -47,8 +47,9 @@ class Coverage:
                 self.wanted.remove(rule)  # for good, since a pinned entry keeps its name
             elif None not in lists:
                 raise DefinitionError(_unmatched(rule, entries, self.sources_for(rule)))
-        for source in self.sources:
-            source.pinned("tool")  # which applies the overrides
+        if any(rule.changes for rule in self.rules.all):
+            for source in self.sources:
+                source.pinned("tool")  # which applies the overrides
 
     async def withheld(
         self, kind: Kind, entries: Sequence[Any], request: Request, asker: "RuledSource | None"

@@ -163,7 +163,7 @@ class OperationReader:
 
     def _reply_headers(self, responses: Json) -> Iterator[bytes]:
         for status, response in responses.items():
-            if status.startswith(("2", "3")):
+            if status.startswith(("2", "3")) and mapping(response).keys() & {"headers", "$ref"}:
                 with contextlib.suppress(Unusable):  # a call can do without them
                     for name in mapping(self._documents.resolved(response).get("headers")):
                         yield name.lower().encode()
@@ -262,9 +262,11 @@ class OperationReader:
     def _offered(self, schema: Schema, body: Body) -> Schema:
         """Many servers read a form as they do the query, and some read `_method` in JSON too."""
         members = schema.get("properties", {})
+        if body.kind == "json" and "_method" not in members:
+            return schema
 
         def is_offered(name: str) -> bool:
-            if name.lower().endswith("method") and folded(name) == METHOD_OVERRIDE:
+            if folded(name) == METHOD_OVERRIDE:
                 return len(self._schemas.whole(members.get(name, {})).get("enum", ())) == 1
             return body.kind == "json" or not self._is_reserved("query", name)
 
