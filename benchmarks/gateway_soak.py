@@ -45,6 +45,8 @@ async def soak(seconds, folder):
             counts["failed, saying why"] += 1
         elif tool == "order" and "the server process that held it stopped" in result.text:
             counts["failed, saying why"] += 1  # in the restarted upstream's own words
+        elif tool == "ask" and "cannot tell whom to ask" in result.text:
+            counts["questions refused"] += 1  # each caller has two clients, which share a child
         elif not result.is_error and wanted in result.text:
             counts["answered"] += 1
         else:
@@ -99,7 +101,8 @@ async def soak(seconds, folder):
     faults["calls that ran twice"] = len(ran) - len(set(ran))
     faults["stray processes"] = len(strays)
     faults["the memory grew"] = memory[3] - memory[1] > GROWTH_ALLOWED
-    faults["nothing was killed or nothing failed"] = len(counts) < 3
+    expected = ("kills", "answered", "failed, saying why")
+    faults["nothing was killed or nothing failed"] = not all(map(counts.get, expected))
     return +faults
 
 
