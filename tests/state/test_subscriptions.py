@@ -153,8 +153,9 @@ def test_an_older_client_that_reconnects_is_told_to_read_again(pair):
     with older_client(pair.workers[0]) as listen:
         with listen() as stream:
             assert next(stream.iter_lines()) == ":"
-        with listen() as stream:
-            assert any(ONE in line for line in islice(stream.iter_lines(), 20))
+        for _ in range(500):  # so fast that news of an earlier stream comes during a later one
+            with listen() as stream:
+                assert any(ONE in line for line in islice(stream.iter_lines(), 20))
 
 
 @pytest.mark.parametrize("room", [1000, 0])

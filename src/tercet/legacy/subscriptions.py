@@ -91,7 +91,11 @@ class Subscriptions:
         async def take_over(uri: str) -> None:
             subscriber.hold(uri, await watch(self._catalogue, request, uri))
 
+        # Events come in order, so an id that is heard before our own is an older stream's.
+        awaits_own_id = True
+
         def hear(news: Any) -> None:
+            nonlocal awaits_own_id
             match news:
                 # The stream's token may hold fewer scopes than the one that subscribed.
                 case [True, uri, *scopes] if request.caller.holds(frozenset(scopes)):
@@ -103,10 +107,12 @@ class Subscriptions:
                     if task := watching.pop(uri, None):
                         task.cancel()
                     subscriber.unfollow(uri)
-                case str() if news != own_id:  # only the newest stream may deliver
+                case str() if awaits_own_id:
+                    awaits_own_id = news != own_id
+                case str() | None if news != own_id:  # only the newest stream may deliver
                     subscriber.end()
 
-        events.deliver(topic, own_id)
+        events.deliver(topic, None)  # to this worker's older stream, at once
         with (
             Subscriber(self._catalogue, channel, {}) as subscriber,
             events.listening(topic, hear),
@@ -123,6 +129,8 @@ class Subscriptions:
             if len(subscriber):
                 await events.publish(topic, own_id)
                 await leave_mark()
+            else:
+                awaits_own_id = False
             channel.open_stream()
             if is_reconnecting:  # nobody was listening between the last stream and this one
                 subscriber.report_everything()
