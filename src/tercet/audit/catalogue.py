@@ -12,6 +12,7 @@ from tercet.protocol.errors import quoted
 from tercet.protocol.kinds import KINDS, KindNames
 from tercet.protocol.schema import Trail
 from tercet.protocol.searching import has_search
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.protocol.wire import encode, is_nested_beyond
 
 if TYPE_CHECKING:
@@ -117,14 +118,6 @@ async def fetch(client: Client) -> Catalogue:
         if kind.capability in client.capabilities
     }
     return Catalogue(server, client.instructions, **lists)
-
-
-def object_of(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def list_of(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def text_at(definition: object, key: str) -> str:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from tercet.audit import cost
-from tercet.audit.catalogue import AuditError, Catalogue, Item, list_of, object_of, text_at
+from tercet.audit.catalogue import AuditError, Catalogue, Item, text_at
 from tercet.audit.findings import RULES, Finding, Locations
 from tercet.audit.rules import design, hosts, portability, repetition, safety
 from tercet.audit.settings import CheckSettings
 from tercet.client.links import MAX_MESSAGE
 from tercet.protocol.errors import MCPError, quoted
 from tercet.protocol.portability import PROBE_SECONDS
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.protocol.wire import encode
 
 if TYPE_CHECKING:

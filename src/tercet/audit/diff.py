@@ -3,21 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from tercet.audit.catalogue import (
-    Catalogue,
-    Item,
-    Json,
-    abridged,
-    canonical,
-    list_of,
-    object_of,
-    text_at,
-)
+from tercet.audit.catalogue import Catalogue, Item, Json, abridged, canonical, text_at
 from tercet.audit.changes import Change, Impact, moved, shown
 from tercet.audit.compare import Difference, compare
 from tercet.audit.rules.portability import schema_findings
 from tercet.protocol.kinds import KINDS, TEMPLATE, TOOL, KindNames
 from tercet.protocol.portability import CONFIRM_KEY, HOST_ASKS_KEY, host_name
+from tercet.protocol.untrusted import list_of, object_of
 
 _WORDING = frozenset({"name", "title", "description", "icons", "websiteUrl", "instructions"})
 _HARMLESS = frozenset({"annotations", "size", "_meta"})

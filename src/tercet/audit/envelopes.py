@@ -5,8 +5,9 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tercet.audit.catalogue import Json, object_of
+from tercet.audit.catalogue import Json
 from tercet.protocol.errors import MCPError
+from tercet.protocol.untrusted import object_of
 from tercet.protocol.wire import id_at_either_end
 
 _ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})

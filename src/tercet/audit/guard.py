@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from tercet.audit.catalogue import Catalogue, Json, list_of, object_of, text_at
+from tercet.audit.catalogue import Catalogue, Json, text_at
 from tercet.audit.envelopes import (
     Line,
     encode,
@@ -35,6 +35,7 @@ from tercet.client.slips import as_sent, as_unicode
 from tercet.protocol import revisions, searching
 from tercet.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, PARSE_ERROR, MCPError, quoted
 from tercet.protocol.kinds import KINDS, PROMPT, RESOURCE, TEMPLATE, TOOL, KindNames
+from tercet.protocol.untrusted import list_of, object_of
 
 _LISTS = {kind.method: kind for kind in KINDS}
 _GREETINGS = ("initialize", "server/discover")

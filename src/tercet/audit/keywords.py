@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tercet.audit.catalogue import list_of, object_of
 from tercet.protocol.schema import COMBINATORS, NAMED, NESTED
+from tercet.protocol.untrusted import list_of, object_of
 
 TYPES = ("object", "array", "string", "number", "boolean", "null")
 SIZES = {"string": "Length", "array": "Items", "object": "Properties"}

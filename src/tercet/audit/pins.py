@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from tercet.audit.catalogue import Catalogue, Json, canonical, list_of, object_of, text_at
+from tercet.audit.catalogue import Catalogue, Json, canonical, text_at
 from tercet.audit.envelopes import lookalikes
 from tercet.protocol.errors import quoted
 from tercet.protocol.kinds import KINDS, RESOURCE, TEMPLATE, TOOL, KindNames
 from tercet.protocol.revisions import MODERN, SERVER_INFO_KEY
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.protocol.uritemplate import UriTemplate
 
 # A server may leave a field out for a host whose revision predates it.

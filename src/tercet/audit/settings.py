@@ -7,9 +7,10 @@ from typing import Annotated
 
 import msgspec
 
-from tercet.audit.catalogue import AuditError, object_of
+from tercet.audit.catalogue import AuditError
 from tercet.audit.findings import RETIRED, RULES, Finding
 from tercet.protocol.errors import nearest, quoted
+from tercet.protocol.untrusted import object_of
 
 
 class CheckSettings(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):

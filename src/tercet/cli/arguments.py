@@ -8,10 +8,11 @@ from typing import Any
 
 import msgspec
 
-from tercet.audit.catalogue import Json, list_of, object_of, text_at
+from tercet.audit.catalogue import Json, text_at
 from tercet.cli.targets import CannotRun
 from tercet.protocol.errors import quoted
 from tercet.protocol.schema import pointed_at
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.protocol.wire import JSON_TYPES
 
 HELP = """\b

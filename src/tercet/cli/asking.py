@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
-from tercet.audit.catalogue import Json, list_of, object_of, text_at
+from tercet.audit.catalogue import Json, text_at
 from tercet.cli.terminal import echo, one_line, plain
 from tercet.client.client import EVERY_QUESTION
 from tercet.protocol.errors import METHOD_NOT_FOUND, MCPError
+from tercet.protocol.untrusted import list_of, object_of
 
 CAPABILITIES: Json = {"elicitation": EVERY_QUESTION["elicitation"]}
 

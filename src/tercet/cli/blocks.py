@@ -5,8 +5,9 @@ import contextlib
 import click
 import msgspec
 
-from tercet.audit.catalogue import Json, object_of, text_at
+from tercet.audit.catalogue import Json, text_at
 from tercet.cli.terminal import one_line, plain
+from tercet.protocol.untrusted import object_of
 from tercet.protocol.wire import is_nested_beyond
 
 

@@ -25,7 +25,7 @@ class Send(Protocol):
     ) -> Json: ...
 
 
-class _Round(Struct, rename="camel"):
+class InputRound(Struct, rename="camel"):
     input_requests: dict[str, InputRequest] = {}
     request_state: str | None = None
 
@@ -54,7 +54,7 @@ class Calls:
                 return await follower.result(on_task)
             if kind != "input_required":
                 raise ClientError(f"The result of {method} has the wrong type {quoted(str(kind))}.")
-            asked = shaped(result, _Round, "request for input")
+            asked = shaped(result, InputRound, "request for input")
             answers = await self._answer_all(asked.input_requests)
             is_idle = all(each.method == "roots/list" for each in asked.input_requests.values())
             idle = idle + 1 if is_idle else 0

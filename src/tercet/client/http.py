@@ -7,8 +7,9 @@ from typing import Any, Literal
 from tercet.client.connections import Reply
 from tercet.client.errors import ClientError, HTTPError, SessionEnded, Unavailable
 from tercet.client.links import Lose, Receive
+from tercet.client.outlines import Outline, outline, unbatched
 from tercet.client.sse import EventStream
-from tercet.client.streamable import Outline, StreamableLink, is_stream, outline, unbatched
+from tercet.client.streamable import StreamableLink, is_stream
 from tercet.protocol import errors
 from tercet.protocol.errors import quoted
 

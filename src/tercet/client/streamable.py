@@ -7,15 +7,14 @@ import math
 import re
 from collections import deque
 from collections.abc import Awaitable, Coroutine, Mapping
-from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct, field
 
 from tercet.client.connections import Endpoint, NotConnected, Reply
 from tercet.client.errors import ClientError, HTTPError, SessionEnded, Unavailable, Unreached
 from tercet.client.links import MAX_MESSAGE, TOO_LARGE, Lose, Receive, ServerLink
 from tercet.client.oauth.challenge import Auth, Challenge, bearer_params
+from tercet.client.outlines import Outline, outline, unbatched
 from tercet.client.slips import as_sent, lenient_json
 from tercet.client.sse import EventStream
 from tercet.protocol import wire
@@ -35,46 +34,6 @@ _ADVICE = {
     404: "Check the URL's path, which usually ends in /mcp.",
     405: "Check the URL's path, which usually ends in /mcp or /sse.",
 }
-
-
-class _HeaderParams(Struct, gc=False):
-    """What the headers repeat, under the names that it has on the wire."""
-
-    meta: wire.Meta | None = field(default=None, name="_meta")
-    name: Any = None
-    uri: Any = None
-    taskId: Any = None
-    requestId: RequestId | None = None
-    arguments: Raw = wire.EMPTY_OBJECT
-
-
-class Outline(Struct, gc=False):
-    jsonrpc: str | None = None
-    id: RequestId | None = None
-    method: str | None = None
-    params: _HeaderParams | None = None
-    result: Raw = wire.ABSENT
-    error: dict[str, Any] | None = None
-
-
-_decode_outline = msgspec.json.Decoder(Outline).decode
-
-
-def outline(message: bytes) -> Outline:
-    try:
-        return _decode_outline(message)
-    except (ValueError, RecursionError):
-        with contextlib.suppress(ValueError, RecursionError):
-            mended = wire.encode(lenient_json(message))
-            return msgspec.json.decode(mended, type=Outline, strict=False)
-    return Outline()
-
-
-def unbatched(body: bytes) -> list[bytes]:
-    if body.startswith(b"["):
-        with contextlib.suppress(ValueError, RecursionError):
-            return list(map(bytes, msgspec.json.decode(body, type=list[Raw])))
-    return [body]
 
 
 class StreamableLink(ServerLink):

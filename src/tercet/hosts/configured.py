@@ -10,13 +10,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from tercet.audit.catalogue import Json, list_of, object_of
+from tercet.audit.catalogue import Json
 from tercet.client.client import CALL_SECONDS, is_url, split_command
 from tercet.client.errors import ClientError
 from tercet.hosts.errors import SetupError
 from tercet.hosts.known import claude_code_project
 from tercet.hosts.settings import read_document
 from tercet.protocol.errors import quoted
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.server.core.logs import logger
 
 _REFERENCE = re.compile(r"\$\{(?:(\w+):(?!-))?([\w./-]+?)(?::-([^}]*))?\}")

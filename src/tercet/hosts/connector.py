@@ -9,12 +9,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tercet.audit import lock
-from tercet.audit.catalogue import Catalogue, Json, object_of
+from tercet.audit.catalogue import Catalogue, Json
 from tercet.hosts.errors import SetupError
 from tercet.hosts.permissions import needs_a_person, require_known, require_listed
 from tercet.hosts.secrets import Secret, has_credentials
 from tercet.protocol.errors import listed
 from tercet.protocol.portability import CONFIRM_KEY, host_name
+from tercet.protocol.untrusted import object_of
 
 BETA = "mcp-client-2025-11-20"
 TOOL_SEARCH = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}

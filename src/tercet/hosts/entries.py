@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tercet.audit.catalogue import list_of, object_of
 from tercet.hosts.errors import SetupError
 from tercet.hosts.secrets import is_plain, looks_secret
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.state.errors import StoreError
 from tercet.state.location import resolve
 

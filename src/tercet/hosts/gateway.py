@@ -10,7 +10,7 @@ from typing import Any
 from tercet.app import MCPServer
 from tercet.audit import environment
 from tercet.audit import lock as locks
-from tercet.audit.catalogue import AuditError, Catalogue, Json, fetch, list_of, object_of, text_at
+from tercet.audit.catalogue import AuditError, Catalogue, Json, fetch, text_at
 from tercet.client.client import Client
 from tercet.client.errors import ClientError
 from tercet.client.oauth.auth import OAuth
@@ -19,6 +19,7 @@ from tercet.hosts.errors import SetupError
 from tercet.protocol.errors import DefinitionError, MCPError, quoted
 from tercet.protocol.kinds import KINDS, KindNames
 from tercet.protocol.portability import host_name
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.server.core.foreign import Description, foreign
 from tercet.server.core.logs import logger
 from tercet.server.core.patterns import matches

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
 
-from tercet.audit.catalogue import Json, list_of, object_of
+from tercet.audit.catalogue import Json
 from tercet.hosts.command_line import Doubt, doubts_in
 from tercet.hosts.entries import (
     REFERENCE,
@@ -24,6 +24,7 @@ from tercet.hosts.errors import SetupError
 from tercet.hosts.known import Host
 from tercet.hosts.secrets import HIDDEN
 from tercet.hosts.settings import SettingsFile
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.state.location import default_file
 
 _KEPT_BY_HOSTS = ("HOME", "LOGNAME", "USER", "SHELL", "TERM")

@@ -5,10 +5,11 @@ from fnmatch import fnmatchcase
 from itertools import product
 from typing import Any
 
-from tercet.audit.catalogue import Catalogue, Json, list_of, object_of
+from tercet.audit.catalogue import Catalogue, Json
 from tercet.hosts.errors import SetupError
 from tercet.protocol.errors import nearest, quoted
 from tercet.protocol.portability import HOST_ASKS_KEY, qualified
+from tercet.protocol.untrusted import list_of, object_of
 
 VERDICTS = ("allow", "ask", "deny")  # from the most lenient
 

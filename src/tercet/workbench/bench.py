@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from tercet.audit import lock, settings
-from tercet.audit.catalogue import AuditError, Catalogue, fetch, object_of
+from tercet.audit.catalogue import AuditError, Catalogue, fetch
 from tercet.audit.changes import bump
 from tercet.audit.check import Seen, check
 from tercet.audit.diff import diff
@@ -20,6 +20,7 @@ from tercet.client.errors import ClientError, Disconnected
 from tercet.client.opening import ERAS
 from tercet.protocol.errors import MCPError
 from tercet.protocol.revisions import MODERN
+from tercet.protocol.untrusted import object_of
 from tercet.workbench import watch
 from tercet.workbench.child import Notes
 from tercet.workbench.feed import PageFeed

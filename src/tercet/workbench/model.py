@@ -10,7 +10,7 @@ from decimal import Decimal
 
 from msgspec import Struct
 
-from tercet.audit.catalogue import Item, Json, list_of, object_of, text_at
+from tercet.audit.catalogue import Item, Json, text_at
 from tercet.audit.changes import shown
 from tercet.audit.cost import estimate
 from tercet.audit.findings import Finding
@@ -18,6 +18,7 @@ from tercet.client.mismatch import mismatch
 from tercet.protocol import portability
 from tercet.protocol.portability import ERROR_TEXT_KEPT, MAX_ERROR_TEXT
 from tercet.protocol.schema import Document
+from tercet.protocol.untrusted import list_of, object_of
 
 PREVIEW = 2_000
 

@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from tercet.audit import cost
-from tercet.audit.catalogue import Catalogue, Item, Json, list_of, object_of, text_at
+from tercet.audit.catalogue import Catalogue, Item, Json, text_at
 from tercet.audit.findings import CAVEAT, Finding, Locations
 from tercet.protocol.portability import MAX_INSTRUCTIONS
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.protocol.uritemplate import UriTemplate
 from tercet.workbench import model
 

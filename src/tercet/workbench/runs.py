@@ -8,12 +8,13 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from tercet.audit.catalogue import Item, Json, list_of, object_of, text_at
+from tercet.audit.catalogue import Item, Json, text_at
 from tercet.audit.changes import shown
 from tercet.client.client import Client
 from tercet.client.errors import ClientError, Disconnected, InvalidOutput
 from tercet.protocol.errors import MCPError, quoted
 from tercet.protocol.revisions import MODERN
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.protocol.uritemplate import UriTemplate
 from tercet.workbench import model
 from tercet.workbench.bench import Bench

@@ -8,9 +8,10 @@ from textwrap import indent
 
 import msgspec
 
-from tercet.audit.catalogue import Item, object_of
+from tercet.audit.catalogue import Item
 from tercet.audit.changes import shown
 from tercet.client.client import ToolResult
+from tercet.protocol.untrusted import object_of
 from tercet.workbench.runs import Invocation, Run
 from tercet.workbench.subject import Subject
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from tercet.audit.catalogue import Json, object_of, text_at
+from tercet.audit.catalogue import Json, text_at
 from tercet.protocol.headers import NAME_FIELD
+from tercet.protocol.untrusted import object_of
 from tercet.workbench.feed import PageFeed
 
 MAX_SHOWN = 50_000

@@ -5,13 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 
-from tercet.audit.catalogue import Catalogue, Item, Json, list_of, object_of, text_at
+from tercet.audit.catalogue import Catalogue, Item, Json, text_at
 from tercet.audit.findings import Finding
 from tercet.audit.rules import words as vocabulary
 from tercet.audit.rules.words import singular, verb_and_rest, words
 from tercet.protocol.errors import listed, quoted
 from tercet.protocol.portability import CONFIRM_KEY
 from tercet.protocol.schema import Document
+from tercet.protocol.untrusted import list_of, object_of
 
 MAX_TOOLS = 40
 MAX_RESOURCES = 1_000

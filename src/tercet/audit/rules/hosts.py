@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tercet.audit.catalogue import Catalogue, Item, Json, abridged, list_of, spelled, text_at
+from tercet.audit.catalogue import Catalogue, Item, Json, abridged, spelled, text_at
 from tercet.audit.findings import Finding
 from tercet.protocol.errors import listed, quoted
 from tercet.protocol.portability import dropped_name
 from tercet.protocol.schema import COMBINATORS, Trail, subschemas
+from tercet.protocol.untrusted import list_of
 
 CURSOR_NAME = 60  # for `server:tool`
 

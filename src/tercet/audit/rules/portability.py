@@ -7,12 +7,13 @@ from typing import Any
 import jsonschema_rs
 import msgspec
 
-from tercet.audit.catalogue import Catalogue, Item, abridged, object_of, spelled, text_at
+from tercet.audit.catalogue import Catalogue, Item, abridged, spelled, text_at
 from tercet.audit.findings import Finding
 from tercet.protocol import portability
 from tercet.protocol.errors import quoted
 from tercet.protocol.headers import mirrored
 from tercet.protocol.schema import COMBINATORS, Document
+from tercet.protocol.untrusted import object_of
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _REGEX = jsonschema_rs.Draft202012Validator({"format": "regex"}, validate_formats=True)

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tercet.audit.catalogue import Catalogue, Json, list_of, object_of, spelled
+from tercet.audit.catalogue import Catalogue, Json, spelled
 from tercet.audit.findings import Finding
 from tercet.protocol.portability import BYTES_PER_TOKEN
 from tercet.protocol.schema import Trail, subschemas
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.protocol.wire import encode
 
 MIN_SAVING = 250  # tokens

@@ -6,7 +6,6 @@ from uuid import uuid4
 import click
 import msgspec
 
-from tercet.audit.catalogue import object_of
 from tercet.cli.arguments import HELP, for_schema, read_arguments
 from tercet.cli.blocks import block_text, indented
 from tercet.cli.progress import Activity
@@ -15,6 +14,7 @@ from tercet.cli.terminal import echo, plain, print_json
 from tercet.client.client import ToolResult
 from tercet.protocol.errors import MCPError
 from tercet.protocol.portability import KEY_ARGUMENT
+from tercet.protocol.untrusted import object_of
 
 
 @target_command("call", epilog=f"{HELP}\n\nTARGET is {FORMS}")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from tercet.audit import cost, lock
-from tercet.audit.catalogue import Catalogue, Item, Json, fetch, list_of, object_of, text_at
+from tercet.audit.catalogue import Catalogue, Item, Json, fetch, text_at
 from tercet.audit.changes import shown
 from tercet.cli.arguments import types_of
 from tercet.cli.reviewing import explained, tally
@@ -16,6 +16,7 @@ from tercet.cli.terminal import counted, echo, one_line, plain, print_json
 from tercet.protocol.errors import quoted
 from tercet.protocol.kinds import KINDS
 from tercet.protocol.portability import TAGS_KEY
+from tercet.protocol.untrusted import list_of, object_of
 
 _HINTS = {
     "readOnlyHint": "read-only",

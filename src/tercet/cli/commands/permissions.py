@@ -2,7 +2,7 @@
 
 import click
 
-from tercet.audit.catalogue import Catalogue, Json, list_of
+from tercet.audit.catalogue import Catalogue, Json
 from tercet.cli.hosting import HOST_CAPABILITIES, is_own, note, server_of
 from tercet.cli.reviewing import catalogue_of, explained
 from tercet.cli.targets import CannotRun, Target, json_option, run, target_command
@@ -13,6 +13,7 @@ from tercet.hosts.errors import SetupError
 from tercet.hosts.installation import entries_of
 from tercet.hosts.known import HOSTS, SCOPES, permissions_file
 from tercet.protocol.portability import host_name
+from tercet.protocol.untrusted import list_of
 
 
 @target_command("permissions")

@@ -2,12 +2,12 @@
 
 import click
 
-from tercet.audit.catalogue import object_of
 from tercet.cli.arguments import for_schema, read_arguments
 from tercet.cli.blocks import block_text
 from tercet.cli.progress import Activity
 from tercet.cli.targets import Target, json_option, target_command
 from tercet.cli.terminal import echo, one_line, print_json
+from tercet.protocol.untrusted import object_of
 from tercet.protocol.wire import as_text
 
 

@@ -4,7 +4,6 @@ import contextlib
 
 import click
 
-from tercet.audit.catalogue import list_of
 from tercet.cli.hosting import host_argument, note, scope_option
 from tercet.cli.reviewing import explained
 from tercet.cli.targets import json_option
@@ -16,6 +15,7 @@ from tercet.hosts.errors import SetupError
 from tercet.hosts.installation import entries_of
 from tercet.hosts.known import HOSTS, SCOPES, permissions_file
 from tercet.hosts.settings import SettingsFile
+from tercet.protocol.untrusted import list_of
 
 
 @click.command("uninstall", params=[host_argument])

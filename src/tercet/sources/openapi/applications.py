@@ -9,10 +9,11 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from tercet.protocol.errors import DefinitionError
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.server.core.extension import Extension
 from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
-from tercet.sources.openapi.documents import Json, mapping, sequence
+from tercet.sources.openapi.documents import Json
 from tercet.sources.openapi.messages import Message
 from tercet.sources.openapi.network import MAX_REPLY, TooLarge
 from tercet.sources.openapi.replies import Response
@@ -35,8 +36,8 @@ def applications_in(app: Any) -> list[str]:
 def mark_parameters(app: Any, description: Json) -> None:
     """The description does not say which are a `{name:path}`, or how a header holds a list."""
     for method, path, open_names in routes_of(app):
-        operation = mapping(mapping(description.get("paths")).get(path)).get(method.lower())
-        for parameter in sequence(mapping(operation).get("parameters")):
+        operation = object_of(object_of(description.get("paths")).get(path)).get(method.lower())
+        for parameter in list_of(object_of(operation).get("parameters")):
             if parameter.get("in") == "path":
                 parameter["x-multi-segment"] = parameter.get("name") in open_names
             elif parameter.get("in") == "header":

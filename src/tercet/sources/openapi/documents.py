@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from tercet.client.slips import BYTE_ORDER_MARK
 from tercet.protocol.errors import quoted
 from tercet.protocol.schema import pointed_at
+from tercet.protocol.untrusted import object_of
 from tercet.signatures.encoding import read_exactly, write_exactly
 from tercet.sources.openapi.yaml_values import read_yaml
 
@@ -21,14 +22,6 @@ _MAX_HOPS = 50
 
 class Unusable(ValueError):
     """Why a description, or one operation in it, cannot be served."""
-
-
-def mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def sequence(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def text(value: Any) -> str:
@@ -52,7 +45,7 @@ class Documents:
         self._folder = self._base and (folder or self._base).resolve()
         self._files: dict[Path, Any] = {self._path: root}
         self._targets: Json = {}
-        self.root = mapping(root)
+        self.root = object_of(root)
         self.is_swagger = "swagger" in self.root
         version = str(self.root.get("swagger" if self.is_swagger else "openapi", ""))
         if not re.match(r"2(\.0|$)" if self.is_swagger else r"3(\.|$)", version):
@@ -69,12 +62,12 @@ class Documents:
 
     def resolved(self, given: Any) -> Json:
         """An object, or what it refers to under the members that stand beside the reference."""
-        node = mapping(given)
+        node = object_of(given)
         for _ in range(_MAX_HOPS):
             if not (reference := text(node.get("$ref"))):
                 return node
             beside = {key: value for key, value in node.items() if key != "$ref"}
-            node = mapping(self.target(reference))
+            node = object_of(self.target(reference))
             node = node | beside if beside else node
         raise Unusable(f"the reference {quoted(reference)} goes round in a circle")
 
@@ -134,9 +127,11 @@ def _anchored(document: Any, path: Path) -> Any:
         if isinstance(node, dict | list) and id(node) not in seen:
             seen.add(id(node))
             pending += node.values() if isinstance(node, dict) else node
-            reference = text(mapping(node).get("$ref"))
+            reference = text(object_of(node).get("$ref"))
             if reference and "//" not in reference:
                 file, _, pointer = reference.partition("#")
                 whole = str(path.parent / unquote(file) if file else path)
-                mapping(node)["$ref"] = f"{whole.replace('%', '%25').replace('#', '%23')}#{pointer}"
+                object_of(node)["$ref"] = (
+                    f"{whole.replace('%', '%25').replace('#', '%23')}#{pointer}"
+                )
     return document

@@ -9,17 +9,10 @@ from msgspec import Struct
 
 from tercet.protocol.errors import quoted
 from tercet.protocol.schema import Schema
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.sources.openapi import swagger
 from tercet.sources.openapi.credentials import HEADER_NAME, METHOD_OVERRIDE, folded
-from tercet.sources.openapi.documents import (
-    Documents,
-    Json,
-    Unusable,
-    mapping,
-    sequence,
-    spelled,
-    text,
-)
+from tercet.sources.openapi.documents import Documents, Json, Unusable, spelled, text
 from tercet.sources.openapi.names import argument_names
 from tercet.sources.openapi.prose import prose
 from tercet.sources.openapi.schemas import BINARY, Node, Ref, Schemas, annotated, nullable
@@ -96,7 +89,7 @@ class Operation(Struct):
 
 def operations_in(documents: Documents) -> Iterator[tuple[str, str, Json | Unusable]]:
     """Each method and path, with an operation that has what its path gives to all."""
-    for path, given in mapping(documents.root.get("paths")).items():
+    for path, given in object_of(documents.root.get("paths")).items():
         try:
             item = {} if path.startswith("x-") else documents.resolved(given)
         except Unusable as error:
@@ -104,7 +97,7 @@ def operations_in(documents: Documents) -> Iterator[tuple[str, str, Json | Unusa
             continue
         for method, own in item.items():
             if method.lower() in METHODS and isinstance(own, dict):
-                parameters = sequence(item.get("parameters")) + sequence(own.get("parameters"))
+                parameters = list_of(item.get("parameters")) + list_of(own.get("parameters"))
                 shared = {
                     "parameters": parameters,
                     "servers": own.get("servers") or item.get("servers"),
@@ -114,9 +107,9 @@ def operations_in(documents: Documents) -> Iterator[tuple[str, str, Json | Unusa
 
 def server_in(given: Json) -> str:
     """The first server's URL, with its variables at their defaults."""
-    server = mapping(next(iter(sequence(given.get("servers"))), None))
-    variables = mapping(server.get("variables")).items()
-    values = {k: spelled(v["default"]) for k, v in variables if "default" in mapping(v)}
+    server = object_of(next(iter(list_of(given.get("servers"))), None))
+    variables = object_of(server.get("variables")).items()
+    values = {k: spelled(v["default"]) for k, v in variables if "default" in object_of(v)}
     return VARIABLE.sub(lambda found: values.get(found[1], found[0]), text(server.get("url")))
 
 
@@ -146,12 +139,12 @@ class OperationReader:
         fields = {name: field for name, (field, _) in zip(names, found, strict=True)}
         if required := [name for name, field in fields.items() if field.is_required]:
             schema["required"] = required
-        responses = mapping(given.get("responses"))
+        responses = object_of(given.get("responses"))
         return Operation(
             method,
             path,
             _description(given) or f"{method} {path}",
-            list(filter(None, map(spelled, sequence(given.get("tags"))))),
+            list(filter(None, map(spelled, list_of(given.get("tags"))))),
             self._schemas.published(schema | {"additionalProperties": False}),
             fields,
             body,
@@ -163,9 +156,9 @@ class OperationReader:
 
     def _reply_headers(self, responses: Json) -> Iterator[bytes]:
         for status, response in responses.items():
-            if status.startswith(("2", "3")) and mapping(response).keys() & {"headers", "$ref"}:
+            if status.startswith(("2", "3")) and object_of(response).keys() & {"headers", "$ref"}:
                 with contextlib.suppress(Unusable):  # a call can do without them
-                    for name in mapping(self._documents.resolved(response).get("headers")):
+                    for name in object_of(self._documents.resolved(response).get("headers")):
                         yield name.lower().encode()
 
     def _parameters(self, path: str, given: list[Json]) -> tuple[str, list[Found]]:
@@ -192,9 +185,9 @@ class OperationReader:
         if place in ("header", "cookie") and not HEADER_NAME.fullmatch(name):
             raise Unusable(f"HTTP has no {place} named {quoted(name)}")
         field = _styled(place, name, given)
-        field.media_type, content = next(iter(mapping(given.get("content")).items()), ("", given))
+        field.media_type, content = next(iter(object_of(given.get("content")).items()), ("", given))
         # Null has no spelling outside JSON, so it is not offered, and is taken as "left out".
-        schema = self._schemas.whole(self._schemas.lean(mapping(content).get("schema", given)))
+        schema = self._schemas.whole(self._schemas.lean(object_of(content).get("schema", given)))
         if words := prose(given.get("description")):
             schema = schema | {"description": words}
         field.is_required = place == "path" or given.get("required") in (True, "true")
@@ -203,10 +196,10 @@ class OperationReader:
 
     def _body(self, given: Json, found: list[Found]) -> Body | None:
         """Adds the body's members to `found` or, if it is no plain record, the body as a whole."""
-        if not (content := mapping(given.get("content"))):
+        if not (content := object_of(given.get("content"))):
             return None
         kind, media_type = self._best(content)
-        media = mapping(content[media_type])
+        media = object_of(content[media_type])
         if "*" in media_type:
             media_type = (
                 "application/json" if kind == "json" else "text/plain" if kind == "text" else BINARY
@@ -215,8 +208,8 @@ class OperationReader:
         node = self._schemas.lean(media.get("schema"))
         schema = self._schemas.whole(node)
         if kind in ("form", "multipart"):
-            for name, encoding in mapping(media.get("encoding")).items():
-                body.members[name] = _member(name, mapping(encoding))
+            for name, encoding in object_of(media.get("encoding")).items():
+                body.members[name] = _member(name, object_of(encoding))
             node = schema = self._as_form(schema, body) | {"type": "object"}
         elif kind != "json":
             note = f"The body, as {media_type}{', in base64' if kind == 'binary' else ''}."
@@ -248,7 +241,7 @@ class OperationReader:
             if media_type.isascii() and media_type.isprintable():
                 bare = media_type.partition(";")[0].strip().lower()
                 kind = next(k for k, rule in _BODY_KINDS.items() if re.fullmatch(rule, bare))
-                schema = self._documents.resolved(mapping(content[media_type]).get("schema"))
+                schema = self._documents.resolved(object_of(content[media_type]).get("schema"))
                 if schema.get("format") == "binary" and ("*" in bare or kind == "json"):
                     kind = "binary"
                 elif kind == "multipart" and "'binary'" in str(schema.get("properties")):
@@ -336,7 +329,7 @@ def _styled(place: str, name: str, given: Json) -> Field:
         style = styles[0]
     explode = given.get("explode", style == "form") is True
     marks = map(given.get, ("allowReserved", "x-multi-segment", "x-ms-skip-url-encoding"))
-    inner = tuple(map(text, sequence(given.get(swagger.INNER_STYLES))))
+    inner = tuple(map(text, list_of(given.get(swagger.INNER_STYLES))))
     return Field(place, name, style, explode, True in marks, inner_styles=inner)
 
 
@@ -365,9 +358,9 @@ def _description(given: Json) -> str:
 def _accept(responses: Json, produces: Any) -> str:
     """JSON where there is a choice. One type alone, since some APIs compare the whole header."""
     successes = (each for status, each in responses.items() if status.startswith("2"))
-    offered = [kind for each in successes for kind in mapping(mapping(each).get("content"))]
+    offered = [kind for each in successes for kind in object_of(object_of(each).get("content"))]
     kinds = [
-        k for k in offered or sequence(produces) if re.fullmatch(r"[\w.+-]+/[ -~]+", text(k), re.A)
+        k for k in offered or list_of(produces) if re.fullmatch(r"[\w.+-]+/[ -~]+", text(k), re.A)
     ]
     best = min(kinds, key=lambda k: (k != "application/json", "json" not in k), default="")
     return best or "application/json, */*;q=0.5"

@@ -17,18 +17,11 @@ import msgspec
 from tercet.protocol import wire
 from tercet.protocol.portability import host_name
 from tercet.protocol.schema import Schema, reference_to
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.signatures.encoding import read_exactly
 from tercet.signatures.portable import KNOWN_FORMATS
 from tercet.signatures.type_schema import unused
-from tercet.sources.openapi.documents import (
-    Documents,
-    Json,
-    Unusable,
-    mapping,
-    sequence,
-    spelled,
-    text,
-)
+from tercet.sources.openapi.documents import Documents, Json, Unusable, spelled, text
 from tercet.sources.openapi.prose import prose
 
 BINARY = "application/octet-stream"
@@ -167,10 +160,10 @@ class Schemas:
                     schema[keyword] = value
             elif keyword in ("items", "additionalProperties") and type(value) is dict:
                 schema[keyword] = self.lean(value)
-            elif keyword in ("anyOf", "oneOf") and sequence(value):
+            elif keyword in ("anyOf", "oneOf") and list_of(value):
                 # Real options overlap, so that a value which is meant would fail oneOf.
                 schema = _merged(schema, {"anyOf": [self._option(o, given) for o in value]})
-            elif keyword == "prefixItems" and sequence(value):
+            elif keyword == "prefixItems" and list_of(value):
                 schema[keyword] = [self.lean(member) for member in value]
             elif keyword in ("additionalProperties", "uniqueItems") and type(value) is bool:
                 schema[keyword] = value
@@ -192,20 +185,20 @@ class Schemas:
 
     def _option(self, option: Any, union: Json) -> Node:
         """Inlining loses a schema's name, which a discriminator takes as its value."""
-        node, discriminator = self.lean(option), mapping(union.get("discriminator"))
+        node, discriminator = self.lean(option), object_of(union.get("discriminator"))
         tag = text(discriminator.get("propertyName"))
         if not (tag and isinstance(node, Ref)) or node.reference in self._unnamed:
             return node
         name = node.reference.rpartition("/")[2]
-        named = mapping(discriminator.get("mapping")).items()
+        named = object_of(discriminator.get("mapping")).items()
         values = [value for value, target in named if text(target).rpartition("/")[2] == name]
-        own = mapping(self._documents.resolved(option).get("properties")).get(tag)
-        if mapping(own).keys() & {"const", "enum"} or not (values or "#/" in node.reference):
+        own = object_of(self._documents.resolved(option).get("properties")).get(tag)
+        if object_of(own).keys() & {"const", "enum"} or not (values or "#/" in node.reference):
             return annotated(node, {"required": [tag]})
         return annotated(node, {"properties": {tag: {"enum": values or [name]}}, "required": [tag]})
 
     def _all_of(self, given: Json, own: Schema) -> Node:
-        members = [self.lean(member) for member in sequence(given["allOf"])]
+        members = [self.lean(member) for member in list_of(given["allOf"])]
         rules = [m for m in members if isinstance(m, Ref) or not m.keys() <= _NOTES]
         if len(rules) == 1 and own.keys() <= _NOTES:
             notes = [m for m in members if isinstance(m, dict) and m is not rules[0]]
@@ -235,9 +228,9 @@ class Schemas:
         return schema
 
     def _is_read_only(self, given: Any) -> bool:
-        given = mapping(given)
+        given = object_of(given)
         if "$ref" in given or "allOf" in given:
-            parts = map(self._documents.resolved, [given, *sequence(given.get("allOf"))])
+            parts = map(self._documents.resolved, [given, *list_of(given.get("allOf"))])
             return any(part.get("readOnly") is True for part in parts)
         return given.get("readOnly") is True
 
@@ -248,8 +241,8 @@ class Schemas:
                 return set()
             seen.add(reference)
             given = self._documents.resolved(given)
-        names = {k for k, v in mapping(given.get("properties")).items() if self._is_read_only(v)}
-        members = map(mapping, sequence(given.get("allOf")))
+        names = {k for k, v in object_of(given.get("properties")).items() if self._is_read_only(v)}
+        members = map(object_of, list_of(given.get("allOf")))
         return names.union(*(self._read_only_in(member, seen) for member in members))
 
     def _leaned_at(self, reference: str) -> Schema:
@@ -309,8 +302,8 @@ def _settle(schema: Schema, given: Json) -> None:
         schema.setdefault("type", "array" if "items" in schema else "object")
     kind = schema.get("type")
     if "required" in given:
-        hidden = mapping(given.get("properties")).keys() - schema.get("properties", {}).keys()
-        names = dict.fromkeys(map(spelled, sequence(given["required"])))
+        hidden = object_of(given.get("properties")).keys() - schema.get("properties", {}).keys()
+        names = dict.fromkeys(map(spelled, list_of(given["required"])))
         if required := [name for name in names if name and name not in hidden]:
             schema["required"] = required
     if kind == "array":
@@ -325,10 +318,10 @@ def _settle(schema: Schema, given: Json) -> None:
         schema["additionalProperties"] = True  # its subtypes add their own
     if "default" in schema:
         schema["default"] = _as_kind(schema["default"], kind)
-    if choices := [given["const"]] if "const" in given else sequence(given.get("enum")):
+    if choices := [given["const"]] if "const" in given else list_of(given.get("enum")):
         holder = schema
         if kind == "array" and not isinstance(choices[0], list):  # meant for the items
-            holder = schema["items"] = dict(mapping(schema["items"]))
+            holder = schema["items"] = dict(object_of(schema["items"]))
         choices = [_as_kind(choice, holder.get("type")) for choice in choices]
         holder["enum"] = list({repr(choice): choice for choice in choices}.values())
 

@@ -14,6 +14,7 @@ from tercet.client.errors import ClientError
 from tercet.extensions.paging.extension import ResultPages
 from tercet.protocol.errors import DefinitionError, printable
 from tercet.protocol.kinds import Kind
+from tercet.protocol.untrusted import object_of
 from tercet.server.core.logs import logger
 from tercet.server.core.patterns import matches
 from tercet.server.core.request import Request
@@ -27,7 +28,7 @@ from tercet.sources.openapi.applications import (
     routes_of,
 )
 from tercet.sources.openapi.credentials import Credentials, PerCaller, Values
-from tercet.sources.openapi.documents import Documents, Unusable, mapping, spelled, text
+from tercet.sources.openapi.documents import Documents, Unusable, spelled, text
 from tercet.sources.openapi.names import tool_names
 from tercet.sources.openapi.network import Pools
 from tercet.sources.openapi.operations import OperationReader, operations_in, server_in
@@ -138,9 +139,9 @@ class OpenAPI:
     def _read(self, given: Any) -> dict[str, OperationTool]:
         documents = Documents(given, self._folder)
         root, credentials = documents.root, self._credentials
-        schemes = mapping(root.get("components")).get("securitySchemes")
+        schemes = object_of(root.get("components")).get("securitySchemes")
         for scheme in map(
-            documents.resolved, mapping(schemes or root.get("securityDefinitions")).values()
+            documents.resolved, object_of(schemes or root.get("securityDefinitions")).values()
         ):
             credentials.declare(text(scheme.get("in")), text(scheme.get("name")))
         paths: dict[str, list[str]] = defaultdict(list)
@@ -157,7 +158,7 @@ class OpenAPI:
         reader = OperationReader(documents, credentials.reserve)
         found = list(operations_in(documents))
         ids = [
-            (method, path, spelled(mapping(each).get("operationId")))
+            (method, path, spelled(object_of(each).get("operationId")))
             for method, path, each in found
         ]
         tools = {}

@@ -1,6 +1,7 @@
 """Swagger 2.0's operations, in the form of OpenAPI 3."""
 
-from tercet.sources.openapi.documents import Json, mapping, sequence, spelled, text
+from tercet.protocol.untrusted import list_of, object_of
+from tercet.sources.openapi.documents import Json, spelled, text
 
 INNER_STYLES = "x-inner-styles"  # OpenAPI 3 has no way to say this
 
@@ -9,7 +10,7 @@ _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimit
 
 
 def server_in(root: Json) -> str:
-    schemes = sequence(root.get("schemes"))
+    schemes = list_of(root.get("schemes"))
     scheme = "http" if "http" in schemes and "https" not in schemes else "https"
     return f"{scheme}://{root['host']}{text(root.get('basePath'))}" if root.get("host") else ""
 
@@ -17,7 +18,7 @@ def server_in(root: Json) -> str:
 def upgraded(operation: Json, root: Json) -> Json:
     """`operation` has its parameters resolved."""
     consumes = [
-        each for each in sequence(operation.get("consumes", root.get("consumes"))) if text(each)
+        each for each in list_of(operation.get("consumes", root.get("consumes"))) if text(each)
     ]
     parameters, form, body = [], {}, None
     for given in operation["parameters"]:
@@ -47,6 +48,6 @@ def upgraded(operation: Json, root: Json) -> Json:
 def _style(parameter: Json) -> Json:
     name = text(parameter.get("collectionFormat"))
     inner, items = [], parameter
-    while (items := mapping(items.get("items"))).get("type") == "array":
+    while (items := object_of(items.get("items"))).get("type") == "array":
         inner.append(_STYLES.get(text(items.get("collectionFormat")), "form"))
     return {"style": _STYLES.get(name), "explode": name == "multi", INNER_STYLES: inner}

@@ -7,11 +7,12 @@ from functools import lru_cache
 
 from msgspec import Raw
 
-from tercet.audit.catalogue import Json, list_of, object_of
+from tercet.audit.catalogue import Json
 from tercet.auth.caller import CHAIN_VARIABLE
 from tercet.protocol import wire
 from tercet.protocol.errors import DefinitionError, MCPError, Refusal
 from tercet.protocol.revisions import EXPOSED_KEY
+from tercet.protocol.untrusted import list_of, object_of
 
 _VIA_KEY = "tercet/via"
 _MAX_CHILDREN_DEEP = 8

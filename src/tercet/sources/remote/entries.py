@@ -3,11 +3,12 @@
 from collections.abc import Awaitable
 from typing import Protocol
 
-from tercet.audit.catalogue import Json, object_of
+from tercet.audit.catalogue import Json
 from tercet.auth.caller import ANONYMOUS
 from tercet.protocol import wire
 from tercet.protocol.errors import METHOD_NOT_FOUND, MCPError
 from tercet.protocol.kinds import RESOURCE, TOOL, KindNames
+from tercet.protocol.untrusted import object_of
 from tercet.server.calls.running import resume
 from tercet.server.core.foreign import ForeignEntry, Release
 from tercet.server.core.request import Request

@@ -13,8 +13,9 @@ from typing import Any, TypedDict
 import msgspec
 from msgspec import Raw, Struct
 
-from tercet.audit.catalogue import Json, list_of, object_of, text_at
+from tercet.audit.catalogue import Json, text_at
 from tercet.audit.envelopes import lookalikes
+from tercet.client.calls import InputRound
 from tercet.client.errors import ClientError, SessionEnded
 from tercet.client.jsonrpc import CALLS
 from tercet.client.opening import CLIENT_INFO
@@ -24,6 +25,7 @@ from tercet.extensions.tasks.running import Job
 from tercet.protocol import errors, revisions, wire
 from tercet.protocol.errors import MCPError, ResourceNotFoundError
 from tercet.protocol.revisions import MODERN, TASKS_EXTENSION
+from tercet.protocol.untrusted import list_of, object_of
 from tercet.server.calls.asking import ask, pace_empty_rounds, pass_on
 from tercet.server.calls.questions import Question
 from tercet.server.calls.running import Call
@@ -50,11 +52,6 @@ _ABOUT_THE_HOP = (*errors.REFUSAL_CODES, errors.UNSUPPORTED_VERSION)
 
 class _Sent(Struct, gc=False):
     params: dict[str, Raw] | None = None
-
-
-class _Round(Struct, rename="camel"):
-    input_requests: dict[str, InputRequest] = {}
-    request_state: str | None = None
 
 
 class _Block(TypedDict, total=False):
@@ -299,7 +296,7 @@ class Forwarding:
         return Result("input_required", wire.encode({"inputRequests": asked}))
 
     async def _answer_round(self, result: Result) -> None:
-        asked = shaped(_decoded(Raw(result.body)), _Round, "request for input")
+        asked = shaped(_decoded(Raw(result.body)), InputRound, "request for input")
         responses = await self._answers(asked.input_requests) if asked.input_requests else {}
         self._empty_rounds = await pace_empty_rounds(self._empty_rounds, asked.input_requests)
         self._rounds += 1

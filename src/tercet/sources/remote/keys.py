@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from tercet.audit.catalogue import Json, object_of
+from tercet.audit.catalogue import Json
 from tercet.protocol import wire
 from tercet.protocol.searching import CALL
+from tercet.protocol.untrusted import object_of
 
 _KEY_NAME = re.compile(r"idempotency[_-]?key", re.IGNORECASE)
 

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 from tercet.client.connections import Reply
 from tercet.client.http import HttpLink
+from tercet.client.outlines import Outline
 from tercet.client.sse import EventStream
-from tercet.client.streamable import Outline
 
 _BUSY_SECONDS = 0.002
 _MANY_LINES = 200  # one large result takes long too, and is no flood

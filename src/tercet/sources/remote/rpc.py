@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from tercet.audit.catalogue import object_of
 from tercet.audit.envelopes import lookalikes
 from tercet.client import listening
 from tercet.client.errors import ClientError, HTTPError, SessionEnded, Unreached
@@ -21,6 +20,7 @@ from tercet.client.slips import as_unicode
 from tercet.protocol import wire
 from tercet.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, MCPError, quoted
 from tercet.protocol.revisions import LOG_LEVELS, SUBSCRIPTION_KEY
+from tercet.protocol.untrusted import object_of
 from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
 from tercet.sources.remote.roots import ROOTS, Roots

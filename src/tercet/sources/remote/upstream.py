@@ -7,11 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
-from tercet.audit.catalogue import Json, object_of
+from tercet.audit.catalogue import Json
 from tercet.client.errors import ClientError, Disconnected, SessionEnded
 from tercet.client.links import ServerLink
 from tercet.client.listening import LISTS
 from tercet.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, MCPError, printable
+from tercet.protocol.untrusted import object_of
 from tercet.server.core.foreign import Release, SourceUnavailable, personal
 from tercet.server.core.logs import logger
 from tercet.server.core.request import Request
